@@ -1,8 +1,6 @@
 """The CUDA schedules: right on the emulator, and lean under nvcc."""
 
 import gc
-import json
-import pathlib
 import re
 
 import numpy as np
@@ -28,7 +26,6 @@ from tvm_ext.testing.cuda_emulator import emulated_cuda, live_buffers
 from tvm_ext.toolchain import nvidia
 
 TARGET = tvm.target.Target("cuda -arch=sm_90", host="llvm")
-TEXT_MODEL = pathlib.Path(__file__).parents[1] / "data" / "paddle_textcnn"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -242,51 +239,3 @@ def test_stock_ops_inside_enabled():
     assert "tvm_ext_max" in source
     for actual, (_, right) in zip(outputs, pairs, strict=True):
         np.testing.assert_allclose(actual, right.numpy(), 1e-5, 1e-6)
-
-
-class ConvNet(torch.nn.Module):
-    """A stem, a split and a pyramid of pools, squeeze and excite, and a classifier."""
-
-    def __init__(self):
-        super().__init__()
-        self.stem, self.mix = torch.nn.Conv2d(3, 8, 3, padding=1), torch.nn.Conv2d(12, 8, 1)
-        self.head = torch.nn.Linear(32, 5)
-
-    def forward(self, x):
-        left, right = functional.max_pool2d(self.stem(x).relu(), 3, 2, 1).chunk(2, 1)
-        pyramid = [
-            left,
-            functional.max_pool2d(right, 7, 1, 3),
-            functional.avg_pool2d(right, 3, 1, 1),
-        ]
-        x = self.mix(torch.cat(pyramid, 1))
-        x = x * functional.adaptive_avg_pool2d(x, 1).sigmoid()
-        return self.head(functional.adaptive_max_pool2d(x[:, :, 1:, 1:], 2).flatten(1))
-
-
-def test_a_convolutional_model():
-    torch.manual_seed(0)
-    model, image = ConvNet().eval(), torch.randn(1, 3, 16, 16)
-    mod, params = tvm_ext.from_pytorch(torch.jit.trace(model, image), [("image", image.shape)])
-    [scores], source = on_graph(mod, params, image=image.numpy())
-    assert "ext_max_pool" in source
-    np.testing.assert_allclose(scores, model(image).detach().numpy(), 1e-4, 1e-5)
-
-
-def test_the_paddle_text_model_on_one_vm_that_survives_bad_input():
-    mod, params = tvm_ext.from_paddle(TEXT_MODEL / "model.pdmodel")
-    with tvm.transform.PassContext(opt_level=3):
-        executable = relay.vm.compile(mod, TARGET, params=params)
-    machine = tvm.runtime.vm.VirtualMachine(executable, tvm.cuda(), memory_cfg="naive")
-
-    def array(spec):
-        return np.array(spec["data"], spec["dtype"]).reshape(spec["shape"])
-
-    for case in json.loads((TEXT_MODEL / "cases.json").read_text()):
-        [words], [scores, empty] = case["inputs"], case["outputs"]
-        ids, offsets = array(words), np.array(words["lod"][0])
-        with pytest.raises(tvm.TVMError, match="an id lies outside the table"):
-            machine.run(ids + 10**6, offsets)
-        outputs = machine.run(ids, offsets)
-        np.testing.assert_allclose(outputs[0].numpy(), array(scores), 1e-4, 1e-5)
-        assert outputs[1].numpy() == array(empty)

@@ -125,13 +125,28 @@ def count_instructions(
         try:
             with Emulator(target, qemu_options=options) as arm:
                 module = GraphModule(arm.load(lib)["default"](arm.device))
-                module.set_input(**(inputs or {}))
+                for name, values in (inputs or {}).items():
+                    _set_input(arm, module, name, values)
                 run = arm.session.get_function("tvm_ext.qemu.run_between_marks")
                 run(module.module, log)
         finally:
             os.close(writer)
         first, before, after = totals.result()
     return (after - before) - (before - first)
+
+
+def _set_input(arm: Emulator, module: Any, name: str, values: np.ndarray) -> None:
+    """`module.set_input`, through a file."""
+    if module.get_input_index(name) < 0:
+        raise ValueError(f"count_instructions: the model has no input {name!r}")
+    slot = module.get_input(name)
+    if np.shape(values) != slot.shape:
+        raise ValueError(
+            f"count_instructions: input {name} has shape {slot.shape}, not {np.shape(values)}"
+        )
+    with tempfile.NamedTemporaryFile() as file:
+        np.asarray(values, "uint16" if slot.dtype == "bfloat16" else slot.dtype).tofile(file.name)
+        arm.session.get_function("tvm_ext.qemu.read_input")(module.module, name, file.name)
 
 
 def _totals_at_marks(trace: Iterable[bytes]) -> list[int]:

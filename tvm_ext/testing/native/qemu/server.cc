@@ -80,6 +80,17 @@ void RunBetweenMarks(Module executor, std::string log_path) {
   close(log);
 }
 
+// Fills an input from a file in one system call. Under a trace, sending it by RPC takes minutes.
+void ReadInput(Module executor, std::string name, std::string path) {
+  NDArray input = executor.GetFunction("get_input")(name);
+  ssize_t size = GetDataSize(*input.operator->());
+  int file = open(path.c_str(), O_RDONLY);
+  ICHECK_EQ(read(file, input->data, size), size) << "cannot read " << path;
+  close(file);
+}
+
+TVM_REGISTER_GLOBAL("tvm_ext.qemu.read_input").set_body_typed(ReadInput);
+
 TVM_REGISTER_GLOBAL("tvm_ext.qemu.run_between_marks").set_body_typed(RunBetweenMarks);
 
 TVM_REGISTER_GLOBAL("tvm_ext.qemu.pid").set_body_typed([] { return static_cast<int>(getpid()); });
