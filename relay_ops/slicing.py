@@ -136,11 +136,7 @@ def split(
     parts = ops.split(data, axis=axis, **attributes)
     if make.is_expr(parts):  # the type of the data is not known yet
         return make.unpack(parts, count)
-    if (
-        len(parts) == 1
-        and found is not None
-        and (known(found.shape[axis]) or attributes.get("sizes", (-1,)) == (-1,))
-    ):
+    if found is not None and ops.splits_nothing(found, axis=axis, **attributes):
         return [data] if isinstance(data, Ragged) else make.pack([data])
     return parts
 

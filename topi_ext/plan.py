@@ -78,8 +78,10 @@ class Plan:
         return product(axis.count(output, self.count_include_pad) for axis, output in pairs)
 
     def finisher(self, nest: Nest, count: Int, lanes: int) -> Callable[[Expr], Expr]:
-        """Turns totals into results. `count` is an int, or a kept int32 in each lane."""
+        """Turns totals into results. `count` is one integer, or a kept int32 in each lane."""
         reduction = self.reduction
+        if not known(count) and lanes_of(count) == 1:
+            count = splat(nest.int32(count), lanes)
         scale = reduction.scale(self.divisor or count, lanes) if reduction.counts else None
         if scale is not None and not known(self.divisor or count):
             scale = nest.keep(scale)

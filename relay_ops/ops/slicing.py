@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from topi_ext import bounds, cpu, cuda, slicing
-from topi_ext.scalar import Int
+from topi_ext.scalar import Int, known
 
 from .. import infer_shape
 from ..infer_shape import Type, Values, require
@@ -76,6 +76,21 @@ def _off_rows(data: Type, *, axis: int, **_: object) -> bool:
 def expect_parts(count: int) -> None:
     """A split may have `count` parts."""
     require(1 <= count <= MAX_PARTS, "gives 1 to {} parts, not {}", MAX_PARTS, count)
+
+
+def splits_nothing(
+    data: Type,
+    *,
+    axis: int,
+    sections: int = 0,
+    sizes: Sequence[int] = (),
+    cuts: Sequence[int] = (),
+    **_: object,
+) -> bool:
+    """Whether a valid split has one part, and no size that is left to check at run time."""
+    if cuts or (len(sizes) or sections) != 1:
+        return False
+    return tuple(sizes) in ((), (-1,)) or known(data.shape[axis])
 
 
 def _parts(data: Type, axis: int, sizes: Sequence[Int]) -> list[Type]:

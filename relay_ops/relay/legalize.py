@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import tvm
 from tvm import relay
 from tvm.relay.op import op as registry
 
@@ -14,6 +13,7 @@ from ..host import Expr
 from ..infer_shape import INDICES
 from ..op import Op, registered_ops
 from . import attrs
+from .graph import op_name
 from .types import from_relay, type_of
 
 #: What `relay.take` does with an index outside the table, in the words of `embedding_bag`.
@@ -30,11 +30,9 @@ def register(op: Op) -> None:
 
 def _fuse_gather(op: Op, found: Any, data: Expr, offsets: Expr) -> Expr | None:
     """Pool gathered rows straight from their table."""
-    if not (isinstance(data, relay.Call) and isinstance(data.op, tvm.ir.Op)):
-        return None
-    if data.op.name == "ext.embedding":
+    if op_name(data) == "ext.embedding":
         outside = "error"
-    elif data.op.name == "take" and _gathers_rows(data):
+    elif op_name(data) == "take" and _gathers_rows(data):
         outside = _TAKE_MODES[str(data.attrs.mode)]
     else:
         return None

@@ -16,7 +16,7 @@ from .. import kernel
 from ..infer_shape import Type
 from ..op import Op, as_list
 from . import attrs, bridge, layouts, legalize, templates
-from .types import from_relay, to_relay
+from .types import fields_of, from_relay, to_relay
 
 _PATTERNS = {
     "epilogue": OpPattern.OUT_ELEMWISE_FUSABLE,
@@ -122,8 +122,8 @@ def add_implementation(
 
     def compute(_: Any, inputs: Sequence[Tensor], out_type: Any) -> list[Tensor]:
         nonlocal anchor, key
-        fields = out_type.fields if isinstance(out_type, relay.TupleType) else [out_type]
-        anchor = kernel.apply(op, list(inputs), attributes, [field.shape for field in fields])
+        allocated = [field.shape for field in fields_of(out_type)]
+        anchor = kernel.apply(op, list(inputs), attributes, allocated)
         if key := templates.workload(op, anchor.inputs, anchor.results, attributes, target):
             templates.announce(key)
         if anchor.checks:

@@ -7,6 +7,7 @@ from tvm import relay
 
 from ..host import Expr
 from . import rules
+from .graph import nodes_of
 from .types import type_of
 
 _RULES = (
@@ -38,16 +39,10 @@ def _is_closed(function: relay.Function) -> bool:
     return bool(function.attrs) and any(key in function.attrs for key in _CLOSED)
 
 
-def _nodes(expr: Expr) -> list[Expr]:
-    nodes: list[Expr] = []
-    relay.analysis.post_order_visit(expr, nodes.append)
-    return nodes
-
-
 def _rewritten(function: relay.Function) -> relay.Function:
-    nodes = _nodes(function.body)
+    nodes = nodes_of(function.body)
     inner = [node for node in nodes if isinstance(node, relay.Function) and _is_closed(node)]
-    closed = {node for each in inner for node in _nodes(each)}
+    closed = {node for each in inner for node in nodes_of(each)}
     calls = [
         node for node in nodes if isinstance(node, relay.Call) and node.args and node not in closed
     ]

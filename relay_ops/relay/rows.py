@@ -14,6 +14,7 @@ from ..host import Expr
 from ..infer_shape import MAX_ELEMENTS, Type
 from ..op import registered_ops
 from . import attrs
+from .graph import op_name
 from .types import type_of
 
 #: Tells from the attributes of a call and the type of its data whether it keeps the rows.
@@ -108,16 +109,12 @@ def keeps_rows(result: Expr, source: Expr) -> bool:
 def _row_givers(expr: Expr) -> Sequence[Expr]:
     """The operands whose rows `expr` keeps."""
     if not isinstance(expr, relay.TupleGetItem):
-        return _arguments_kept(expr) if _op_name(expr) else []
+        return _arguments_kept(expr) if op_name(expr) else []
     parent = expr.tuple_value
     if isinstance(parent, relay.Tuple):
         return [parent.fields[expr.index]]
-    is_statistic = _op_name(parent) == "nn.batch_norm" and expr.index > 0
+    is_statistic = op_name(parent) == "nn.batch_norm" and expr.index > 0
     return [] if is_statistic else [parent]
-
-
-def _op_name(expr: Expr) -> str | None:
-    return expr.op.name if isinstance(expr, relay.Call) and isinstance(expr.op, tvm.ir.Op) else None
 
 
 def _arguments_kept(call: relay.Call) -> Sequence[Expr]:

@@ -4,19 +4,19 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-import tvm
 from tvm import relay
 
 from topi_ext import bounds
-from topi_ext import layout as layouts
 from topi_ext.bounds import FAR, Run
 from topi_ext.checks import requirements_of
 from topi_ext.scalar import known, product
 from topi_ext.window import Axis, Slide, Window
 
+from ..equivalents import global_window
 from ..host import Expr
 from ..infer_shape import FLOATS, MAX_ELEMENTS, NUMBERS, Type
 from ..ops import pool, slicing
+from .graph import op_name
 from .stock import use_of
 from .types import from_relay
 
@@ -28,10 +28,6 @@ _MOST_SHARED_KERNEL = 7
 
 def _data(call: relay.Call) -> Type:
     return from_relay(call.args[0].checked_type)
-
-
-def _is_call(expr: Expr, *names: str) -> bool:
-    return isinstance(expr, relay.Call) and isinstance(expr.op, tvm.ir.Op) and expr.op.name in names
 
 
 def _runs(expr: Expr) -> list[Run] | None:
@@ -55,12 +51,8 @@ def drop_identity(call: relay.Call) -> Expr | None:
     (op, attributes), source, data = use, call.args[0], _data(call)
     if op is slicing.strided_slice:
         return source if all(map(bounds.is_whole, _runs(call) or [], data.shape)) else None
-    if op is slicing.split and len(call.checked_type.fields) == 1:
-        checked = not known(data.shape[attributes["axis"]]) and attributes["sizes"] not in (
-            (),
-            (-1,),
-        )
-        return None if checked else relay.Tuple([source])
+    if op is slicing.split:
+        return relay.Tuple([source]) if slicing.splits_nothing(data, **attributes) else None
     if op in (pool.max_pool, pool.avg_pool) and attributes.get("divisor", 0) <= 1:
         single = all(axis.is_identity for axis in _axes(attributes["window"], data).values())
         return source if single else None
@@ -95,7 +87,7 @@ def merge_slices(call: relay.Call) -> Expr | None:
 
 def drop_split_concat(call: relay.Call) -> Expr | None:
     """The parts of a split, joined again as they were."""
-    if not _is_call(call, "concatenate"):
+    if op_name(call) != "concatenate":
         return None
     whole = call.args[0]
     if isinstance(whole, relay.Tuple):
@@ -116,23 +108,17 @@ def drop_split_concat(call: relay.Call) -> Expr | None:
 
 def use_global_pool(call: relay.Call) -> Expr | None:
     """A mean or max over all the spatial axes, with the channels first or last."""
-    if not _is_call(call, "mean", "max") or call.attrs.axis is None:
+    if op_name(call) not in ("mean", "max") or call.attrs.axis is None:
         return None
     data, is_mean = _data(call), call.op.name == "mean"
-    if not 3 <= data.rank <= 5 or data.dtype not in (FLOATS if is_mean else NUMBERS):
+    if data.rank == 0 or data.dtype not in (FLOATS if is_mean else NUMBERS):
         return None
     axes = {int(axis) % data.rank for axis in call.attrs.axis}
     axes = set(range(data.rank)) - axes if call.attrs.exclude else axes
-    spatial = layouts.channels_first(data.rank, data.rank - 2)[2:]
-    choices = {
-        tuple(range(2, data.rank)): f"NC{spatial}",
-        tuple(range(1, data.rank - 1)): f"N{spatial}C",
-    }
-    layout, cells = choices.get(tuple(sorted(axes))), product(data.shape[axis] for axis in axes)
+    window, cells = global_window(data.rank, axes), product(data.shape[axis] for axis in axes)
     too_large = product(size for size in data.shape if known(size)) > MAX_ELEMENTS
-    if layout is None or not known(cells) or cells < _LEAST_REDUCED or too_large:
+    if window is None or not known(cells) or cells < _LEAST_REDUCED or too_large:
         return None
-    window = Window(output_size=(1,) * len(axes), layout=layout)
     pooled = (pool.avg_pool if is_mean else pool.max_pool)(call.args[0], window=window)
     return pooled if call.attrs.keepdims else relay.squeeze(pooled, sorted(axes))
 
@@ -144,7 +130,7 @@ def fold_padding(call: relay.Call) -> Expr | None:
         return None
     (op, attributes), pad, data = use, call.args[0], _data(call)
     window = attributes["window"]
-    if not _is_call(pad, "nn.pad") or pad.attrs.pad_mode != "constant":
+    if op_name(pad) != "nn.pad" or pad.attrs.pad_mode != "constant":
         return None
     plain = window.kernel and not isinstance(window.padding, str)
     if not plain or not isinstance(pad.args[1], relay.Constant):
@@ -170,7 +156,7 @@ def fold_padding(call: relay.Call) -> Expr | None:
         attributes = attributes | {"count_include_pad": True}
     else:
         least = -np.inf if data.dtype in FLOATS else np.iinfo(data.dtype).min
-        least = 0 if _is_call(pad.args[0], "nn.relu") else least
+        least = 0 if op_name(pad.args[0]) == "nn.relu" else least
         exact = value <= least and not any(axis.may_be_empty for axis in axes.values())
     return op(pad.args[0], **attributes | {"window": wider}) if exact else None
 

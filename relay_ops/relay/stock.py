@@ -16,14 +16,13 @@ from topi_ext.compat import Target, Tensor
 from topi_ext.scalar import dims, known, provably_equal
 from topi_ext.window import Window
 
+from ..equivalents import Equivalent, pool_of
 from ..infer_shape import MAX_RANK, Type, expect_supported
-from ..op import Op, as_list, registered_ops
-from ..ops import pool, slicing
+from ..op import as_list, registered_ops
+from ..ops import slicing
 from . import attrs, register
-from .types import from_relay
-
-#: An op of the plugin with its attributes.
-Use = tuple[Op, dict[str, Any]]
+from .graph import op_name
+from .types import fields_of, from_relay
 
 
 def _ints(values: Any) -> tuple[int, ...]:
@@ -35,13 +34,7 @@ def _per_axis(values: Any, rank: int) -> tuple[int, ...]:
     return listed * rank if len(listed) == 1 else listed
 
 
-def _reduced(kind: str, window: Window, count_include_pad: bool = False) -> Use:
-    if kind == "max":
-        return pool.max_pool, {"window": window}
-    return pool.avg_pool, {"window": window, "count_include_pad": count_include_pad, "divisor": 0}
-
-
-def _windowed(kind: str, rank: int, found: Any) -> Use:
+def _windowed(kind: str, rank: int, found: Any) -> Equivalent:
     pads, ceil = _per_axis(found.padding, rank), bool(found.ceil_mode)
     window = Window(
         kernel=_per_axis(found.pool_size, rank),
@@ -52,25 +45,25 @@ def _windowed(kind: str, rank: int, found: Any) -> Use:
         keep_last=ceil,
         layout=str(found.layout),
     )
-    return _reduced(kind, window, kind == "avg" and bool(found.count_include_pad))
+    return pool_of(kind, window, kind == "avg" and bool(found.count_include_pad))
 
 
-def _adaptive(kind: str, rank: int, found: Any) -> Use:
+def _adaptive(kind: str, rank: int, found: Any) -> Equivalent:
     sizes = _per_axis(found.output_size, rank) if len(found.output_size) else (-1,) * rank
-    return _reduced(kind, Window(output_size=sizes, layout=str(found.layout)))
+    return pool_of(kind, Window(output_size=sizes, layout=str(found.layout)))
 
 
-def _global(kind: str, found: Any) -> Use:
-    return _reduced(kind, Window(output_size=(1, 1), layout=str(found.layout)))
+def _global(kind: str, found: Any) -> Equivalent:
+    return pool_of(kind, Window(output_size=(1, 1), layout=str(found.layout)))
 
 
-def _split(found: Any) -> Use:
+def _split(found: Any) -> Equivalent:
     where = found.indices_or_sections
     chosen = {"cuts": _ints(where)} if isinstance(where, tvm.ir.Array) else {"sections": int(where)}
     return slicing.split, slicing.split.attributes | chosen | {"axis": int(found.axis)}
 
 
-def _strided_slice(found: Any) -> Use:
+def _strided_slice(found: Any) -> Equivalent:
     starts, ends, steps = (_ints(each) for each in (found.begin, found.end, found.strides))
     count = max(map(len, (starts, ends, steps))) if found.axes is None else len(found.axes)
     steps = (*steps, *[1] * count)[:count]
@@ -86,7 +79,10 @@ def _strided_slice(found: Any) -> Use:
     return slicing.strided_slice, bounds | {"onnx": False}
 
 
-_READERS: dict[str, Callable[[Any], Use]] = {"split": _split, "strided_slice": _strided_slice}
+_READERS: dict[str, Callable[[Any], Equivalent]] = {
+    "split": _split,
+    "strided_slice": _strided_slice,
+}
 for _kind in ("max", "avg"):
     _READERS[f"nn.global_{_kind}_pool2d"] = functools.partial(_global, _kind)
     for _rank in (1, 2, 3):
@@ -97,29 +93,26 @@ for _kind in ("max", "avg"):
 STOCK_OPS = tuple(_READERS)
 
 
-def _translate(name: str, found: Any, data: Type, out_type: Any) -> Use | None:
+def _translate(name: str, found: Any, data: Type, out_type: Any) -> Equivalent | None:
     """The plugin's form of a stock call; None unless it has exactly stock's output type."""
     if data.rank <= MAX_RANK:  # stock's kernels would let the index of a larger tensor wrap
         with requirements_of(name):
             expect_supported(dataclasses.replace(data, name="data"))
-    fields = out_type.fields if isinstance(out_type, relay.TupleType) else [out_type]
     try:
         op, attributes = _READERS[name](found)
         ours = as_list(op.infer([data], attributes)[0])
     except (ValueError, TypeError):
         return None
-    for mine, theirs in zip(ours, map(from_relay, fields), strict=True):
+    for mine, theirs in zip(ours, map(from_relay, fields_of(out_type)), strict=True):
         pairs = zip(mine.shape, theirs.shape, strict=True)
         if any(known(b) and not provably_equal(a, b) for a, b in pairs):
             return None
     return op, attributes
 
 
-def use_of(expr: relay.Expr) -> Use | None:
+def use_of(expr: relay.Expr) -> Equivalent | None:
     """What a typed call computes, if it is an op of the plugin or a stock op that equals one."""
-    if not (isinstance(expr, relay.Call) and isinstance(expr.op, tvm.ir.Op)):
-        return None
-    name = expr.op.name
+    name = op_name(expr)
     if op := registered_ops().get(name):
         return op, attrs.decode(op, expr.attrs)
     if name not in _READERS:

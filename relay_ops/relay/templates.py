@@ -4,9 +4,10 @@ A workload is (task name, a description of each input, the attributes as strings
 its knobs, so it still applies when knobs, or values of a knob, have come or gone.
 """
 
+import contextlib
 import importlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,12 +122,19 @@ def announce(key: tuple[Any, ...]) -> None:
         extraction.add_task(key[0], key[1:])
 
 
-def tuned_knobs(key: tuple[Any, ...], target: Target) -> dict[str, Any]:
-    """The knobs that the log in force has for a workload. Defaults are good, so no warning."""
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Silence the warnings that a task is not tuned yet."""
     silent, autotvm.GLOBAL_SCOPE.silent = autotvm.GLOBAL_SCOPE.silent, True
     try:
-        config = autotvm.DispatchContext.current.query(target, key)
+        yield
     finally:
         autotvm.GLOBAL_SCOPE.silent = silent
+
+
+def tuned_knobs(key: tuple[Any, ...], target: Target) -> dict[str, Any]:
+    """The knobs that the log in force has for a workload. Defaults are good, so no warning."""
+    with quiet():
+        config = autotvm.DispatchContext.current.query(target, key)
     template = template_of(autotvm.task.Task(key[0], key[1:]))
     return {} if config.is_fallback or template is None else template.knobs(config)

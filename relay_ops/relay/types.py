@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import tvm
 from tvm import relay, tir
 
 from topi_ext.scalar import fold, known
 
 from ..host import Expr
 from ..infer_shape import Type
+from .graph import op_name
 
 
 def from_relay(tensor_type: relay.TensorType) -> Type:
@@ -26,6 +26,11 @@ def to_relay(tensor_type: Type) -> relay.TensorType:
         return size if known(size) else relay.Any()
 
     return relay.TensorType(list(map(extent, tensor_type.shape)), tensor_type.dtype)
+
+
+def fields_of(found: Any) -> list[Any]:
+    """The fields of a tuple type; any other type by itself."""
+    return list(found.fields) if isinstance(found, relay.TupleType) else [found]
 
 
 def type_of(expr: Expr) -> Type | None:
@@ -46,7 +51,7 @@ def _is_self_contained(root: Expr) -> bool:
         if expr in seen or expr._checked_type_ is not None or isinstance(expr, relay.Constant):
             continue
         seen.add(expr)
-        if isinstance(expr, relay.Call) and isinstance(expr.op, tvm.ir.Op):
+        if op_name(expr):
             stack += expr.args
         elif isinstance(expr, relay.Tuple):
             stack += expr.fields

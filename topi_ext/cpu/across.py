@@ -113,9 +113,7 @@ class _Deep(Across):
             for pixel, totals in self._slide(self.slider, load, len(rows) * len(columns), lanes):
                 across = nest.keep(plan.count([self.axis], [pixel]))
                 for i, row in enumerate(rows):
-                    count = counts[i] * across
-                    count = count if known(count) else splat(nest.int32(count), lanes)
-                    finish = plan.finisher(nest, count, lanes)
+                    finish = plan.finisher(nest, counts[i] * across, lanes)
                     start = (row * self.axis.outputs + pixel) * plan.inner + channel
                     for j, at in enumerate(columns):
                         value = finish(totals[i * len(columns) + j])
@@ -144,7 +142,6 @@ class _Shallow(Across):
                 count = nest.keep(self.counts.load(at, lanes) * splat(nest.int32(rows), lanes))
             else:
                 count = rows * self.count
-                count = count if known(count) else splat(nest.int32(count), lanes)
             value = self.plan.finisher(nest, count, lanes)(total(at, lanes))
             self.output.within(self.plan.row_axis).store(row * width + at, value)
 

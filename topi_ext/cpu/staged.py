@@ -22,7 +22,7 @@ from ..scalar import (
     select,
     unravel,
 )
-from ..vectors import bits_of, splat
+from ..vectors import bits_of
 from ..views import Output
 from ..window import Axis, Slide
 from .across import Across, choose_across
@@ -101,9 +101,7 @@ def _down_only(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) ->
             for columns, width in nest.strips(block, lanes, unroll):
                 columns = [channel + column for column in columns]
                 for line, totals in down.rows(plane, [], group, columns, width):
-                    count = plan.count([axis], [line])
-                    count = count if known(count) else splat(nest.int32(count), width)
-                    finish = plan.finisher(nest, count, width)
+                    finish = plan.finisher(nest, plan.count([axis], [line]), width)
                     for column, total in zip(columns, totals, strict=True):
                         at = (plane * axis.outputs + line) * inner + column
                         output.within(plan.inner_axis).store(at, finish(total))

@@ -3,7 +3,7 @@
 from ..nest import Nest
 from ..plan import Plan
 from ..scalar import ceil_div, estimate, known, minimum
-from ..vectors import bits_of, fitting_lanes, splat
+from ..vectors import bits_of, fitting_lanes
 from ..views import Output
 from .machine import Cpu
 from .runs import reduce_run
@@ -34,10 +34,7 @@ def _planes(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int, chains
     traffic = batch * length * (bits_of(plan.data.dtype) // 8)
     for begin, end in cpu.share(nest, ceil_div(plan.outer, batch), traffic):
         totals = nest.scratch(batch * lanes, reduction.dtype, "totals")
-        count = plan.count(plan.axes, [0])
-        finish = plan.finisher(
-            nest, count if known(count) else splat(nest.int32(count), lanes), lanes
-        )
+        finish = plan.finisher(nest, plan.count(plan.axes, [0]), lanes)
         for index in nest.range(begin, end):
             first = index * batch
             full = batch == 1 or (known(plan.outer) and plan.outer % batch == 0)

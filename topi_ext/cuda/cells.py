@@ -37,8 +37,7 @@ def clip(
 
 def finish(grid: Grid, plan: Plan, at: Sequence[Int], totals: Lanes) -> Lanes:
     """The results of the window at the outputs `at`, one per pooled axis."""
-    count = plan.count(plan.axes, at)
-    leave = plan.finisher(grid, count if known(count) else grid.int32(count), 1)
+    leave = plan.finisher(grid, plan.count(plan.axes, at), 1)
     return [leave(total) for total in totals]
 
 

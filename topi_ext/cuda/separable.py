@@ -33,6 +33,8 @@ _SECTOR_BYTES = 32
 #: Two for each multiprocessor of an H100.
 _LEAST_BLOCKS = 264
 _TILE = 4
+#: So few cells are spelled out. nvcc would unroll a loop over them, and spill registers for it.
+_SHORT_SPAN = 3
 
 
 def pool(grid: Grid, plan: Plan, output: Output, tile: int) -> None:
@@ -61,9 +63,11 @@ def _slide(
     stride, early = axis.stride, axis.clips_start
 
     def span(start: int, count: int) -> Lanes:
-        if count == 1:
-            inside, place = cells.clip(grid, axis, origin + start, early, True)
-            return totals.masked(inside, read(place))
+        if count <= _SHORT_SPAN:
+            clipped = (
+                cells.clip(grid, axis, origin + start + i, early, True) for i in range(count)
+            )
+            return totals.combine([totals.masked(inside, read(at)) for inside, at in clipped])
         low, high = maximum(origin + start, 0), minimum(origin + start + count, axis.extent)
         return totals.over(low, high, lanes, read)
 

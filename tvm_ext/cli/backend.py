@@ -118,6 +118,15 @@ def timer(module: Any, function: str, device: Any, *args: Any) -> Callable[[], f
     return lambda: evaluate(*args).mean * 1e6
 
 
+def flattened(result: Any) -> list[np.ndarray]:
+    """The arrays in what a VM returns."""
+    if hasattr(result, "numpy"):
+        return [result.numpy()]
+    if isinstance(result, int):  # an extent of a shape
+        return [np.array(result)]
+    return [array for field in result for array in flattened(field)]
+
+
 def expect_writable(path: pathlib.Path | None) -> None:
     """Refuse an output file before the work, not after it."""
     if path and (path.is_dir() or not path.parent.is_dir()):

@@ -18,7 +18,7 @@ from relay_ops.host import Expr
 from topi_ext.scalar import known
 
 from ..relax import Legalize, stock
-from .backend import Kernel, Library, Session, timer
+from .backend import Kernel, Library, Session, flattened, timer
 from .details import describe
 from .inputs import Arrays, Ids, Inputs, Offsets
 
@@ -107,7 +107,7 @@ class RelaxModel:
     def _start(self, executable: Any, arrays: Arrays) -> Session:
         machine = relax.VirtualMachine(executable, tvm.cpu())
         arguments = [tvm.runtime.tensor(arrays[name]) for name in self.names]
-        outputs = _flattened(machine["main"](*arguments))
+        outputs = flattened(machine["main"](*arguments))
         return Session(outputs, timer(machine, "main", tvm.cpu(), *arguments))
 
 
@@ -118,11 +118,3 @@ def _alone(call: Expr) -> tvm.IRModule:
             result = builder.emit_output(relax.Call(call.op, [data, *call.args[1:]], call.attrs))
         builder.emit_func_output(result)
     return builder.get()
-
-
-def _flattened(result: Any) -> list[np.ndarray]:
-    if hasattr(result, "numpy"):
-        return [result.numpy()]
-    if isinstance(result, int):  # an extent of a shape
-        return [np.array(result)]
-    return [array for field in result for array in _flattened(field)]

@@ -19,10 +19,11 @@ from relay_ops import kernel
 from relay_ops.host import Expr
 from relay_ops.op import Op, registered_ops
 from relay_ops.relay import attrs, templates
+from relay_ops.relay.graph import nodes_of, op_name
 from relay_ops.relay.types import from_relay
 from topi_ext.scalar import known
 
-from .backend import Kernel, Library, Session, timer
+from .backend import Kernel, Library, Session, flattened, timer
 from .details import describe
 from .inputs import Arrays, Ids, Input, Inputs, Offsets
 from .stock_ops import with_stock_ops
@@ -101,7 +102,7 @@ class RelayModel:
 
     def build(self, target: Any) -> Library:
         self._laid_out.clear()
-        needs_vm = any(map(_needs_vm, _nodes(self.mod)))
+        needs_vm = any(map(_needs_vm, nodes_of(self.mod["main"].body)))
         watcher = _BeforeFusion(self._laid_out)
         with _quietly(), tvm.transform.PassContext(opt_level=3, instruments=[watcher]):
             if needs_vm:
@@ -126,7 +127,7 @@ class RelayModel:
                     roles[name] = Ids(min(rows, other.limit) if isinstance(other, Ids) else rows)
             if "offsets" in given and known(total := _rows(given.get("ids", call.args[0]))):
                 offsets = given["offsets"]
-                closed = _op_name(offsets) != "concatenate"
+                closed = op_name(offsets) != "concatenate"
                 if name := _input_behind(offsets if closed else offsets.args[0][0]):
                     roles[name] = Offsets(total, closed)
         return roles
@@ -135,7 +136,9 @@ class RelayModel:
         mod = relay.transform.InferType()(self._laid_out[0])
         # What a branch or a loop computes cannot be read from outside it.
         calls = [call for call, _ in _uses(mod)]
-        flat = not any(isinstance(node, relay.If | relay.Let) for node in _nodes(mod))
+        flat = not any(
+            isinstance(node, relay.If | relay.Let) for node in nodes_of(mod["main"].body)
+        )
         wanted = [arg for call in calls for arg in call.args if not _any_values_do(arg)]
         actual = _values(mod, wanted, arrays, target) if wanted and flat else {}
         groups: dict[Any, list[Any]] = {}
@@ -148,25 +151,17 @@ class RelayModel:
         return [_kernel(call, values, count, target) for call, values, count in groups.values()]
 
 
-def _nodes(mod: tvm.IRModule) -> list[Expr]:
-    nodes: list[Expr] = []
-    relay.analysis.post_order_visit(mod["main"].body, nodes.append)
-    return nodes
-
-
 def _needs_vm(node: Expr) -> bool:
     if isinstance(node, relay.Call | relay.Var):
         return bool(relay.ty.is_dynamic(node.checked_type))
     return isinstance(node, relay.If | relay.Let)
 
 
-def _op_name(expr: Expr) -> str:
-    return getattr(expr.op, "name", "") if isinstance(expr, relay.Call) else ""
-
-
 def _uses(mod: tvm.IRModule) -> list[tuple[Expr, Op]]:
     ops = registered_ops()
-    return [(node, ops[_op_name(node)]) for node in _nodes(mod) if _op_name(node) in ops]
+    return [
+        (node, ops[op_name(node)]) for node in nodes_of(mod["main"].body) if op_name(node) in ops
+    ]
 
 
 def _rows(expr: Expr) -> Any:
@@ -174,7 +169,7 @@ def _rows(expr: Expr) -> Any:
 
 
 def _input_behind(expr: Expr) -> str | None:
-    while _op_name(expr) in _CARRIERS:
+    while op_name(expr) in _CARRIERS:
         expr = expr.args[0]
     return expr.name_hint if isinstance(expr, relay.Var) else None
 
@@ -227,10 +222,4 @@ def _start_graph(factory: Any, arrays: Arrays) -> Session:
 def _start_vm(executable: Any, arrays: Arrays) -> Session:
     machine = VirtualMachine(executable, tvm.cpu())
     result = machine.run(*(arrays[name] for name in executable.get_function_params("main")))
-    return Session(_flattened(result), timer(machine.module, "invoke", tvm.cpu(), "main"))
-
-
-def _flattened(result: Any) -> list[np.ndarray]:
-    if isinstance(result, tvm.nd.NDArray):
-        return [result.numpy()]
-    return [array for field in result for array in _flattened(field)]
+    return Session(flattened(result), timer(machine.module, "invoke", tvm.cpu(), "main"))

@@ -10,7 +10,7 @@ from relay_ops.host import Expr
 from relay_ops.infer_shape import Type
 from relay_ops.op import registered_ops
 from relay_ops.relay import attrs
-from relay_ops.relay.types import from_relay
+from relay_ops.relay.types import fields_of, from_relay
 from topi_ext import bounds
 from topi_ext.scalar import known
 from topi_ext.window import Slide, Window
@@ -62,7 +62,7 @@ def _split(data: Expr, parts: Sequence[Type], axis: int) -> Expr:
 def _equivalent(name: str, found: Any, data: Expr, types: Sequence[Any]) -> Expr | None:
     source, result = types
     shape, attributes = from_relay(source).shape, attrs.decode(registered_ops()[name], found)
-    parts = [from_relay(each) for each in getattr(result, "fields", [result])]
+    parts = [from_relay(each) for each in fields_of(result)]
     extents = [*shape, *(extent for part in parts for extent in part.shape)]
     if not (known(*extents) and all(extents)):  # stock mishandles dynamic and empty tensors
         return None

@@ -7,13 +7,13 @@ from typing import Any
 import tvm
 from tvm import relax
 
+from relay_ops.equivalents import Equivalent, global_window, pool_of
 from relay_ops.host import Expr
 from relay_ops.infer_shape import FLOATS, Type
-from relay_ops.op import Op, as_list
-from relay_ops.ops import pool, slicing
+from relay_ops.op import as_list
+from relay_ops.ops import slicing
 from relay_ops.slicing import takes_everything
 from topi_ext.bounds import FAR
-from topi_ext.layout import channels_first
 from topi_ext.scalar import Int, clamp, fold, known, provably_equal
 from topi_ext.window import Window
 
@@ -21,18 +21,12 @@ from .blocks import op_name
 from .kernel import Use
 from .types import fields_of, from_relax, to_relax
 
-#: An op of the plugin with its attributes; None where there is none with the same result.
-Reading = tuple[Op, dict[str, Any]] | None
+#: None where no op of the plugin has the same result.
+Reading = Equivalent | None
 
 
 def _ints(values: Any) -> tuple[Int, ...]:
     return tuple(map(fold, values))
-
-
-def _reduced(kind: str, window: Window, count_include_pad: bool = False) -> Reading:
-    if kind == "max":
-        return pool.max_pool, {"window": window}
-    return pool.avg_pool, {"window": window, "count_include_pad": count_include_pad, "divisor": 0}
 
 
 def _windowed(kind: str, call: Expr, data: Type) -> Reading:
@@ -41,27 +35,22 @@ def _windowed(kind: str, call: Expr, data: Type) -> Reading:
     kernel, strides, padding, dilation = steps
     window = Window(kernel, strides, padding, dilation, found.ceil_mode, layout=str(found.layout))
     same = found.out_layout == found.layout
-    return _reduced(kind, window, found.count_include_pad) if same else None
+    return pool_of(kind, window, found.count_include_pad) if same else None
 
 
 def _adaptive(rank: int, call: Expr, data: Type) -> Reading:
     found = call.attrs
     sizes = (-1,) * rank if found.output_size is None else _ints(found.output_size)
     window = Window(output_size=sizes, layout=str(found.layout))
-    return _reduced("avg", window) if found.out_layout == found.layout else None
+    return pool_of("avg", window) if found.out_layout == found.layout else None
 
 
 def _global(kind: str, call: Expr, data: Type) -> Reading:
     """A reduction over exactly the spatial axes, with the channels first or last."""
-    spatial = data.rank - 2
-    if call.attrs.axis is None or not 1 <= spatial <= 3 or data.dtype not in FLOATS:
+    if call.attrs.axis is None or data.dtype not in FLOATS:
         return None
-    axes = sorted(axis % data.rank for axis in _ints(call.attrs.axis))
-    first = channels_first(data.rank, spatial)
-    for layout, start in ((first, 2), (f"N{first[2:]}C", 1)):
-        if axes == list(range(start, start + spatial)):
-            return _reduced(kind, Window(output_size=(1,) * spatial, layout=layout))
-    return None
+    window = global_window(data.rank, _ints(call.attrs.axis))
+    return pool_of(kind, window) if window else None
 
 
 def _split(call: Expr, data: Type) -> Reading:

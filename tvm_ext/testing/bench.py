@@ -14,6 +14,7 @@ from tvm.target import Target
 from topi_ext.compat import PrimFunc
 
 from ..toolchain import cross
+from ..toolchain.compiler import architecture
 from . import guards
 from .cuda_emulator import emulated_cuda
 from .qemu import Emulator
@@ -102,11 +103,11 @@ def open_bench(target: Any) -> Iterator[Bench]:
     target = Target(target)
     if target.kind.name not in ("llvm", "cuda"):
         raise ValueError(f"opcheck runs llvm and cuda targets, not {target.kind.name}")
-    native = tvm.target.codegen.llvm_get_system_triple().split("-")[0]
+    native = tvm.target.codegen.llvm_get_system_triple()
     if target.kind.name == "cuda":
         with emulated_cuda():
             yield Bench(target, tvm.cpu(), lambda module: module)
-    elif (cross.triple_of(target) or native).split("-")[0] != native:
+    elif architecture(cross.triple_of(target) or native) != architecture(native):
         with Emulator(target) as emulator:
             yield Bench(target, emulator.device, emulator.load)
     else:

@@ -13,6 +13,7 @@ from tvm.relay.backend import te_compiler
 
 from relay_ops.op import Op
 from relay_ops.relay import attrs, register
+from relay_ops.relay.types import fields_of
 from topi_ext.compat import PrimFunc, Target
 from topi_ext.scalar import dims, known
 
@@ -47,8 +48,7 @@ class Call:
     @property
     def output_types(self) -> list[relay.TensorType]:
         """What type inference says of each output."""
-        found = self.function.ret_type
-        return list(found.fields) if isinstance(found, relay.TupleType) else [found]
+        return fields_of(self.function.ret_type)
 
     @property
     def has_static_outputs(self) -> bool:

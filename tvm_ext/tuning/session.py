@@ -13,6 +13,7 @@ from tqdm import tqdm
 from tvm import autotvm
 from tvm.autotvm.task import ConfigEntity, Task
 
+from relay_ops.relay.templates import quiet
 from topi_ext.cpu.machine import architecture
 
 from . import tasks
@@ -98,7 +99,7 @@ class _Session:
 
     def run(self, found: Sequence[Task], until: float) -> None:
         """Tune `found`, until `until` seconds of the budget are spent."""
-        with tasks.quiet():
+        with quiet():
             searches = [Search(task, self.log.records) for task in found]
         running: dict[Any, tuple[Search, ConfigEntity]] = {}
         start = time.monotonic() - self._spent

@@ -1,7 +1,6 @@
 """Finding the tasks of a model."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import tvm
@@ -9,7 +8,7 @@ from tvm import autotvm, relay
 from tvm.autotvm.task import Task
 
 from relay_ops.relay.scope import enabled
-from relay_ops.relay.templates import template_of
+from relay_ops.relay.templates import quiet, template_of
 
 Params = Mapping[str, Any] | None
 
@@ -54,16 +53,6 @@ def _extract(
         compiler.lower(mod, target)
     relay.backend.te_compiler.get().clear()
     return list(extraction.get_tasks())
-
-
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    """Silence the warnings that a task is not tuned yet."""
-    silent, autotvm.GLOBAL_SCOPE.silent = autotvm.GLOBAL_SCOPE.silent, True
-    try:
-        yield
-    finally:
-        autotvm.GLOBAL_SCOPE.silent = silent
 
 
 def label(task: Task) -> str:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import tvm
 from tvm import relay
 
-import relay_ops
 from relay_ops.infer_shape import INDICES, MAX_ELEMENTS, MAX_RANK, Type
 from relay_ops.relay.types import type_of
 from topi_ext.scalar import known
+
+from ..integers import entries_of, vector
 
 #: An int, or an int64 vector with one element that is known at run time.
 Extent: TypeAlias = Any
@@ -92,20 +92,7 @@ def elements(x: relay.Expr) -> list[Extent]:
     extents = shape(x)
     if dtype(x) not in INDICES or not static(*extents) or math.prod(extents) > MAX_RANK:
         raise ValueError(f"{dtype(x)}{shown(extents)} is no short list of integers")
-    if not relay.analysis.free_vars(x):
-        x = relay.transform.FoldConstantExpr(x, tvm.IRModule())
-    if isinstance(x, relay.Constant):
-        return x.data.numpy().ravel().tolist()
-    flat = relay.cast(relay.reshape(x, [-1]), "int64")
-    return [relay_ops.slice(flat, at, at + 1) for at in range(math.prod(extents))]
-
-
-def vector(extents: Sequence[Extent]) -> Any:
-    """`extents` as a list if they are static, else as an int64 tensor."""
-    if static(*extents):
-        return list(extents)
-    parts = [relay.const([each], "int64") if static(each) else each for each in extents]
-    return relay.concatenate(parts, 0)
+    return entries_of(x, math.prod(extents))
 
 
 def product(extents: Sequence[Extent]) -> Extent:

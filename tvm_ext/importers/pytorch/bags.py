@@ -7,7 +7,8 @@ from tvm import relay
 
 import relay_ops
 
-from .values import extent, vector
+from ..integers import vector
+from .values import extent
 
 _MODES = ("sum", "mean", "max")
 

@@ -8,7 +8,8 @@ from tvm import relay
 
 import relay_ops
 
-from .values import constants, extent, integers, shape_of, vector
+from ..integers import vector
+from .values import constants, extent, integers, shape_of
 
 
 def _slice(x: relay.Expr, axis: int, start: Any, end: Any, step: Any = 1) -> relay.Expr:

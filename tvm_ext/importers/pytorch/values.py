@@ -1,16 +1,15 @@
 """The shapes and integers in a traced graph."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tvm
 from tvm import relay
 
-import relay_ops
 from relay_ops.relay.types import type_of
 from topi_ext.scalar import known
+
+from ..integers import entries_of
 
 
 def shape_of(x: relay.Expr) -> list[Any]:
@@ -32,10 +31,7 @@ def integers(value: Any) -> list[Any]:
         return [each for part in value for each in integers(part)]
     if not isinstance(value, relay.Expr):
         return [int(each) for each in np.ravel(value)]
-    if relay.analysis.free_vars(value):
-        flat = relay.cast(relay.reshape(value, [-1]), "int64")
-        return [relay_ops.slice(flat, at, at + 1) for at in range(math.prod(shape_of(value)))]
-    return integers(relay.transform.FoldConstantExpr(value, tvm.IRModule()).data.numpy())
+    return entries_of(value, math.prod(shape_of(value)))
 
 
 def constants(op: str, name: str, value: Any) -> list[int]:
@@ -44,14 +40,6 @@ def constants(op: str, name: str, value: Any) -> list[int]:
     if not all(isinstance(each, int) for each in found):
         raise ValueError(f"from_pytorch: {name} of {op} must not depend on the model's inputs")
     return found
-
-
-def vector(entries: Sequence[Any]) -> Any:
-    """What `integers` gives, as a list of ints if it is one, else as one tensor."""
-    if all(isinstance(each, int) for each in entries):
-        return list(entries)
-    parts = [relay.const([each], "int64") if isinstance(each, int) else each for each in entries]
-    return relay.concatenate(parts, 0)
 
 
 def extent(x: relay.Expr, axis: int) -> Any:

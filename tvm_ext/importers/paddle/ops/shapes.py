@@ -12,9 +12,10 @@ import relay_ops
 from relay_ops import Ragged
 from relay_ops.ragged import rows_of
 
+from ...integers import vector
 from .. import tensors
 from ..node import Node, Value, converter
-from ..tensors import reshape, shape, static, vector
+from ..tensors import reshape, shape, static
 
 
 @converter("is_empty", lod_from=None)
