@@ -80,6 +80,12 @@ def shuffle(sources: Sequence[Expr], picks: Sequence[int]) -> Expr:
         return sources[0]
     if len(picks) == 1 and lanes_of(sources[0]) == 1:
         return sources[picks[0]]
+    width = lanes_of(sources[0])
+    if len(sources) > 2 and 1 < len(picks) <= width:  # LLVM would move these lane by lane
+        last = (len(sources) - 1) * width
+        early = [pick if pick < last else 0 for pick in picks] + [0] * (width - len(picks))
+        final = [lane if pick < last else pick - last + width for lane, pick in enumerate(picks)]
+        return shuffle([shuffle(sources[:-1], early), sources[-1]], final)
     return tir.Shuffle(list(sources), [constant(pick, "int32") for pick in picks])
 
 

@@ -14,11 +14,15 @@ from ..nest import Nest
 from ..plan import Plan
 from ..reductions import Reduction
 from ..scalar import Int, as_expr, known, product
-from ..vectors import fitting_lanes, masked, shuffle, splat
+from ..vectors import bits_of, fitting_lanes, masked, shuffle, splat
 from ..views import Output
 from ..window import Slide
 from .machine import Cpu
 from .nans import NanWatch
+
+
+#: Longer strides use too few of the elements that they would deal out.
+_MOST_WAYS = 4
 
 
 @dataclass(frozen=True)
@@ -47,10 +51,22 @@ class RowWriter:
         self.deep = plan.inner >= self.source_lanes
         self.stride = across.stride if isinstance(across, Slide) else 0
         self.output = output.within(plan.inner_axis if self.deep else plan.row_axis)
+        planar, height = plan.inner == 1, product(axis.kernel for axis in plan.axes[:-1])
         # NEON loads even and odd elements into two registers at no cost.
-        self.unzips = cpu.arch in ("aarch64", "arm") and self.stride == 2 and plan.inner == 1
-        taps = product(axis.kernel for axis in plan.axes[:-1]) * self.stride + across.kernel
-        unroll = unroll or (8 if taps <= 6 and not self.deep else 4)
+        self.loads_unzip = cpu.arch in ("aarch64", "arm") and self.stride == 2
+        #: With no rows to reduce first, a tap is quicker loaded in place than shuffled there.
+        self.reloads = planar and height == 1 and self.stride in (1, 2) and not self.loads_unzip
+        #: Into how many vectors to deal the elements of as many, before taps are taken from them.
+        self.ways = 1
+        if planar and not self.reloads and 1 < self.stride <= _MOST_WAYS:
+            self.ways = self.stride if across.extent >= self.stride * self.source_lanes else 1
+        #: The output that each lane computes. Taking every other element of two vectors is one
+        #: instruction only within each 128 bits, so results are put in order once, at the end.
+        self.order = list(range(self.lanes))
+        if self.reloads and self.stride == 2:
+            half = max(64 // bits_of(plan.reduction.dtype), 1)
+            self.order.sort(key=lambda lane: lane % max(self.lanes // 2, 1) // half)
+        unroll = unroll or self._usual_unroll(height * self.stride + across.kernel)
         period = self.source_lanes // math.gcd(self.source_lanes, self.depth)
         self.pixels = period * max(unroll * self.lanes // (period * self.depth), 1)
 
@@ -90,18 +106,23 @@ class RowWriter:
                     for offset, finish in zip(vectors, finishers, strict=True):
                         for line in range(rows):
                             at = self.address(line * across.outputs * self.depth + offset)
-                            total = reduction.combine(self._taps(columns, line, offset))
+                            total = self._total(columns, line, offset)
                             self.output.store(target + shift + channel + at, finish(total))
 
     def address(self, offset: int) -> int:
         """Where the element at `offset` in a row of `depth`-deep pixels lies in memory."""
         return offset // self.depth * self.plan.inner + offset % self.depth
 
+    def _usual_unroll(self, taps: int) -> int:
+        if self.plan.inner > self.source_lanes:  # each pixel more is one more stream of memory
+            return 1 if self.stride > 1 else 4
+        return 8 if taps <= 6 and not self.deep else 4
+
     def _is_interior(self, chunk: int) -> bool:
         """Whether `chunk` touches neither padding nor the overlapping last input vector."""
         across = self.across
         end = across.start((chunk + 1) * self.pixels - 1) + (across.kernel - 1) * across.dilation
-        span = self.source_lanes * (2 if self.unzips else 1)
+        span = self.source_lanes * self.ways
         whole = across.extent * self.depth // span * span
         return across.start(chunk * self.pixels) >= 0 and (end + 1) * self.depth <= whole
 
@@ -122,17 +143,18 @@ class RowWriter:
         counts = nest.keep(shuffle([option.value for option in options], picks))
         return self.plan.finisher(nest, counts, self.lanes)
 
-    def _taps(self, columns: "_Columns", line: int, offset: int) -> list[Expr]:
+    def _total(self, columns: "_Columns", line: int, offset: int) -> Expr:
         across, parts = self.across, []
         for tap in range(across.kernel):
             wanted = []
-            for pixel, channel in (divmod(offset + i, self.depth) for i in range(self.lanes)):
+            for pixel, channel in (divmod(offset + i, self.depth) for i in self.order):
                 first, stop = across.taps(pixel)
                 column = across.start(pixel) + tap * across.dilation
                 wanted.append(column * self.depth + channel if first <= tap < stop else None)
             if any(at is not None for at in wanted):
                 parts.append(columns.gather(line, wanted))
-        return parts
+        total = columns.reduction.combine(parts)
+        return shuffle([total], list(map(self.order.index, range(self.lanes))))
 
 
 class _Columns:
@@ -151,47 +173,57 @@ class _Columns:
         self.rows, self.watch = rows, watch
         self.starts = [source.start + shift for source in sources]
         self.length = row.across.extent * row.depth
-        self.ways = 2 if row.unzips and self.length >= 2 * row.source_lanes else 1
-        self.vectors: dict[tuple[int, int], list[Expr]] = {}
-        self.loads: dict[int, list[Expr]] = {}
+        self.loaded = functools.cache(self._loaded)
+        self.vector = functools.cache(self._vector)
+        self.reduced = functools.cache(self._reduced)
 
     def gather(self, line: int, wanted: Sequence[int | None]) -> Expr:
         """The elements at `wanted` for an output row, and the identity for each None."""
-        row, span = self.row, self.row.source_lanes * self.ways
+        row, span = self.row, self.row.source_lanes * self.row.ways
+        origin = wanted[0] // row.stride * row.stride if row.reloads and wanted[0] else 0
         homes: list[tuple[int, int] | None] = []
         picks = []
         for lane, at in enumerate(wanted):
             home = None
             if at is not None:
-                start = min(at // span * span, self.length - span)
-                lane, phase = divmod(at - start, self.ways)
+                start = min(at - (at - origin) % span, self.length - span)
+                lane, phase = divmod(at - start, row.ways)
                 home = start, phase
             if home not in homes:
                 homes.append(home)
             picks.append(homes.index(home) * row.source_lanes + lane)
         identity = row.plan.reduction.identity(row.source_lanes)
-        vectors = [identity if home is None else self._vector(*home)[line] for home in homes]
+        vectors = [identity if home is None else self.vector(*home)[line] for home in homes]
         gathered = shuffle(vectors, picks)
         return gathered if gathered is vectors[0] else row.nest.keep(gathered)
 
     def _vector(self, start: int, phase: int) -> list[Expr]:
-        row, nest, span = self.row, self.row.nest, self.row.source_lanes * self.ways
-        if start not in self.loads:
-            at = row.address(start)
-            self.loads[start] = [nest.keep(row.plan.load(nest, s + at, span)) for s in self.starts]
-        if (start, phase) not in self.vectors:
-            parts = []
-            for value, source in zip(self.loads[start], self.sources, strict=True):
-                value = shuffle([value], range(phase, span, self.ways))
-                parts.append(value if source.mask is None else masked(value, source.mask))
-            if self.watch:
-                self.watch.look_at(parts)
-            self.vectors[start, phase] = self._down(parts)
-        return self.vectors[start, phase]
+        """For each output row: the elements start + phase, and every `ways`-th from there."""
+        row, lanes, ways = self.row, self.row.source_lanes, self.row.ways
+        picks = range(phase, lanes * ways, ways)
+        if ways == 1:
+            return self.reduced(start)
+        if row.loads_unzip:
+            return self._down([shuffle([each], picks) for each in self.loaded(start, lanes * ways)])
+        lines = zip(*(self.reduced(start + i * lanes) for i in range(ways)), strict=True)
+        return [row.nest.keep(shuffle(line, picks)) for line in lines]
+
+    def _reduced(self, start: int) -> list[Expr]:
+        return self._down(self.loaded(start, self.row.source_lanes))
+
+    def _loaded(self, start: int, lanes: int) -> list[Expr]:
+        nest, at = self.row.nest, self.row.address(start)
+        return [nest.keep(self.row.plan.load(nest, each + at, lanes)) for each in self.starts]
 
     def _down(self, parts: list[Expr]) -> list[Expr]:
         """Reduce each run of `parts` that an output row sees. What all share is reduced once."""
         keep, combine, rows = self.row.nest.keep, self.reduction.combine, self.rows
+        parts = [
+            part if source.mask is None else masked(part, source.mask)
+            for part, source in zip(parts, self.sources, strict=True)
+        ]
+        if self.watch:
+            self.watch.look_at(parts)
         kernel = len(parts) - rows + 1
         heads = [keep(combine(parts[rows - 1 : kernel]))]
         for part in reversed(parts[: rows - 1]):
