@@ -27,7 +27,7 @@ from .vectors import (
 _BANK_BYTES = 512
 
 
-def _held_as(dtype: str) -> str:
+def held_as(dtype: str) -> str:
     """TVM emulates bfloat16, and its passes fail on a local array of it, or fill that wrongly."""
     return "float32" if dtype == "bfloat16" else dtype
 
@@ -62,7 +62,7 @@ class Variable:
 
     def set(self, value: Expr) -> None:
         """Assign `value`."""
-        held = convert(value, _held_as(element_of(value)))
+        held = convert(value, held_as(element_of(value)))
         self.nest.emit(tir.BufferStore(self.buffer, held, [self.slot]))
 
 
@@ -109,7 +109,7 @@ class Nest:
     def variable(self, value: Expr) -> Variable:
         """A new variable that holds `value`."""
         element, lanes, thread = element_of(value), lanes_of(value), self._threads[-1]
-        dtype = vector_type(_held_as(element), lanes)
+        dtype = vector_type(held_as(element), lanes)
         capacity = max(_BANK_BYTES * 8 // (bits_of(dtype) * lanes), 1)
         bank, used = thread.banks.get(dtype, (None, capacity))
         if used == capacity:
@@ -133,7 +133,7 @@ class Nest:
 
     def allocate(self, size: Int, dtype: str, scope: str, name: str) -> Array:
         """Memory that lives as long as the current thread. `size` may depend on shapes only."""
-        buffer, declaration = compat.allocate(size, _held_as(dtype), name, scope)
+        buffer, declaration = compat.allocate(size, held_as(dtype), name, scope)
         self._threads[-1].declarations.append(declaration)
         return Array(buffer, dtype, self.index_type)
 

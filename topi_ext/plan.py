@@ -27,7 +27,8 @@ class Plan:
     outer: Int
     axes: tuple[Axis, ...]
     inner: Int
-    #: The first axis of the tensor that belongs to the last of `axes`, and the first in `inner`.
+    #: The first axis of the tensor that belongs to `axes`, to the last of them, and to `inner`.
+    plane_axis: int
     row_axis: int
     inner_axis: int
     reduction: Reduction
@@ -54,7 +55,7 @@ class Plan:
                 axes.append(axis)
                 row_axis = at
         outer, inner = product(shape[:first]), product(shape[last + 1 :])
-        return cls(data, outer, tuple(axes), inner, row_axis, last + 1, reduction, **options)
+        return cls(data, outer, tuple(axes), inner, first, row_axis, last + 1, reduction, **options)
 
     def using(self, reduction: Reduction) -> "Plan":
         """The same pool, with another way to compute its reduction."""

@@ -5,7 +5,8 @@ import os
 import numpy as np
 import pytest
 import tvm
-from tvm import relay
+from tvm import autotvm, relay
+from tvm.autotvm.task.space import ConfigEntity, OtherOptionEntity
 from tvm.contrib import graph_executor
 from tvm.target.codegen import llvm_get_system_cpu
 
@@ -16,6 +17,8 @@ SEEDS = range(*map(int, os.environ.get("TVM_EXT_SEEDS", "0:60").split(":")))
 REGRESSIONS = (174, 203, 306)
 #: This CPU, twice as often as the x86-64 baseline with its narrower vectors.
 TARGETS = [f"llvm -mcpu={llvm_get_system_cpu()}"] * 2 + ["llvm"]
+#: The pooling kernels, as a tuning log may choose them.
+METHODS = ["auto", "planes", "auto", "direct", "auto", "planes", "staged"]
 TOLERANCES = {"float16": 2e-3, "bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-12}
 
 
@@ -45,8 +48,10 @@ def run(case, target, rng):
 @pytest.mark.parametrize("seed", sorted({*SEEDS, *REGRESSIONS}))
 def test_against_references(seed):
     case = generate.case(seed)
-    print(case.description)
-    outputs = run(case, TARGETS[seed % len(TARGETS)], np.random.default_rng([seed, 1]))
+    method = "auto" if seed in REGRESSIONS else METHODS[seed % len(METHODS)]
+    print(case.description, method)
+    with autotvm.task.ApplyConfig(ConfigEntity(0, "", {"method": OtherOptionEntity(method)}, [])):
+        outputs = run(case, TARGETS[seed % len(TARGETS)], np.random.default_rng([seed, 1]))
     for output, want in zip(outputs, case.want, strict=True):
         assert (output.dtype, output.shape) == (str(want.dtype), want.shape)
         got = output.numpy().view(want.dtype)

@@ -35,8 +35,9 @@ from .row import RowWriter, Source
 _BAND_BYTES = 64 * 1024
 #: Code grows with the taps of a window; past these, the staged kernel takes over.
 _MOST_ROWS, _MOST_COLUMNS, _MOST_REACH, _MOST_BINS = 9, 9, 18, 32
-#: Deep pixels have no shuffles to save, so sharing work between windows pays sooner.
-_MOST_DEEP_OVERLAP = 5
+#: With more windows on a cell, sharing their work pays. It pays sooner where it takes no shuffles:
+#: on pixels of one vector, and of several.
+_MOST_OVERLAP = {"shallow": 7, "deep": 5, "wide": 3}
 
 
 def fits(plan: Plan, cpu: Cpu) -> bool:
@@ -46,10 +47,11 @@ def fits(plan: Plan, cpu: Cpu) -> bool:
         return False
     if product(axis.kernel for axis in down) > _MOST_ROWS or across.kernel > _MOST_COLUMNS:
         return False
-    deep = plan.inner >= cpu.lanes(plan.reduction.dtype)
+    lanes = cpu.lanes(plan.reduction.dtype)
+    pixels = "shallow" if plan.inner < lanes else "deep" if plan.inner == lanes else "wide"
     if isinstance(across, Bins):  # the whole row is unrolled
-        return not deep and across.outputs * plan.inner <= _MOST_BINS
-    if deep and across.kernel > _MOST_DEEP_OVERLAP * across.stride:
+        return pixels == "shallow" and across.outputs * plan.inner <= _MOST_BINS
+    if across.kernel > _MOST_OVERLAP[pixels] * across.stride:
         return False
     return max(across.stride, across.before, across.kernel * across.dilation) <= _MOST_REACH
 

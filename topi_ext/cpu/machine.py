@@ -25,6 +25,7 @@ from ..scalar import (
 from ..vectors import bits_of, constant, is_float
 from ..views import Output, View
 
+LINE_BYTES = 64
 #: Below this much traffic, waking other threads costs more than it saves.
 _PARALLEL_BYTES = 96 * 1024
 #: The least traffic of one task, so that setting up its scratch memory does not show.

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from ..compat import Expr, tir
 from ..nest import Nest
 from ..reductions import Max, Reduction, nan_mask
-from ..vectors import bits_of, constant, lanes_of, like, shuffle
+from ..vectors import bits_of, constant, like
+from .shuffles import fold_to
 
 
 class NanWatch:
@@ -34,8 +35,5 @@ class NanWatch:
 
     def saw_nan(self) -> Expr:
         """Whether there was one."""
-        seen = self.seen.value
-        while (lanes := lanes_of(seen) // 2) > 0:
-            low, high = (shuffle([seen], range(at, at + lanes)) for at in (0, lanes))
-            seen = self.nest.keep(low | high)
+        seen = fold_to(self.nest, self.seen.value, 1, lambda halves: halves[0] | halves[1])
         return tir.NE(seen, like(seen, 0))

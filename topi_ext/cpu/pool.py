@@ -1,4 +1,4 @@
-"""The CPU schedules of the pools: each picks one of three kernels by the shape of its window."""
+"""The CPU schedules of the pools: each picks one of four kernels by the shape of its window."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,10 +7,14 @@ from .. import plan as plans
 from ..lowering import LoopNest
 from ..nest import Nest
 from ..views import Output, View
-from . import direct, staged, whole
+from . import direct, planes, staged, whole
 from .machine import Cpu
 
-_KNOBS = {"method": ("auto", "staged"), "unroll": (0, 1, 2, 4, 8), "rows": (0, 1, 2, 3, 4)}
+_KNOBS = {
+    "method": ("auto", "staged", "planes", "direct"),
+    "unroll": (0, 1, 2, 4, 8),
+    "rows": (0, 1, 2, 3, 4),
+}
 
 
 def _schedule(
@@ -28,9 +32,14 @@ def _schedule(
         **attributes: Any,
     ) -> None:
         plan = make_plan(data, **attributes)
-        if method == "auto" and whole.fits(plan, cpu):
+        auto = method == "auto"
+        if auto and whole.fits(plan, cpu):
             whole.pool(nest, cpu, plan, output, unroll)
-        elif method == "auto" and direct.fits(plan, cpu):
+        elif (
+            planes.fits(plan, cpu) if auto else method == "planes" and planes.can_compute(plan, cpu)
+        ):
+            planes.pool(nest, cpu, plan, output)
+        elif method in ("auto", "direct") and direct.fits(plan, cpu):
             direct.pool(nest, cpu, plan, output, unroll, rows)
         else:
             staged.pool(nest, cpu, plan, output, unroll)

@@ -20,7 +20,6 @@ from ..window import Slide
 from .machine import Cpu
 from .nans import NanWatch
 
-
 #: Longer strides use too few of the elements that they would deal out.
 _MOST_WAYS = 4
 
@@ -46,10 +45,14 @@ class RowWriter:
         lanes = cpu.lanes(plan.reduction.dtype)
         #: Input rows may fill wider vectors than output rows.
         self.source_lanes = fitting_lanes(lanes, across.extent * plan.inner)
+        self.stride = across.stride if isinstance(across, Slide) else 0
+        deals = plan.inner == 1 and 1 < self.stride <= _MOST_WAYS
+        if deals and across.kernel > self.stride and bits_of(plan.reduction.dtype) < 32:
+            # Only the regular shuffles of bytes and words are cheap, so leave room for them.
+            self.source_lanes = fitting_lanes(lanes, across.extent // self.stride)
         self.lanes = fitting_lanes(self.source_lanes, across.outputs * plan.inner)
         self.depth = min(plan.inner, self.source_lanes)
         self.deep = plan.inner >= self.source_lanes
-        self.stride = across.stride if isinstance(across, Slide) else 0
         self.output = output.within(plan.inner_axis if self.deep else plan.row_axis)
         planar, height = plan.inner == 1, product(axis.kernel for axis in plan.axes[:-1])
         # NEON loads even and odd elements into two registers at no cost.
@@ -57,9 +60,8 @@ class RowWriter:
         #: With no rows to reduce first, a tap is quicker loaded in place than shuffled there.
         self.reloads = planar and height == 1 and self.stride in (1, 2) and not self.loads_unzip
         #: Into how many vectors to deal the elements of as many, before taps are taken from them.
-        self.ways = 1
-        if planar and not self.reloads and 1 < self.stride <= _MOST_WAYS:
-            self.ways = self.stride if across.extent >= self.stride * self.source_lanes else 1
+        deals = deals and not self.reloads and across.extent >= self.stride * self.source_lanes
+        self.ways = self.stride if deals else 1
         #: The output that each lane computes. Taking every other element of two vectors is one
         #: instruction only within each 128 bits, so results are put in order once, at the end.
         self.order = list(range(self.lanes))
@@ -115,7 +117,7 @@ class RowWriter:
 
     def _usual_unroll(self, taps: int) -> int:
         if self.plan.inner > self.source_lanes:  # each pixel more is one more stream of memory
-            return 1 if self.stride > 1 else 4
+            return 1 if self.across.kernel < 2 * self.stride else 4
         return 8 if taps <= 6 and not self.deep else 4
 
     def _is_interior(self, chunk: int) -> bool:

@@ -18,6 +18,7 @@ from ..scalar import (
     as_expr,
     ceil_div,
     clamp,
+    estimate,
     known,
     maximum,
     minimum,
@@ -26,26 +27,28 @@ from ..scalar import (
 )
 from ..search import last_not_after
 from ..segments import Bags, reduces
-from ..vectors import bits_of, constant, convert, shuffle, splat
+from ..vectors import bits_of, constant, convert, splat
 from ..views import Output
-from .machine import Cpu
+from .machine import LINE_BYTES, Cpu
 from .runs import reduce_run
+from .shuffles import fold_to
 
 _MOST_TASKS = 48
 _TASK_BYTES = 96 * 1024
-_LINE_BYTES = 64
+#: Shorter rows that lie in order are left to the hardware's prefetcher.
+_LONG_ROW_BYTES = 512
 
 
 def schedule_bags(make: Callable[..., Bags], gathers: bool) -> LoopNest:
-    """The schedule of the op that `make` describes. Rows that are gathered are prefetched."""
+    """The schedule of the op that `make` describes. `prefetch` is a number of rows ahead."""
 
     def emit(
-        nest: Nest, cpu: Cpu, *views: Any, unroll: int, prefetch: int = 0, **attributes: Any
+        nest: Nest, cpu: Cpu, *views: Any, unroll: int, prefetch: int, **attributes: Any
     ) -> None:
         *inputs, output = views
         _Kernel(nest, cpu, make(*inputs, **attributes), output, unroll, prefetch).emit()
 
-    knobs = {"unroll": (0, 2, 4, 8)} | ({"prefetch": (16, 0, 4, 8, 32)} if gathers else {})
+    knobs = {"unroll": (0, 2, 4, 8), "prefetch": (16, 0, 4, 8, 32) if gathers else (4, 0, 8)}
     return LoopNest(emit, knobs, reduces)
 
 
@@ -56,10 +59,12 @@ class _Kernel:
         self.nest, self.bags, self.output = nest, bags, output.within(1)
         self.reduction = cpu.refine(bags.reduction)
         self.lanes = cpu.lanes(self.reduction.dtype)
-        self.unroll = unroll or cpu.registers - 3
-        self.prefetch = prefetch if cpu.arch != "other" else 0
+        # A total that spills costs less than a second walk over the rows.
+        self.unroll = unroll or max(cpu.registers - 3, 16)
         self.steps = bags.entries + bags.count
         row_bytes = bags.width * (bits_of(bags.table.dtype) // 8)
+        in_stream = bags.ids is None and estimate(row_bytes, 0) < _LONG_ROW_BYTES
+        self.prefetch = 0 if in_stream or cpu.arch == "other" else prefetch
         self.tasks = clamp(quotient(self.steps * (row_bytes + 8), _TASK_BYTES), 1, _MOST_TASKS)
         self.grain = ceil_div(self.steps, self.tasks)
 
@@ -147,13 +152,8 @@ class _Kernel:
         def read(at: Int) -> Expr:
             return reduction.enter(nest.keep, self.bags.table.load(first * width + at, lanes))
 
-        total = nest.keep(reduce_run(nest, reduction, read, (stop - first) * width, lanes, 4))
-        size = lanes
-        while size > width:
-            size //= 2
-            halves = [nest.keep(shuffle([total], range(at, at + size))) for at in (0, size)]
-            total = nest.keep(reduction.combine(halves))
-        return total
+        total = reduce_run(nest, reduction, read, (stop - first) * width, lanes, 4)
+        return fold_to(nest, total, width, reduction.combine)
 
     def _prefetch(self, entry: Int, columns: Sequence[Int], lanes: int) -> None:
         bags = self.bags
@@ -162,7 +162,7 @@ class _Kernel:
         ahead = self.nest.keep(
             bags.row(minimum(entry + self.prefetch, bags.entries - 1)) * bags.width
         )
-        per_line = max(_LINE_BYTES * 8 // (bits_of(bags.table.dtype) * lanes), 1)
+        per_line = max(LINE_BYTES * 8 // (bits_of(bags.table.dtype) * lanes), 1)
         wanted = list(columns[::per_line])
         if not known(bags.width) or bags.width % (per_line * lanes):  # rows straddle cache lines
             wanted.append(columns[-1] + lanes - 1)

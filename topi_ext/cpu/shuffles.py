@@ -57,6 +57,17 @@ def transpose(nest: Nest, rows: Sequence[Expr]) -> list[Expr]:
     ]
 
 
+def fold_to(
+    nest: Nest, vector: Expr, lanes: int, combine: Callable[[Sequence[Expr]], Expr]
+) -> Expr:
+    """Combine the halves of `vector` until `lanes` lanes are left."""
+    vector = nest.keep(vector)
+    while (half := lanes_of(vector) // 2) >= lanes:
+        halves = [nest.keep(shuffle([vector], range(at, at + half))) for at in (0, half)]
+        vector = nest.keep(combine(halves))
+    return vector
+
+
 def fold_pairs(
     nest: Nest, vectors: Sequence[Expr], combine: Callable[[Sequence[Expr]], Expr]
 ) -> Expr:

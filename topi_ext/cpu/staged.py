@@ -5,7 +5,7 @@ Rows are pooled down the window into a small ring buffer, and from there across 
 
 from collections.abc import Iterator, Sequence
 
-from ..compat import Expr
+from ..compat import Expr, prefetch
 from ..nest import Nest
 from ..plan import Plan
 from ..scalar import (
@@ -26,11 +26,13 @@ from ..vectors import bits_of
 from ..views import Output
 from ..window import Axis, Slide
 from .across import Across, choose_across
-from .machine import Cpu
+from .machine import LINE_BYTES, Cpu
 from .slide import Slider, group_size
 
 #: Deep pixels are taken this many bytes at a time, so that the ring buffer stays in cache.
 _BLOCK_BYTES = 512
+#: Hardware prefetchers lose a walk down rows that lie this far apart.
+_FAR_ROW_BYTES = 2048
 
 
 def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) -> None:
@@ -47,11 +49,14 @@ class _Down:
     """Pools the axes above the rows. The last of them slides; any others are visited tap by tap."""
 
     def __init__(
-        self, nest: Nest, plan: Plan, axes: Sequence[Axis], width: Int, capacity: int
+        self, nest: Nest, cpu: Cpu, plan: Plan, axes: Sequence[Axis], width: Int, capacity: int
     ) -> None:
         *self.leading, self.axis = axes or [Slide(1, 1, 1)]
         self.nest, self.plan, self.width = nest, plan, width
         self.slider = Slider(nest, plan.reduction, self.axis, capacity)
+        self.element_bytes = bits_of(plan.data.dtype) // 8
+        far = estimate(width, 0) * self.element_bytes >= _FAR_ROW_BYTES
+        self.prefetches = far and self.slider.group > 1 and cpu.arch != "other"
 
     def group(self, index: Int) -> tuple[Int, Int]:
         """The first output of a group, and how many it has."""
@@ -74,6 +79,10 @@ class _Down:
         def load(line: Int, taps: Sequence[Int] = ()) -> list[Expr]:
             if len(taps) == len(self.leading):
                 start = nest.keep(ravel([plane, *taps, line], shape) * self.width)
+                if self.prefetches:
+                    strip = len(columns) * lanes
+                    for ahead in range(2 * strip, 3 * strip, LINE_BYTES // self.element_bytes):
+                        nest.emit(prefetch(plan.data.load(start + columns[0] + ahead)))
                 return [plan.load(nest, start + column, lanes) for column in columns]
             axis, output = self.leading[len(taps)], at[len(taps)]
             totals = [nest.variable(plan.reduction.identity(lanes)) for _ in columns]
@@ -94,7 +103,7 @@ def _down_only(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) ->
     shape = [plan.outer, ceil_div(axis.outputs, group_size(axis)), ceil_div(inner, block)]
     traffic = axis.kernel * block * (bits_of(plan.data.dtype) // 8)
     for begin, end in cpu.share(nest, product(shape), traffic):
-        down = _Down(nest, plan, [axis], inner, unroll * lanes)
+        down = _Down(nest, cpu, plan, [axis], inner, unroll * lanes)
         for item in nest.range(begin, end):
             plane, index, part = map(nest.keep, unravel(item, shape))
             group, channel = down.group(index), minimum(part * block, inner - block)
@@ -123,7 +132,7 @@ def _down_and_across(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: i
     rows_read = estimate(ceil_div(axis.extent, groups), 4) + group_size(axis)
     traffic = bundle * rows_read * last.extent * depth * (bits_of(plan.data.dtype) // 8)
     for begin, end in cpu.share(nest, blocks * bundles, traffic, setup=4):
-        down = _Down(nest, plan, above, last.extent * inner, unroll * lanes)
+        down = _Down(nest, cpu, plan, above, last.extent * inner, unroll * lanes)
         across.begin(down.slider.group)
         for block in nest.range(nest.keep(quotient(begin, bundles)), ceil_div(end, bundles)):
             channel = nest.keep(minimum(block * depth, inner - depth))

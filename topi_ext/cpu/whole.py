@@ -1,30 +1,56 @@
 """Global pools with few elements per pixel: each plane is one run of memory, read as such."""
 
+import math
+
 from ..nest import Nest
 from ..plan import Plan
 from ..scalar import ceil_div, estimate, known, minimum
-from ..vectors import bits_of, fitting_lanes
+from ..vectors import bits_of, fitting_lanes, shuffle
 from ..views import Output
 from .machine import Cpu
 from .runs import reduce_run
-from .shuffles import fold_pairs
+from .shuffles import fold_pairs, fold_to
 
 
 def fits(plan: Plan, cpu: Cpu) -> bool:
-    """Whether this kernel can compute `plan`: a few vectors must hold a whole number of pixels."""
-    inner, most = plan.inner, 4 * cpu.lanes(plan.reduction.dtype)
-    whole = len(plan.axes) == 1 and plan.axes[0].is_whole
-    return whole and known(inner) and inner == fitting_lanes(most, inner)
+    """Whether this kernel suits `plan`: a few vectors must hold a whole number of pixels."""
+    inner, native = plan.inner, cpu.lanes(plan.reduction.dtype)
+    if len(plan.axes) > 1 or not plan.axes[0].is_whole or not known(inner):
+        return False
+    return inner == fitting_lanes(4 * native, inner) or inner < max(min(native // 2, 8), 4)
 
 
 def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) -> None:
     """Emit the kernel, with `unroll` accumulators to hide the latency of each; 0 picks a number."""
     plan = plan.using(cpu.refine(plan.reduction))
-    native, length = cpu.lanes(plan.reduction.dtype), plan.axes[0].extent * plan.inner
-    lanes = max(fitting_lanes(native, estimate(length, native)), plan.inner)
-    chains = max((unroll or 8) * native // max(lanes, native), 1)
-    for long_enough in nest.branch(length >= lanes):
-        _planes(nest, cpu, plan, output, lanes if long_enough else plan.inner, chains)
+    native, inner = cpu.lanes(plan.reduction.dtype), plan.inner
+    length = plan.axes[0].extent * inner
+    pixels = fitting_lanes(math.lcm(native, inner) // inner, estimate(plan.axes[0].extent, native))
+    chains = max((unroll or 8) * native // max(pixels * inner, native), 1)
+    emit = _planes if inner == fitting_lanes(inner, inner) else _odd_planes
+    for long_enough in nest.branch(length >= pixels * inner):
+        emit(nest, cpu, plan, output, pixels * inner if long_enough else inner, chains)
+
+
+def _odd_planes(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int, chains: int) -> None:
+    """Pixels of 3, 5, 6 or 7 elements: a step takes as many registers as keep them in place."""
+    reduction, inner = plan.reduction, plan.inner
+    length = plan.axes[0].extent * inner
+    for begin, end in cpu.share(nest, plan.outer, length * (bits_of(plan.data.dtype) // 8)):
+        finish = plan.finisher(nest, plan.count(plan.axes, [0]), 1)
+        for plane in nest.range(begin, end):
+            start = nest.keep(plane * length)
+            total = reduce_run(
+                nest,
+                reduction,
+                lambda at: plan.load(nest, start + at, lanes),
+                length,
+                lanes,
+                chains,
+            )
+            total = fold_to(nest, total, inner, reduction.combine)
+            for lane in range(inner):
+                output.store(plane * inner + lane, finish(shuffle([total], [lane])))
 
 
 def _planes(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int, chains: int) -> None:
