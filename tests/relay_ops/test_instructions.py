@@ -49,6 +49,13 @@ def test_instructions(make, target, dtype, instructions):
     assert [pattern for pattern in instructions if not re.search(pattern, code)] == []
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float16"])
+@pytest.mark.parametrize("width", [56, 112])
+def test_narrow_types_are_not_moved_lane_by_lane(dtype, width):
+    code = assembly(stem, "llvm -mcpu=haswell", dtype, (1, 2, 8, width))
+    assert len(re.findall(r"vpinsr[bw]", code)) < len(re.findall(r"vpmaxs[bw]", code)) / 2
+
+
 @pytest.mark.parametrize("pool", [ops.max_pool, ops.avg_pool])
 def test_code_does_not_grow_with_the_window(pool):
     def size(kernel):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tvm.target.codegen import llvm_get_system_triple, target_has_features
 
-from .. import loops
+from .. import compat, loops
 from ..checks import DataCheck
 from ..compat import Target, Tensor, target_option
 from ..nest import Nest
@@ -79,6 +79,12 @@ class Cpu:
         if not reduction.flip and (bits_of(source) == 16 or (reused and source == "float32")):
             return OrderedMax(source)
         return Max(source, "mask", reduction.flip)
+
+    def prefetch(self, nest: Nest, view: View, position: Int) -> None:
+        """Start loading the cache line of `position`, which may lie outside `view`."""
+        # TVM's bfloat16 passes fail on the address of an element.
+        if self.arch != "other" and view.dtype != "bfloat16":
+            nest.emit(compat.prefetch(view.load(position)))
 
     def share(
         self, nest: Nest, count: Int, bytes_each: Int, setup: int = 1

@@ -8,7 +8,6 @@ long sequence keeps all threads busy, and the result does not depend on their nu
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import compat
 from ..compat import Expr
 from ..lowering import LoopNest
 from ..nest import Nest
@@ -56,7 +55,7 @@ class _Kernel:
     def __init__(
         self, nest: Nest, cpu: Cpu, bags: Bags, output: Output, unroll: int, prefetch: int
     ) -> None:
-        self.nest, self.bags, self.output = nest, bags, output.within(1)
+        self.nest, self.cpu, self.bags, self.output = nest, cpu, bags, output.within(1)
         self.reduction = cpu.refine(bags.reduction)
         self.lanes = cpu.lanes(self.reduction.dtype)
         # A total that spills costs less than a second walk over the rows.
@@ -64,7 +63,7 @@ class _Kernel:
         self.steps = bags.entries + bags.count
         row_bytes = bags.width * (bits_of(bags.table.dtype) // 8)
         in_stream = bags.ids is None and estimate(row_bytes, 0) < _LONG_ROW_BYTES
-        self.prefetch = 0 if in_stream or cpu.arch == "other" else prefetch
+        self.prefetch = 0 if in_stream else prefetch
         self.tasks = clamp(quotient(self.steps * (row_bytes + 8), _TASK_BYTES), 1, _MOST_TASKS)
         self.grain = ceil_div(self.steps, self.tasks)
 
@@ -167,7 +166,7 @@ class _Kernel:
         if not known(bags.width) or bags.width % (per_line * lanes):  # rows straddle cache lines
             wanted.append(columns[-1] + lanes - 1)
         for column in wanted:
-            self.nest.emit(compat.prefetch(bags.table.load(ahead + column)))
+            self.cpu.prefetch(self.nest, bags.table, ahead + column)
 
     def _finish(
         self,

@@ -5,25 +5,35 @@ pivot plus a run that starts there, and each such run extends its neighbour (van
 Werman). Nothing is ever subtracted, so an inf in one window does not reach another.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from ..compat import Expr
 from ..nest import Array, Nest, Variable
 from ..reductions import Reduction
-from ..scalar import Int, all_of, known, maximum, minimum
+from ..scalar import Int, all_of, ceil_div, known, maximum, minimum
 from ..window import Axis, Slide
 
 #: Gives the vectors at a position on the axis.
 Load = Callable[[Int], Sequence[Expr]]
+#: With more, a group of windows would be too long for its scratch memory to stay in cache.
+_MOST_PHASES = 32
+
+
+def _lattice(axis: Slide) -> tuple[int, int]:
+    """Dilated windows share cells only with every `phases`-th, which starts `step` taps later."""
+    common = math.gcd(axis.stride, axis.dilation)
+    return axis.dilation // common, axis.stride // common
 
 
 def group_size(axis: Axis) -> int:
-    """How many consecutive windows share a pivot; 1 if sharing would not pay."""
-    if not isinstance(axis, Slide) or axis.dilation > 1 or not known(axis.kernel):
+    """How many consecutive windows share a pivot for each phase; 1 if sharing would not pay."""
+    if not isinstance(axis, Slide) or not known(axis.kernel):
         return 1
-    size = axis.kernel // axis.stride
-    if size < 3:
+    phases, step = _lattice(axis)
+    if axis.kernel // step < 3 or phases > _MOST_PHASES:
         return 1
+    size = axis.kernel // step * phases
     return min(size, axis.outputs) if known(axis.outputs) else size
 
 
@@ -42,42 +52,58 @@ class Slider:
     ) -> Iterator[tuple[Int, list[Expr]]]:
         """Yields (output, totals) for the `count` outputs from `first` on: at most one group."""
         nest, reduction, axis = self.nest, self.reduction, self.axis
-        totals = [nest.variable(reduction.identity(lanes)) for _ in range(vectors)]
         if self.suffixes is None:
+            totals = [nest.variable(reduction.identity(lanes)) for _ in range(vectors)]
             start = nest.keep(axis.start(first))
             for tap in nest.range(*map(nest.keep, axis.taps(first))):
                 self.absorb(totals, load(start + tap * axis.dilation))
             yield first, [total.value for total in totals]
             return
         assert isinstance(axis, Slide)
-        start, stride = nest.keep(axis.start(first)), axis.stride
+        phases, _ = _lattice(axis)
+        for phase in nest.range(1 if phases == 1 else minimum(phases, count)):
+            some = count if phases == 1 else nest.keep(ceil_div(count - phase, phases))
+            for index, results in self._shared(first + phase, some, load, vectors, lanes):
+                yield first + phase + index * phases, results
+
+    def _shared(
+        self, first: Int, count: Int, load: Load, vectors: int, lanes: int
+    ) -> Iterator[tuple[Int, list[Expr]]]:
+        """Yields (index, totals) for `count` windows that share a pivot."""
+        nest, reduction, axis, suffixes = self.nest, self.reduction, self.axis, self.suffixes
+        assert isinstance(axis, Slide) and suffixes is not None
+        totals = [nest.variable(reduction.identity(lanes)) for _ in range(vectors)]
+        start, (_, step) = nest.keep(axis.start(first)), _lattice(axis)
+
+        def extend(tap: Int, taps: Int) -> None:
+            self._extend(totals, load, start + tap * axis.dilation, taps)
+
         for back in nest.range(count):
             index = count - 1 - back
             for i, total in enumerate(totals):
-                nest.store(self.suffixes, (index * vectors + i) * lanes, total.value)
+                nest.store(suffixes, (index * vectors + i) * lanes, total.value)
             for _ in nest.when(index > 0):
-                self._extend(totals, load, start + (index - 1) * stride, stride)
+                extend((index - 1) * step, step)
         for total in totals:
             total.set(reduction.identity(lanes))
-        self._extend(totals, load, start + (count - 1) * stride, axis.kernel - count * stride)
+        extend((count - 1) * step, axis.kernel - count * step)
         for index in nest.range(count):
-            self._extend(totals, load, start + axis.kernel + (index - 1) * stride, stride)
-            suffixes = [
-                self.suffixes.load((index * vectors + i) * lanes, lanes) for i in range(vectors)
-            ]
-            pairs = zip(totals, suffixes, strict=True)
-            yield first + index, [reduction.combine([a.value, b]) for a, b in pairs]
+            extend(axis.kernel + (index - 1) * step, step)
+            saved = [suffixes.load((index * vectors + i) * lanes, lanes) for i in range(vectors)]
+            pairs = zip(totals, saved, strict=True)
+            yield index, [reduction.combine([a.value, b]) for a, b in pairs]
 
     def _extend(self, totals: Sequence[Variable], load: Load, start: Int, count: Int) -> None:
-        """Take in `count` positions from `start` on, less those in the padding."""
-        nest, extent = self.nest, self.axis.extent
+        """Take in `count` taps from position `start` on, less those in the padding."""
+        nest, extent, apart = self.nest, self.axis.extent, self.axis.dilation
         if known(count) and count <= 3:  # too few for a loop, which LLVM would unroll by eight
-            for position in (start + i for i in range(count)):
+            for position in (start + i * apart for i in range(count)):
                 for _ in nest.when(all_of(position >= 0, position < extent)):
                     self.absorb(totals, load(position))
             return
-        for position in nest.range(nest.keep(maximum(start, 0)), minimum(start + count, extent)):
-            self.absorb(totals, load(position))
+        skipped = nest.keep(ceil_div(maximum(-start, 0), apart))
+        for tap in nest.range(skipped, minimum(count, ceil_div(maximum(extent - start, 0), apart))):
+            self.absorb(totals, load(start + tap * apart))
 
     def absorb(self, totals: Sequence[Variable], values: Sequence[Expr]) -> None:
         """Combine each of `values` into its total."""

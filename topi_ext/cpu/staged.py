@@ -5,8 +5,8 @@ Rows are pooled down the window into a small ring buffer, and from there across 
 
 from collections.abc import Iterator, Sequence
 
-from ..compat import Expr, prefetch
-from ..nest import Nest
+from ..compat import Expr
+from ..nest import Array, Nest
 from ..plan import Plan
 from ..scalar import (
     Int,
@@ -33,6 +33,8 @@ from .slide import Slider, group_size
 _BLOCK_BYTES = 512
 #: Hardware prefetchers lose a walk down rows that lie this far apart.
 _FAR_ROW_BYTES = 2048
+#: A 3-D window that overlaps in up to this many planes visits each of them.
+_MOST_PLANES = 4
 
 
 def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) -> None:
@@ -52,11 +54,13 @@ class _Down:
         self, nest: Nest, cpu: Cpu, plan: Plan, axes: Sequence[Axis], width: Int, capacity: int
     ) -> None:
         *self.leading, self.axis = axes or [Slide(1, 1, 1)]
-        self.nest, self.plan, self.width = nest, plan, width
+        self.nest, self.cpu, self.plan, self.width = nest, cpu, plan, width
         self.slider = Slider(nest, plan.reduction, self.axis, capacity)
+        #: Planes that are pooled along the leading axis already, and the output that is the first.
+        self.slab: tuple[Array, Int] | None = None
         self.element_bytes = bits_of(plan.data.dtype) // 8
         far = estimate(width, 0) * self.element_bytes >= _FAR_ROW_BYTES
-        self.prefetches = far and self.slider.group > 1 and cpu.arch != "other"
+        self.prefetches = far and self.slider.group > 1
 
     def group(self, index: Int) -> tuple[Int, Int]:
         """The first output of a group, and how many it has."""
@@ -77,12 +81,16 @@ class _Down:
         shape = [plan.outer, *(axis.extent for axis in self.leading), self.axis.extent]
 
         def load(line: Int, taps: Sequence[Int] = ()) -> list[Expr]:
+            if self.slab:
+                array, first = self.slab
+                start = nest.keep(((at[0] - first) * self.axis.extent + line) * self.width)
+                return [array.load(start + column, lanes) for column in columns]
             if len(taps) == len(self.leading):
                 start = nest.keep(ravel([plane, *taps, line], shape) * self.width)
                 if self.prefetches:
                     strip = len(columns) * lanes
                     for ahead in range(2 * strip, 3 * strip, LINE_BYTES // self.element_bytes):
-                        nest.emit(prefetch(plan.data.load(start + columns[0] + ahead)))
+                        self.cpu.prefetch(nest, plan.data, start + columns[0] + ahead)
                 return [plan.load(nest, start + column, lanes) for column in columns]
             axis, output = self.leading[len(taps)], at[len(taps)]
             totals = [nest.variable(plan.reduction.identity(lanes)) for _ in columns]
@@ -127,6 +135,9 @@ def _down_and_across(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: i
     items = product([plan.outer, *(a.outputs for a in above[:-1]), groups])
     # A task ends with a batch that may be part empty, so it should hold several.
     across = choose_across(nest, cpu, plan, output, depth, unroll)
+    if len(above) > 1 and group_size(above[0]) > _MOST_PLANES:
+        _by_slabs(nest, cpu, plan, across, blocks)
+        return
     bundle = ceil_div(2 * across.batch, group_size(axis))
     bundles = ceil_div(items, bundle)
     rows_read = estimate(ceil_div(axis.extent, groups), 4) + group_size(axis)
@@ -139,6 +150,31 @@ def _down_and_across(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: i
             first = nest.keep(maximum(begin - block * bundles, 0) * bundle)
             stop = nest.keep(minimum((end - block * bundles) * bundle, items))
             _stream(nest, down, across, first, stop, channel)
+
+
+def _by_slabs(nest: Nest, cpu: Cpu, plan: Plan, across: Across, blocks: Int) -> None:
+    """A deep 3-D window slides too: a group of planes is pooled along it first, into a slab."""
+    (deep, axis, last), lanes, unroll = plan.axes, across.lanes, across.unroll
+    area, groups = axis.extent * last.extent * plan.inner, ceil_div(axis.outputs, group_size(axis))
+    shape = [plan.outer, ceil_div(deep.outputs, group_size(deep))]
+    traffic = 2 * group_size(deep) * area * (bits_of(plan.data.dtype) // 8)
+    for begin, end in cpu.share(nest, product(shape), traffic, setup=4):
+        planes = _Down(nest, cpu, plan, [deep], area, unroll * lanes)
+        down = _Down(nest, cpu, plan, [deep, axis], last.extent * plan.inner, unroll * lanes)
+        slab = nest.scratch(group_size(deep) * area, plan.reduction.dtype, "slab")
+        across.begin(down.slider.group)
+        for item in nest.range(begin, end):
+            plane, index = map(nest.keep, unravel(item, shape))
+            first, count = planes.group(index)
+            for columns, width in nest.strips(area, lanes, unroll):
+                for at, totals in planes.rows(plane, [], (first, count), columns, width):
+                    for column, total in zip(columns, totals, strict=True):
+                        nest.store(slab, (at - first) * area + column, total)
+            down.slab = slab, first
+            start = nest.keep((plane * deep.outputs + first) * groups)
+            for block in nest.range(blocks):
+                channel = nest.keep(minimum(block * across.depth, plan.inner - across.depth))
+                _stream(nest, down, across, start, start + count * groups, channel)
 
 
 def _stream(nest: Nest, down: _Down, across: Across, first: Int, stop: Int, channel: Int) -> None:
