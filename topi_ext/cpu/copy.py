@@ -50,6 +50,16 @@ def vectors(nest: Nest, count: Int, lanes: int, unroll: int) -> Iterator[tuple[I
             yield minimum(i * lanes, count - lanes), lanes
 
 
+def stream(
+    nest: Nest, cpu: Cpu, output: Output, target: Int, count: Int, unroll: int
+) -> Iterator[tuple[Int, int]]:
+    """`vectors`, for a body that writes the `count` elements of `output` from `target` on."""
+    for at, lanes in vectors(nest, count, cpu.lanes(output.dtype), unroll):
+        if lanes > 1:
+            cpu.lead(nest, output.view, target + at)
+        yield at, lanes
+
+
 def pieces(length: Int) -> tuple[Int, Callable[[Int], tuple[Int, Int]]]:
     """Into how many pieces to cut a run of `length`, and a map from one to its (start, count)."""
     count = maximum(ceil_div(length, _PIECE), 1)
@@ -81,12 +91,14 @@ def _copy_runs(
             usual = stride if known(stride) else 1
             for shuffled in nest.branch(all_of(equal(stride, usual), abs(usual) <= _MOST_STEP)):
                 if shuffled:
-                    for i, width in vectors(
-                        nest, size, lanes, unroll if usual == 1 else ceil_div(unroll, 2)
-                    ):
-                        output.store(
-                            target + i, strided(data.load, source + i * usual, usual, width, slack)
-                        )
+                    run = (
+                        stream(nest, cpu, output, target, size, unroll)
+                        if usual == 1
+                        else vectors(nest, size, lanes, ceil_div(unroll, 2))
+                    )
+                    for i, width in run:
+                        value = strided(data.load, source + i * usual, usual, width, slack)
+                        output.store(target + i, value)
                     continue
                 for i in nest.range(size):
                     output.store(target + i, data.load(source + i * stride))
@@ -147,10 +159,9 @@ def schedule_split(
                     if known(count) and count == 1
                     else nest.keep(minimum(piece * size, length - size))
                 )
-                for i, lanes in vectors(nest, size, cpu.lanes(data.dtype), unroll):
-                    output.store(
-                        row * length + start + i, data.load(source.value + start + i, lanes)
-                    )
+                target = row * length + start
+                for i, lanes in stream(nest, cpu, output, target, size, unroll):
+                    output.store(target + i, data.load(source.value + start + i, lanes))
                 source.set(source.value + length)
 
 

@@ -26,6 +26,8 @@ from ..vectors import bits_of, constant, is_float
 from ..views import Output, View
 
 LINE_BYTES = 64
+#: A tensor of this size is not in the core's own caches, and a stream through it is led this far.
+_LARGE_BYTES, _LEAD_BYTES = 2**20, 2048
 #: Below this much traffic, waking other threads costs more than it saves.
 _PARALLEL_BYTES = 96 * 1024
 #: The least traffic of one task, so that setting up its scratch memory does not show.
@@ -85,6 +87,16 @@ class Cpu:
         # TVM's bfloat16 passes fail on the address of an element.
         if self.arch != "other" and view.dtype != "bfloat16":
             nest.emit(compat.prefetch(view.load(position)))
+
+    def lead(self, nest: Nest, view: View, position: Int) -> None:
+        """Prefetch some way ahead of a stream through `view`, where that pays.
+
+        x86's own prefetchers stop at each page. ARM's skip lines that are written whole.
+        """
+        size = bits_of(view.dtype) // 8
+        large = estimate(product(view.shape), _LARGE_BYTES) * size >= _LARGE_BYTES
+        if self.arch == "x86" and large:
+            self.prefetch(nest, view, position + _LEAD_BYTES // size)
 
     def share(
         self, nest: Nest, count: Int, bytes_each: Int, setup: int = 1

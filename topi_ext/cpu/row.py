@@ -17,7 +17,7 @@ from ..scalar import Int, as_expr, known, product
 from ..vectors import bits_of, fitting_lanes, masked, shuffle, splat
 from ..views import Output
 from ..window import Slide
-from .machine import Cpu
+from .machine import LINE_BYTES, Cpu
 from .nans import NanWatch
 
 #: Longer strides use too few of the elements that they would deal out.
@@ -41,7 +41,7 @@ class RowWriter:
 
     def __init__(self, nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) -> None:
         across = plan.axes[-1]
-        self.nest, self.plan, self.across = nest, plan, across
+        self.nest, self.cpu, self.plan, self.across = nest, cpu, plan, across
         lanes = cpu.lanes(plan.reduction.dtype)
         #: Input rows may fill wider vectors than output rows.
         self.source_lanes = fitting_lanes(lanes, across.extent * plan.inner)
@@ -62,6 +62,8 @@ class RowWriter:
         #: Into how many vectors to deal the elements of as many, before taps are taken from them.
         deals = deals and not self.reloads and across.extent >= self.stride * self.source_lanes
         self.ways = self.stride if deals else 1
+        #: Whether the kernel waits for its input, which it reads in order.
+        self.leads = self.stride > 1 and not self.deep
         #: The output that each lane computes. Taking every other element of two vectors is one
         #: instruction only within each 128 bits, so results are put in order once, at the end.
         self.order = list(range(self.lanes))
@@ -214,8 +216,11 @@ class _Columns:
         return self._down(self.loaded(start, self.row.source_lanes))
 
     def _loaded(self, start: int, lanes: int) -> list[Expr]:
-        nest, at = self.row.nest, self.row.address(start)
-        return [nest.keep(self.row.plan.load(nest, each + at, lanes)) for each in self.starts]
+        row, nest, at = self.row, self.row.nest, self.row.address(start)
+        if row.leads and start * bits_of(row.plan.data.dtype) // 8 % LINE_BYTES < lanes:
+            for each in self.starts[-row.stride :]:
+                row.cpu.lead(nest, row.plan.data, each + at)
+        return [nest.keep(row.plan.load(nest, each + at, lanes)) for each in self.starts]
 
     def _down(self, parts: list[Expr]) -> list[Expr]:
         """Reduce each run of `parts` that an output row sees. What all share is reduced once."""

@@ -14,7 +14,7 @@ from ..search import last_not_after
 from ..segments import filler
 from ..vectors import bits_of, constant, splat
 from ..views import Output, View
-from .copy import UNROLL, vectors
+from .copy import UNROLL, stream, vectors
 from .machine import Cpu
 from .shuffles import strided
 
@@ -63,14 +63,14 @@ def _copy(
 ) -> None:
     """Copy `count` rows of `piece` from row `source` on, to the output rows from `target` on."""
     source, target, count = span
-    data, width, lanes = piece.source, rows.width, cpu.lanes(output.dtype)
+    data, width = piece.source, rows.width
     single = known(width) and width == 1
     # A fused op with one value per column can be vectorized only within a row.
     by_row = not single and (
         output.epilogue is not None or (known(piece.count) and piece.count == 1)
     )
     if not by_row and (piece.step == 1 or piece.scalar or single):
-        for at, size in vectors(nest, count * width, lanes, unroll):
+        for at, size in stream(nest, cpu, output, target * width, count * width, unroll):
             if piece.step == 0:
                 value = splat(data.load(0 if piece.scalar else source), size)
             else:
@@ -78,7 +78,7 @@ def _copy(
             output.store(target * width + at, value)
         return
     for row in nest.range(count):
-        for at, size in vectors(nest, width, lanes, unroll):
+        for at, size in stream(nest, cpu, output, (target + row) * width, width, unroll):
             origin = (source + row * piece.step) * width
             value = splat(data.load(0), size) if piece.scalar else data.load(origin + at, size)
             output.within(rows.row_axes).store((target + row) * width + at, value)

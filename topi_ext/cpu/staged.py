@@ -39,12 +39,13 @@ _MOST_PLANES = 4
 
 def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) -> None:
     """Emit the kernel, which works on `unroll` vectors at a time; 0 picks a number."""
-    plan = plan.using(cpu.refine(plan.reduction, any(group_size(a) > 1 for a in plan.axes)))
+    overlaps = any(group_size(axis) > 1 for axis in plan.axes)
+    plan = plan.using(cpu.refine(plan.reduction, overlaps))
     lanes = cpu.lanes(plan.reduction.dtype)
     if len(plan.axes) == 1 and estimate(plan.inner, lanes) >= lanes // 2 > 0:
         _down_only(nest, cpu, plan, output, unroll or 8)
     else:
-        _down_and_across(nest, cpu, plan, output, unroll or 4)
+        _down_and_across(nest, cpu, plan, output, unroll or (4 if overlaps else 8))
 
 
 class _Down:
