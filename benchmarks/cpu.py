@@ -1,16 +1,20 @@
 """Time the plugin, its peers and a plain copy on this CPU, and check every result.
 
-Each engine runs in a process of its own, so that no idle thread pool spins beside another.
+Each engine runs in a process of its own. They take turns on each workload, so that a change in the
+machine's load does not favour one of them.
 """
 
 import argparse
-import concurrent.futures
+import contextlib
 import importlib.util
 import json
+import math
 import multiprocessing
 import os
 import pathlib
 import re
+import time
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
@@ -22,23 +26,46 @@ Times = dict[str, dict[str, float]]
 
 #: (relative, absolute). A peer may round an int8 mean the other way.
 _TOLERANCES = {"float32": (1e-4, 1e-4), "float16": (1e-2, 1e-2), "int8": (0, 1)}
+#: Long enough for the thread pool of the engine before to stop spinning.
+_PAUSE_SECONDS = 0.05
+
+#: In an engine's process: the workload in hand.
+_prepared: engines.Prepared | None = None
 
 
-def measure(engine: str, chosen: list[Workload], threads: int) -> dict[str, float]:
-    """The time of each workload that `engine` can express."""
-    times = {}
-    for workload in chosen:
-        arrays = workloads.inputs(workload)
-        if prepared := engines.ENGINES[engine][0](workload, arrays, threads):
-            times[workload["name"]] = timing.microseconds(prepared.run)
-            if prepared.results and engine != "pytorch":
-                rtol, atol = _TOLERANCES[str(arrays[0].dtype)]
-                for got, want in zip(
-                    prepared.results(), engines.reference(workload, arrays), strict=True
-                ):
-                    np.testing.assert_allclose(
-                        got, want, rtol, atol, err_msg=f"{engine}: {workload['name']}"
-                    )
+def _prepare(engine: str, workload: Workload, threads: int) -> bool:
+    """Set `workload` up in this process and check its results; False if `engine` lacks it."""
+    global _prepared
+    arrays = workloads.inputs(workload)
+    _prepared = engines.ENGINES[engine][0](workload, arrays, threads)
+    if _prepared and _prepared.results and engine != "pytorch":
+        _prepared.run()
+        tolerances = _TOLERANCES[str(arrays[0].dtype)]
+        for got, want in zip(_prepared.results(), engines.reference(workload, arrays), strict=True):
+            np.testing.assert_allclose(got, want, *tolerances, err_msg=f"{engine}: {workload}")
+    return _prepared is not None
+
+
+def _time(threads: int) -> float:
+    assert _prepared is not None
+    time.sleep(_PAUSE_SECONDS * (threads > 1))
+    return timing.microseconds(_prepared.run, samples=3)
+
+
+def measure(names: list[str], chosen: list[Workload], threads: int, rounds: int) -> Times:
+    """The time of each workload on each of the named engines that can express it."""
+    times: Times = {}
+    with contextlib.ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        processes = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
+        for workload in chosen:
+            row = times[workload["name"]] = {
+                name: math.inf
+                for name, process in processes.items()
+                if process.submit(_prepare, name, workload, threads).result()
+            }
+            for name in [*row] * rounds:
+                row[name] = min(row[name], processes[name].submit(_time, threads).result())
     return times
 
 
@@ -73,21 +100,13 @@ def main() -> None:
     parser.add_argument("--only", default="", metavar="REGEX", help="the workloads to run, by name")
     parser.add_argument("--engines", nargs="+", default=installed, choices=installed)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=2, help="the best round counts")
+    parser.add_argument("--rounds", type=int, default=5, help="the best round counts")
     parser.add_argument("--json", type=pathlib.Path, help="also save the times here")
     parser.add_argument("--chart", type=pathlib.Path, help="also draw them here")
     args = parser.parse_args()
     os.environ.update(TVM_NUM_THREADS=str(args.threads), TOPHUB_LOCATION="NONE")
     chosen = [w for w in workloads.SUITES[args.suite]() if re.search(args.only, w["name"])]
-    times: Times = {workload["name"]: {} for workload in chosen}
-    for engine in args.engines * args.rounds:
-        with concurrent.futures.ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn")
-        ) as process:
-            for name, time in (
-                process.submit(measure, engine, chosen, args.threads).result().items()
-            ):
-                times[name][engine] = min(time, times[name].get(engine, time))
+    times = measure(args.engines, chosen, args.threads, args.rounds)
     print(report(times, args.engines))
     if args.json:
         args.json.write_text(json.dumps(times, indent=1))

@@ -15,7 +15,7 @@ def microseconds(run: Callable[[], object], samples: int = 11) -> float:
         return (time.perf_counter() - start) / calls
 
     first = min(sample(1), sample(1))
-    calls, samples = max(int(0.01 / first), 1), samples if first < 0.05 else 3
+    calls, samples = max(int(0.01 / first), 1), samples if first < 0.05 else 1
     return statistics.median(sample(calls) for _ in range(samples)) * 1e6
 
 

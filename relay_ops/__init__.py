@@ -5,11 +5,12 @@ from topi_ext.compat import HAS_RELAY
 from . import host, infer_shape
 
 if HAS_RELAY:  # before any op is defined, so that each registers itself
-    from .relay import missing
+    from .relay import features, missing
     from .relay.host import RelayHost
 
     host.install(RelayHost())
     missing.register_shape_functions()
+    features.install()
 
 from .infer_shape import Type, Values
 from .op import Op, define_op

@@ -89,7 +89,7 @@ def register(op: Op) -> None:
 
 def template_of(task: autotvm.task.Task) -> Template | None:
     """The template of a task of the plugin; None for any other task."""
-    function = task.func.fcustomized
+    function = getattr(task.func, "fcustomized", None)
     return function if isinstance(function, Template) else None
 
 

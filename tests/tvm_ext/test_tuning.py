@@ -199,6 +199,17 @@ def test_stock_autotvm(tracker, tmp_path):
         assert_right(on_graph(mod)(FEEDS))
 
 
+def test_xgboost_learns_which_method_is_best():
+    with tvm_ext.enabled():
+        (task,) = autotvm.task.extract_from_program(as_module([pool()]), {}, "llvm")
+    model = autotvm.tuner.XGBTuner(task, loss_type="reg", num_threads=1).cost_model
+    candidates = np.arange(len(task.config_space))
+    staged = np.array([task.config_space.get(i)["method"].val == "staged" for i in candidates])
+    model.fit(candidates[::3], 1.0 + staged[::3], 4)
+    predicted = model.predict(candidates)
+    assert predicted[staged].min() > predicted[~staged].max()
+
+
 def model_for_searches():
     return as_module([relay_ops.max_pool(relay.var("x", shape=X.shape), 2, 2), sums()])
 
@@ -211,31 +222,36 @@ def run(library):
         executor.run(offsets=OFFSETS[::-1].copy())
 
 
-def test_auto_scheduler():
-    mod = model_for_searches()
+def test_auto_scheduler(tmp_path):
+    mod, log = model_for_searches(), str(tmp_path / "log")
     (task,), _ = auto_scheduler.extract_tasks(mod, {}, "llvm")
-    state = auto_scheduler.SketchPolicy(
-        task, params={"sample_init_min_population": 1}, verbose=0
-    ).sample_initial_population()[0]
-    record = (
-        auto_scheduler.MeasureInput(task, state),
-        auto_scheduler.MeasureResult([1], 0, "", 0, 0),
+    small = {"sample_init_min_population": 2, "evolutionary_search_population": 8}
+    options = auto_scheduler.TuningOptions(
+        num_measure_trials=2,
+        builder=auto_scheduler.LocalBuilder(timeout=300, n_parallel=1),
+        runner=auto_scheduler.LocalRunner(timeout=300, min_repeat_ms=1),
+        measure_callbacks=[auto_scheduler.RecordToFile(log)],
+        verbose=0,
     )
+    task.tune(options, auto_scheduler.SketchPolicy(task, params=small, verbose=0))
+    assert [result.error_no for _, result in auto_scheduler.load_records(log)] == [0, 0]
     context = tvm.transform.PassContext(3, config={"relay.backend.use_auto_scheduler": True})
-    with auto_scheduler.ApplyHistoryBest([record]), context:
+    with auto_scheduler.ApplyHistoryBest(log), context:
         run(relay.build(mod, "llvm"))
 
 
-def test_meta_schedule():
+def test_meta_schedule(tmp_path):
     mod, target = model_for_searches(), tvm.target.Target("llvm -num-cores=1")
-    (task,) = meta_schedule.relay_integration.extract_tasks(mod, target, {})
-    workload, database = task.dispatched[0], meta_schedule.database.MemoryDatabase()
-    context = meta_schedule.TuneContext(
-        workload, target=target, space_generator="post-order-apply", num_threads=1
+    database = meta_schedule.relay_integration.tune_relay(
+        *(mod, {}, target, str(tmp_path)),
+        max_trials_global=2,
+        num_trials_per_iter=2,
+        builder=meta_schedule.builder.LocalBuilder(max_workers=1, timeout_sec=300),
+        runner=meta_schedule.runner.LocalRunner(timeout_sec=300),
+        cost_model="random",
+        strategy="replay-trace",
+        num_tuning_cores=1,
     )
-    trace = context.generate_design_space()[0].trace
-    record = meta_schedule.database.TuningRecord(
-        trace, database.commit_workload(workload), [1.0], target
-    )
-    database.commit_tuning_record(record)
+    seconds = [float(record.run_secs[0]) for record in database.get_all_tuning_records()]
+    assert len(seconds) == 2 and max(seconds) < 1e9  # which stands for a failure
     run(meta_schedule.relay_integration.compile_relay(database, mod, target, {}))

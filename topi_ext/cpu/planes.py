@@ -122,6 +122,11 @@ def _batches(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int) -> No
             planes = _planes_of(nest, batch, lanes, plan.outer)
             for (at,), _ in nest.strips(size, lanes, 1):
                 rows = [nest.keep(plan.load(nest, plane * size + at, lanes)) for plane in planes]
+                # In order, unlike the reads: the next batch, and where this one's results will go.
+                for offset in range(0, lanes * lanes, LINE_BYTES * 8 // bits_of(plan.data.dtype)):
+                    cpu.lead(nest, plan.data, planes[0] * size + at * lanes + offset, size * lanes)
+                    if out_size == size:
+                        cpu.lead(nest, output.view, planes[0] * size + at * lanes + offset, 0)
                 for i, column in enumerate(transpose(nest, rows)):
                     nest.store(cells, (at + i) * lanes, column)
             passes = _Passes(nest, plan, plan.inner, lanes, cells)

@@ -62,8 +62,6 @@ class RowWriter:
         #: Into how many vectors to deal the elements of as many, before taps are taken from them.
         deals = deals and not self.reloads and across.extent >= self.stride * self.source_lanes
         self.ways = self.stride if deals else 1
-        #: Whether the kernel waits for its input, which it reads in order.
-        self.leads = self.stride > 1 and not self.deep
         #: The output that each lane computes. Taking every other element of two vectors is one
         #: instruction only within each 128 bits, so results are put in order once, at the end.
         self.order = list(range(self.lanes))
@@ -217,8 +215,8 @@ class _Columns:
 
     def _loaded(self, start: int, lanes: int) -> list[Expr]:
         row, nest, at = self.row, self.row.nest, self.row.address(start)
-        if row.leads and start * bits_of(row.plan.data.dtype) // 8 % LINE_BYTES < lanes:
-            for each in self.starts[-row.stride :]:
+        if not row.deep and start * bits_of(row.plan.data.dtype) // 8 % LINE_BYTES < lanes:
+            for each in self.starts[-row.stride * self.rows :]:  # the rows not read before
                 row.cpu.lead(nest, row.plan.data, each + at)
         return [nest.keep(row.plan.load(nest, each + at, lanes)) for each in self.starts]
 
