@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-import tvm
 from tvm import relay
 
 import relay_ops
 from topi_ext.scalar import known
 
+from .folding import fold_constants
+
 
 def entries_of(tensor: relay.Expr, count: int) -> list[Any]:
     """The `count` integers in a tensor, as ints if they depend on no input."""
     if not relay.analysis.free_vars(tensor):
-        tensor = relay.transform.FoldConstantExpr(tensor, tvm.IRModule())
+        tensor = fold_constants(tensor)
     if isinstance(tensor, relay.Constant):
         return [int(each) for each in tensor.data.numpy().ravel()]
     flat = relay.cast(relay.reshape(tensor, [-1]), "int64")

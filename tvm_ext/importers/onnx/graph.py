@@ -12,6 +12,7 @@ from tvm.relay.frontend import onnx as frontend
 
 from relay_ops.host import Expr
 
+from ..folding import fold_constants
 from ..onnx_file import DeclaredShape, declared_shape, graphs_in, subgraphs
 from . import stock
 from .node import CONVERTERS, Node
@@ -76,7 +77,7 @@ class Graph(frontend.GraphProto):
         if proto.op_type in ("Reshape", "Expand"):
             results = [_with_known_extents(results[0], declared.get(proto.output[0], ()))]
         with tvm.transform.PassContext(opt_level=3):
-            local = common.fold_constant(relay.Tuple(results))
+            local = fold_constants(relay.Tuple(results))
         local = common.infer_type(common.set_span(local, proto.name))
         # Inference and spans make new variables. Only a variable's id stays the same.
         bound = relay.bind(local, {v: originals[v.vid] for v in relay.analysis.free_vars(local)})

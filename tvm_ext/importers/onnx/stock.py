@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 from tvm.relay.frontend import onnx as frontend
 
+from ..folding import fold_constants
 from .node import Node
 
 #: Stock goes by an op's name alone. These are the domains that its ops come from.
@@ -41,9 +42,10 @@ def _encoded(value: Any) -> Any:
 
 @contextlib.contextmanager
 def adapted(graph_class: type, config: Mapping[str, Any]) -> Iterator[None]:
-    """Within this block, stock finds `onnx.mapping` and reads subgraphs with `graph_class`."""
+    """Within this block, stock has `onnx.mapping`, quick folding, and `graph_class` for graphs."""
     settings = {
         "GraphProto": graph_class,
+        "fold_constant": fold_constants,
         "ONNX_DEFAULT_CONFIGS": {**frontend.ONNX_DEFAULT_CONFIGS, **config},
     }
     with _lock, contextlib.ExitStack() as undo:
