@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -136,7 +137,9 @@ class Subject:
             dynamic = self._dynamic
         for sample in _emptied(self.sample):
             try:
-                expected = sample.expected()
+                with warnings.catch_warnings():  # the reference was not written for these
+                    warnings.simplefilter("ignore")
+                    expected = sample.expected()
             except Exception:  # NumPy has no maximum of nothing, for one
                 expected = None
             runs = {"": self._static(sample), " and dynamic shapes": dynamic}
