@@ -29,14 +29,15 @@ _TOLERANCES = {"float32": (1e-4, 1e-4), "float16": (1e-2, 1e-2), "int8": (0, 1)}
 #: Long enough for the thread pool of the engine before to stop spinning.
 _PAUSE_SECONDS = 0.05
 
-#: In an engine's process: the workload in hand.
+#: In an engine's process: the workload in hand, and its inputs, which an engine may only borrow.
+_arrays: list[np.ndarray] = []
 _prepared: engines.Prepared | None = None
 
 
 def _prepare(engine: str, workload: Workload, threads: int) -> bool:
     """Set `workload` up in this process and check its results; False if `engine` lacks it."""
     global _prepared
-    arrays = workloads.inputs(workload)
+    _arrays[:] = arrays = workloads.inputs(workload)
     _prepared = engines.ENGINES[engine][0](workload, arrays, threads)
     if _prepared and _prepared.results and engine != "pytorch":
         _prepared.run()
