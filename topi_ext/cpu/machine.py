@@ -88,15 +88,15 @@ class Cpu:
         if self.arch != "other" and view.dtype != "bfloat16":
             nest.emit(compat.prefetch(view.load(position)))
 
-    def lead(self, nest: Nest, view: View, position: Int, ahead: int | None = None) -> None:
-        """Prefetch some elements `ahead` of a stream through `view`, where that pays.
+    def lead(self, nest: Nest, view: View, position: Int, ahead: int = 0) -> None:
+        """Prefetch at least `ahead` elements ahead of a stream through `view`, where that pays.
 
         x86's own prefetchers stop at each page. ARM's skip lines that are written whole.
         """
         size = bits_of(view.dtype) // 8
         large = estimate(product(view.shape), _LARGE_BYTES) * size >= _LARGE_BYTES
         if self.arch == "x86" and large:
-            self.prefetch(nest, view, position + (_LEAD_BYTES // size if ahead is None else ahead))
+            self.prefetch(nest, view, position + max(ahead, _LEAD_BYTES // size))
 
     def share(
         self, nest: Nest, count: Int, bytes_each: Int, setup: int = 1

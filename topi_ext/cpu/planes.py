@@ -126,7 +126,7 @@ def _batches(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int) -> No
                 for offset in range(0, lanes * lanes, LINE_BYTES * 8 // bits_of(plan.data.dtype)):
                     cpu.lead(nest, plan.data, planes[0] * size + at * lanes + offset, size * lanes)
                     if out_size == size:
-                        cpu.lead(nest, output.view, planes[0] * size + at * lanes + offset, 0)
+                        cpu.lead(nest, output.view, planes[0] * size + at * lanes + offset)
                 for i, column in enumerate(transpose(nest, rows)):
                     nest.store(cells, (at + i) * lanes, column)
             passes = _Passes(nest, plan, plan.inner, lanes, cells)

@@ -15,7 +15,7 @@ from ..plan import Plan
 from ..reductions import Reduction
 from ..scalar import Int, as_expr, known, product
 from ..vectors import bits_of, fitting_lanes, masked, shuffle, splat
-from ..views import Output
+from ..views import Output, View
 from ..window import Slide
 from .machine import LINE_BYTES, Cpu
 from .nans import NanWatch
@@ -62,6 +62,9 @@ class RowWriter:
         #: Into how many vectors to deal the elements of as many, before taps are taken from them.
         deals = deals and not self.reloads and across.extent >= self.stride * self.source_lanes
         self.ways = self.stride if deals else 1
+        down = plan.axes[-2] if len(plan.axes) > 1 else None
+        #: How many input rows apart the output rows lie.
+        self.step = down.stride if isinstance(down, Slide) else height
         #: The output that each lane computes. Taking every other element of two vectors is one
         #: instruction only within each 128 bits, so results are put in order once, at the end.
         self.order = list(range(self.lanes))
@@ -109,7 +112,14 @@ class RowWriter:
                         for line in range(rows):
                             at = self.address(line * across.outputs * self.depth + offset)
                             total = self._total(columns, line, offset)
+                            self.lead(self.output.view, target + shift, at, self.lanes)
                             self.output.store(target + shift + channel + at, finish(total))
+
+    def lead(self, view: View, start: Int, offset: int, lanes: int, ahead: int = 0) -> None:
+        """`Cpu.lead`, once per cache line. Pixels of several vectors are not read in order."""
+        size = bits_of(view.dtype) // 8
+        if self.plan.inner <= self.source_lanes and offset * size % LINE_BYTES < lanes * size:
+            self.cpu.lead(self.nest, view, start + offset, ahead)
 
     def address(self, offset: int) -> int:
         """Where the element at `offset` in a row of `depth`-deep pixels lies in memory."""
@@ -215,9 +225,9 @@ class _Columns:
 
     def _loaded(self, start: int, lanes: int) -> list[Expr]:
         row, nest, at = self.row, self.row.nest, self.row.address(start)
-        if not row.deep and start * bits_of(row.plan.data.dtype) // 8 % LINE_BYTES < lanes:
-            for each in self.starts[-row.stride * self.rows :]:  # the rows not read before
-                row.cpu.lead(nest, row.plan.data, each + at)
+        fresh = row.step * self.rows  # the rows that were not read before
+        for each in self.starts[-fresh:]:
+            row.lead(row.plan.data, each, at, lanes, fresh * self.length * (len(self.starts) > 1))
         return [nest.keep(row.plan.load(nest, each + at, lanes)) for each in self.starts]
 
     def _down(self, parts: list[Expr]) -> list[Expr]:
