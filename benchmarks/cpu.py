@@ -1,7 +1,7 @@
 """Time the plugin, its peers and a plain copy on this CPU, and check every result.
 
-Each engine runs in a process of its own. They take turns on each workload, so that a change in the
-machine's load does not favour one of them.
+Each engine runs in a process of its own. On one thread they take turns on each workload, so that a
+change in the machine's load favours none. On more, each runs alone: idle thread pools spin.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import multiprocessing
 import os
 import pathlib
 import re
-import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -26,8 +25,6 @@ Times = dict[str, dict[str, float]]
 
 #: (relative, absolute). A peer may round an int8 mean the other way.
 _TOLERANCES = {"float32": (1e-4, 1e-4), "float16": (1e-2, 1e-2), "int8": (0, 1)}
-#: Long enough for the thread pool of the engine before to stop spinning.
-_PAUSE_SECONDS = 0.05
 
 #: In an engine's process: the workload in hand, and its inputs, which an engine may only borrow.
 _arrays: list[np.ndarray] = []
@@ -47,9 +44,8 @@ def _prepare(engine: str, workload: Workload, threads: int) -> bool:
     return _prepared is not None
 
 
-def _time(threads: int) -> float:
+def _time() -> float:
     assert _prepared is not None
-    time.sleep(_PAUSE_SECONDS * (threads > 1))
     return timing.microseconds(_prepared.run, samples=3)
 
 
@@ -66,7 +62,7 @@ def measure(names: list[str], chosen: list[Workload], threads: int, rounds: int)
                 if process.submit(_prepare, name, workload, threads).result()
             }
             for name in [*row] * rounds:
-                row[name] = min(row[name], processes[name].submit(_time, threads).result())
+                row[name] = min(row[name], processes[name].submit(_time).result())
     return times
 
 
@@ -107,7 +103,10 @@ def main() -> None:
     args = parser.parse_args()
     os.environ.update(TVM_NUM_THREADS=str(args.threads), TOPHUB_LOCATION="NONE")
     chosen = [w for w in workloads.SUITES[args.suite]() if re.search(args.only, w["name"])]
-    times = measure(args.engines, chosen, args.threads, args.rounds)
+    times: Times = {workload["name"]: {} for workload in chosen}
+    for group in [args.engines] if args.threads == 1 else [[name] for name in args.engines]:
+        for name, row in measure(group, chosen, args.threads, args.rounds).items():
+            times[name] |= row
     print(report(times, args.engines))
     if args.json:
         args.json.write_text(json.dumps(times, indent=1))

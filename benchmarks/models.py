@@ -53,13 +53,13 @@ MODELS: dict[str, Callable[[], Model]] = {
 }
 
 
-def compare(model: Model, rounds: int) -> list[tuple[float, float]]:
+def compare(model: Model, rounds: int, build_rounds: int) -> list[tuple[float, float]]:
     """(run microseconds, build seconds) with the plugin, and with stock."""
     mod, params = model
     shape = [int(size) for size in mod["main"].params[0].checked_type.shape]
     data = np.random.default_rng(0).standard_normal(shape, "float32")
     executors, builds = {}, {True: np.inf, False: np.inf}
-    for with_plugin in (True, False) * 2:  # the first build also warms TVM's caches
+    for with_plugin in (True, False) * build_rounds:  # the first build also warms TVM's caches
         start = time.perf_counter()
         lib = engines.build(mod, engines.host_target(), with_plugin, params)
         executors[with_plugin] = GraphModule(lib["default"](tvm.cpu()))
@@ -78,12 +78,13 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=list(MODELS), choices=MODELS)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5, help="the best round counts")
+    parser.add_argument("--builds", type=int, default=2, help="the quickest build counts")
     args = parser.parse_args()
     os.environ.update(TVM_NUM_THREADS=str(args.threads), TOPHUB_LOCATION="NONE")
     print("| model | plugin, ms | stock, ms | speed-up | build time / stock's |")
     print("|---|--:|--:|--:|--:|")
     for name in args.only:
-        (ours, our_build), (stock, stock_build) = compare(MODELS[name](), args.rounds)
+        (ours, our_build), (stock, stock_build) = compare(MODELS[name](), args.rounds, args.builds)
         cells = (ours / 1e3, stock / 1e3, stock / ours, our_build / stock_build)
         print(f"| {name} | {' | '.join(f'{cell:.2f}' for cell in cells)} |", flush=True)
 

@@ -190,6 +190,9 @@ def share_max_pools(call: relay.Call, siblings: Sequence[relay.Call]) -> Expr | 
     if not options or use is None:
         return None
     rest, smaller = min(options, key=lambda option: sum(option[0]))
+    for sibling in siblings:  # a call just like another shares its compiled kernel
+        if list((_radii(sibling) or {}).items()) == list(zip(radii or (), rest, strict=True)):
+            return relay.Call(sibling.op, [smaller], sibling.attrs)
     window = Window(
         tuple(2 * r + 1 for r in rest), padding=rest * 2, layout=use[1]["window"].layout
     )

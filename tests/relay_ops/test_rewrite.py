@@ -1,5 +1,7 @@
 """Each rewrite fires where it should, and no result changes."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tvm
@@ -10,6 +12,7 @@ from tvm.relay import nn
 import relay_ops
 import tvm_ext
 from relay_ops.relay.rewrite import simplify
+from relay_ops.relay.stock import use_of
 
 SHAPE = (1, 8, 12, 12)
 PAD = [(0, 0), (0, 0), (1, 0), (1, 2)]
@@ -93,7 +96,7 @@ CASES = {
     ),
     "pyramid": (
         lambda x: relay.concatenate([centred(x, 13), centred(x, 9), centred(x, 5)], 1),
-        ["nn.max_pool2d", "ext.max_pool", "ext.max_pool", "concatenate"],
+        ["nn.max_pool2d", "nn.max_pool2d", "nn.max_pool2d", "concatenate"],
     ),
 }
 
@@ -167,3 +170,12 @@ def test_a_gather_joins_its_sequence_pool(gather, rows):
     assert set(ops_in(relay.optimize(mod, "llvm")[0])) - {"clip"} == {"ext.embedding_bag"}
     (got,) = run(mod, np.array([-1, 7, 4, 2, 0]))
     np.testing.assert_array_equal(got, [table[rows[:2]].max(0), table[rows[2:]].max(0)])
+
+
+@pytest.mark.parametrize(("sizes", "kernels"), [((5, 9, 13), [5, 5, 5]), ((5, 7), [5, 3])])
+def test_each_pool_of_a_pyramid_reads_the_one_before(sizes, kernels):
+    x = relay.var("x", shape=(1, 2, 9, 9))
+    pools = relay.Tuple([nn.max_pool2d(x, size, padding=size // 2) for size in sizes])
+    calls = list(simplify(tvm.IRModule.from_expr(pools))["main"].body.fields)
+    assert [use_of(call)[1]["window"].kernel[0] for call in calls] == kernels
+    assert all(later.args[0].same_as(call) for call, later in itertools.pairwise(calls))

@@ -88,15 +88,18 @@ class Cpu:
         if self.arch != "other" and view.dtype != "bfloat16":
             nest.emit(compat.prefetch(view.load(position)))
 
-    def lead(self, nest: Nest, view: View, position: Int, ahead: int = 0) -> None:
-        """Prefetch at least `ahead` elements ahead of a stream through `view`, where that pays.
+    def streams(self, view: View) -> bool:
+        """Whether prefetching pays on `view`.
 
         x86's own prefetchers stop at each page. ARM's skip lines that are written whole.
         """
-        size = bits_of(view.dtype) // 8
-        large = estimate(product(view.shape), _LARGE_BYTES) * size >= _LARGE_BYTES
-        if self.arch == "x86" and large:
-            self.prefetch(nest, view, position + max(ahead, _LEAD_BYTES // size))
+        size = estimate(product(view.shape), _LARGE_BYTES) * bits_of(view.dtype) // 8
+        return self.arch == "x86" and size >= _LARGE_BYTES
+
+    def lead(self, nest: Nest, view: View, position: Int, ahead: int = 0) -> None:
+        """Prefetch at least `ahead` elements ahead of a walk through `view`, if it `streams`."""
+        if self.streams(view):
+            self.prefetch(nest, view, position + max(ahead, _LEAD_BYTES * 8 // bits_of(view.dtype)))
 
     def share(
         self, nest: Nest, count: Int, bytes_each: Int, setup: int = 1

@@ -105,6 +105,9 @@ def _channels(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int) -> N
             source, target = (nest.keep(plane * each * inner + channel) for each in cells)
             passes = _Passes(nest, plan, 1, lanes)
             for cell, value in passes.run(lambda at: plan.load(nest, source + at * inner, lanes)):
+                if inner > lanes and cpu.streams(plan.data):  # the next channels of this cell
+                    cpu.prefetch(nest, plan.data, source + cell * inner + lanes)
+                    cpu.prefetch(nest, output.view, target + cell * inner + lanes)
                 output.within(plan.inner_axis).store(target + cell * inner, value)
 
 
