@@ -77,7 +77,7 @@ def page() -> str:
     """The text of the reference."""
     public = [getattr(relay_ops, name) for name in relay_ops.__all__]
     families = {
-        title: [each for each in public if inspect.getmodule(each) is module]
+        title: [each for each in public if each.__module__.startswith(module.__name__)]
         for title, module in _FAMILIES.items()
     }
     index = [

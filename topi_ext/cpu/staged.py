@@ -45,7 +45,8 @@ def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) -> None:
     if len(plan.axes) == 1 and estimate(plan.inner, lanes) >= lanes // 2 > 0:
         _down_only(nest, cpu, plan, output, unroll or 8)
     else:
-        _down_and_across(nest, cpu, plan, output, unroll or (4 if overlaps else 8))
+        usual = 4 if overlaps or cpu.arch == "arm" else 8  # on armv7, 8 take more instructions
+        _down_and_across(nest, cpu, plan, output, unroll or usual)
 
 
 class _Down:
