@@ -75,7 +75,7 @@ def _row(op: Op) -> list[str]:
 
 def page() -> str:
     """The text of the reference."""
-    public = [getattr(relay_ops, name) for name in relay_ops.__all__]
+    public = list(filter(inspect.isfunction, map(vars(relay_ops).get, relay_ops.__all__)))
     families = {
         title: [each for each in public if each.__module__.startswith(module.__name__)]
         for title, module in _FAMILIES.items()
