@@ -178,20 +178,24 @@ def _radii(call: relay.Call) -> dict[int, int] | None:
 
 def share_max_pools(call: relay.Call, siblings: Sequence[relay.Call]) -> Expr | None:
     """A max pool, from the largest smaller one among the `siblings` that read the same input."""
-    radii = _radii(call)
+    radii, use = _radii(call), use_of(call)
+    if not radii or use is None:
+        return None
+    alike = [
+        (tuple(theirs.values()), sibling)
+        for sibling in siblings
+        if (theirs := _radii(sibling)) and list(theirs) == list(radii)
+    ]
     options = []
-    for sibling in siblings if radii else ():
-        theirs = _radii(sibling)
-        if radii and theirs and list(theirs) == list(radii) and any(theirs.values()):
-            rest = tuple(radii[at] - theirs[at] for at in radii)
-            if min(rest) >= 0 and 0 < max(rest) <= _MOST_SHARED_KERNEL // 2:
-                options.append((rest, sibling))
-    use = use_of(call)
-    if not options or use is None:
+    for reach, sibling in alike:
+        rest = tuple(a - b for a, b in zip(radii.values(), reach, strict=True))
+        if any(reach) and min(rest) >= 0 and 0 < max(rest) <= _MOST_SHARED_KERNEL // 2:
+            options.append((rest, sibling))
+    if not options:
         return None
     rest, smaller = min(options, key=lambda option: sum(option[0]))
-    for sibling in siblings:  # a call just like another shares its compiled kernel
-        if list((_radii(sibling) or {}).items()) == list(zip(radii or (), rest, strict=True)):
+    for reach, sibling in alike:
+        if reach == rest:  # a call just like another shares its compiled kernel
             return relay.Call(sibling.op, [smaller], sibling.attrs)
     window = Window(
         tuple(2 * r + 1 for r in rest), padding=rest * 2, layout=use[1]["window"].layout

@@ -59,8 +59,8 @@ class RowWriter:
         self.loads_unzip = cpu.arch in ("aarch64", "arm") and self.stride == 2
         #: With no rows to reduce first, a tap is quicker loaded in place than shuffled there.
         self.reloads = planar and height == 1 and self.stride in (1, 2) and not self.loads_unzip
-        #: Into how many vectors to deal the elements of as many, before taps are taken from them.
         deals = deals and not self.reloads and across.extent >= self.stride * self.source_lanes
+        #: Into how many vectors to deal the elements of as many, before taps are taken from them.
         self.ways = self.stride if deals else 1
         down = plan.axes[-2] if len(plan.axes) > 1 else None
         #: How many input rows apart the output rows lie.

@@ -2,9 +2,10 @@
 
 import math
 
+from ..compat import Expr
 from ..nest import Nest
 from ..plan import Plan
-from ..scalar import ceil_div, estimate, known, minimum
+from ..scalar import Int, ceil_div, estimate, known, minimum
 from ..vectors import bits_of, fitting_lanes, shuffle
 from ..views import Output
 from .machine import Cpu
@@ -32,6 +33,15 @@ def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) -> None:
         emit(nest, cpu, plan, output, pixels * inner if long_enough else inner, chains)
 
 
+def _total(nest: Nest, plan: Plan, plane: Int, lanes: int, chains: int) -> Expr:
+    """One plane, reduced lane by lane."""
+    length = plan.axes[0].extent * plan.inner
+    start = nest.keep(plane * length)
+    return reduce_run(
+        nest, plan.reduction, lambda at: plan.load(nest, start + at, lanes), length, lanes, chains
+    )
+
+
 def _odd_planes(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int, chains: int) -> None:
     """Pixels of 3, 5, 6 or 7 elements: a step takes as many registers as keep them in place."""
     reduction, inner = plan.reduction, plan.inner
@@ -39,16 +49,9 @@ def _odd_planes(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int, ch
     for begin, end in cpu.share(nest, plan.outer, length * (bits_of(plan.data.dtype) // 8)):
         finish = plan.finisher(nest, plan.count(plan.axes, [0]), 1)
         for plane in nest.range(begin, end):
-            start = nest.keep(plane * length)
-            total = reduce_run(
-                nest,
-                reduction,
-                lambda at: plan.load(nest, start + at, lanes),
-                length,
-                lanes,
-                chains,
+            total = fold_to(
+                nest, _total(nest, plan, plane, lanes, chains), inner, reduction.combine
             )
-            total = fold_to(nest, total, inner, reduction.combine)
             for lane in range(inner):
                 output.store(plane * inner + lane, finish(shuffle([total], [lane])))
 
@@ -66,16 +69,7 @@ def _planes(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int, chains
             full = batch == 1 or (known(plan.outer) and plan.outer % batch == 0)
             planes = batch if full else nest.keep(minimum(plan.outer - first, batch))
             for plane in nest.range(planes):
-                start = nest.keep((first + plane) * length)
-                total = reduce_run(
-                    nest,
-                    reduction,
-                    lambda at: plan.load(nest, start + at, lanes),
-                    length,
-                    lanes,
-                    chains,
-                )
-                nest.store(totals, plane * lanes, total)
+                nest.store(totals, plane * lanes, _total(nest, plan, first + plane, lanes, chains))
             vectors = [nest.keep(totals.load(i * lanes, lanes)) for i in range(batch)]
             results = nest.keep(finish(fold_pairs(nest, vectors, reduction.combine)))
             for complete in nest.branch(planes >= batch):
