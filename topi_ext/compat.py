@@ -96,6 +96,12 @@ def llvm_intrinsic(dtype: str, name: str, *args: Expr) -> Expr:
     return tir.call_llvm_pure_intrin(dtype, name, *count, *args)
 
 
+def llvm_effect(name: str, element: Expr) -> Stmt:
+    """A call of an LLVM intrinsic that takes the address of the load `element`."""
+    count = [tir.const(0, "uint32")] if HAS_RELAY else []
+    return tir.Evaluate(tir.call_llvm_intrin("void", name, *count, tir.address_of(element)))
+
+
 def prefetch(element: Expr) -> Stmt:
     """Start loading the cache line that the load `element` would read."""
     read, keep_in_all_caches, data = (tir.const(flag, "int32") for flag in (0, 3, 1))

@@ -170,6 +170,14 @@ class Nest:
         zero, extent = constant(0, self.index_type), as_expr(count, self.index_type)
         self.emit(tir.For(index, zero, extent, getattr(tir.ForKind, kind), body))
 
+    def team(self) -> Iterator[None]:
+        """Code that each CPU thread runs once. It must hold one PARALLEL loop, which they share."""
+        self._threads.append(_Thread("global"))
+        self._blocks.append([])
+        yield
+        body, zero = self._declared(self._threads.pop(), self._blocks.pop()), constant(0, "int32")
+        self.emit(tir.AttrStmt(zero, "pragma_parallel_launch_point", zero, body))
+
     def repeat_while(self, condition: Expr) -> Iterator[None]:
         """A loop that runs while `condition` holds."""
         self._blocks.append([])

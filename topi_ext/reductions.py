@@ -92,7 +92,6 @@ class Max(Reduction):
     - ``select``: compare and select; any target can do it.
     - ``mask``: x86's max, which drops NaN, with NaN ORed back in once per pair of operands.
     - ``native``: an instruction that keeps NaN, as ARM has.
-    - ``drop``: x86's max alone, for values that are known to hold no NaN.
     """
 
     method: str = "select"
@@ -111,7 +110,7 @@ class Max(Reduction):
 
     def combine(self, parts: Sequence[Expr]) -> Expr:
         pick = tir.Min if self.flip else tir.Max
-        if len(parts) == 1 or not is_float(self.source) or self.method == "drop":
+        if len(parts) == 1 or not is_float(self.source):
             return functools.reduce(pick, parts)
         if self.method == "native":
             dtype = vector_type(self.dtype, lanes_of(parts[0]))
@@ -213,7 +212,7 @@ class Sum(Reduction):
     def dtype(self) -> str:
         if is_float(self.source):
             return working_type(self.source)
-        largest = self.most << bits_of(self.source)
+        largest = self.most << (bits_of(self.source) - self.source.startswith("int"))
         return next((f"int{bits}" for bits in (16, 32) if largest < 2 ** (bits - 1)), "int64")
 
 

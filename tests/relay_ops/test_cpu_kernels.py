@@ -5,6 +5,7 @@ import pytest
 from tvm.target.codegen import llvm_get_system_cpu
 
 from relay_ops.op import registered_ops
+from topi_ext.cpu.machine import Cpu
 from topi_ext.window import Window
 from tvm_ext.testing import Sample, opcheck, references
 from tvm_ext.testing.qemu import AARCH64
@@ -27,6 +28,13 @@ POOLS = {
     "lines of channels": ("max_pool", (1, 5, 4, 32), "float32", same(5, 5, layout="NHWC")),
     "taps in place": ("max_pool", (1, 2, 333), "float32", same(4, strides=(2,))),
     "dealt rows": ("max_pool", (1, 1, 5, 203), "int8", same(3, 5, strides=(2, 3))),
+    "strided blocks": ("avg_pool", (1, 2, 12, 37), "float32", same(3, 3, strides=(2, 2))),
+    "wide blocks": (
+        "max_pool",
+        (1, 13, 9, 20),
+        "float32",
+        same(5, 3, strides=(2, 2), layout="NHWC"),
+    ),
     "three channels": ("avg_pool", (2, 5, 7, 3), "float32", Window((5, 7), layout="NHWC")),
     "slabs": ("avg_pool", (1, 1, 9, 3, 70), "float32", same(6, 2, 2)),
     "phases": ("avg_pool", (1, 66, 9), "float32", same(9, 1, strides=(2, 1), dilation=(3, 1))),
@@ -45,6 +53,23 @@ def test_pools(path, target):
     checks = ["bounds", "sentinel", "values", "epilogue"]
     passed = opcheck(registered_ops()[f"ext.{name}"], sample, TARGETS[target], checks=checks)
     assert passed == dict.fromkeys(checks, 1)
+
+
+def test_wide_pixels_that_are_prefetched(monkeypatch):
+    monkeypatch.setattr(Cpu, "streams", lambda *_: True)
+    data, window = seeded(1, 6, 19, 20), same(3, 3, layout="NHWC")
+    sample, op = Sample(references.avg_pool, data, window=window), registered_ops()["ext.avg_pool"]
+    assert opcheck(op, sample, TARGETS["host"], checks=["values"])["values"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "kernel"),
+    [("int8", -128, 255), ("int8", -128, 257), ("uint8", 255, 127), ("uint8", 255, 129)],
+)
+def test_sums_at_the_edge_of_16_bits(dtype, value, kernel):
+    data, window = np.full((1, 1, 300), value, dtype), Window((kernel,))
+    sample, op = Sample(references.avg_pool, data, window=window), registered_ops()["ext.avg_pool"]
+    assert opcheck(op, sample, TARGETS["host"], checks=["values"])["values"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -49,6 +49,12 @@ def test_instructions(make, target, dtype, instructions):
     assert [pattern for pattern in instructions if not re.search(pattern, code)] == []
 
 
+@pytest.mark.parametrize("cpu", ["x86-64", "haswell", "skylake-avx512"])
+def test_large_maxima_leave_nan_to_the_status_register(cpu):
+    code = assembly(stem, f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu}", shape=(1, 2, 64, 256))
+    assert "stmxcsr" in code and "{sae}" not in code
+
+
 @pytest.mark.parametrize("dtype", ["int8", "float16"])
 @pytest.mark.parametrize("width", [56, 112])
 def test_narrow_types_are_not_moved_lane_by_lane(dtype, width):

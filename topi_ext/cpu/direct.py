@@ -29,7 +29,6 @@ from ..vectors import bit_mask, bits_of, splat
 from ..views import Output
 from ..window import Axis, Bins, Slide
 from .machine import Cpu
-from .nans import NanWatch
 from .row import RowWriter, Source
 
 _BAND_BYTES = 64 * 1024
@@ -96,14 +95,19 @@ def _walk(
 
 
 def _rows_per_block(cpu: Cpu, plan: Plan, wanted: int) -> int:
-    """How many output rows to take at once. More than one pays if most of their input is shared."""
+    """How many output rows to take at once. More than one pays only if they share input."""
     axis = plan.axes[0]
     if len(plan.axes) != 2 or not isinstance(axis, Slide) or not known(axis.before):
         return 1
-    if (axis.stride, axis.dilation) != (1, 1) or axis.kernel < 2:
+    if axis.dilation != 1 or axis.kernel <= axis.stride:
         return 1
-    rows = min(wanted or (4 if cpu.registers > 16 or axis.kernel > 3 else 2), axis.kernel)
-    return max(min(rows, estimate(axis.extent - axis.kernel + 1, rows)), 1)
+    if axis.stride == 1:
+        usual = 4 if cpu.registers > 16 or axis.kernel > 3 else 2
+    else:  # little is shared, but a sum is spared its masks, and wide pixels a row from afar
+        wide = plan.inner > cpu.lanes(plan.reduction.dtype)
+        usual = 2 if wide or not plan.reduction.idempotent else 1
+    rows = min(wanted or usual, axis.kernel)
+    return max(min(rows, estimate(ceil_div(axis.extent - axis.kernel + 1, axis.stride), rows)), 1)
 
 
 def _blocks(
@@ -111,22 +115,23 @@ def _blocks(
 ) -> tuple[Int, Int]:
     """Pool the rows of `band` that see no padding above or below; gives the range that is done.
 
-    These need no masks and no clamps. If a watch meets a NaN in them, none counts as done.
+    These need no masks and no clamps.
     """
     axis, across = plan.axes
     assert isinstance(axis, Slide)
-    first = nest.keep(clamp(axis.before, *band))
-    stop = nest.keep(clamp(axis.extent + axis.before - axis.kernel + 1, first, band[1]))
+    inside = ceil_div(axis.before, axis.stride)
+    below = ceil_div(maximum(axis.extent + axis.before - axis.kernel + 1, 0), axis.stride)
+    first = nest.keep(clamp(inside, *band))
+    stop = nest.keep(clamp(below, first, band[1]))
     stop = nest.keep(select(stop - first >= rows, stop, first))
-    pitch = across.extent * plan.inner
-    watch = NanWatch.instead_of(nest, plan.reduction, writer.source_lanes)
+    pitch, span = across.extent * plan.inner, (rows - 1) * axis.stride + axis.kernel
     for block in nest.range(ceil_div(stop - first, rows)):
         line = minimum(first + block * rows, stop - rows)
         start = nest.keep((plane * axis.extent + axis.start(line)) * pitch)
-        sources = [Source(start + i * pitch, None) for i in range(rows + axis.kernel - 1)]
+        sources = [Source(start + i * pitch, None) for i in range(span)]
         target = (plane * axis.outputs + line) * across.outputs * plan.inner
-        writer.emit(sources, plan.count([axis], [axis.before]), target, rows, watch)
-    return first, nest.keep(select(watch.saw_nan(), first, stop)) if watch else stop
+        writer.emit(sources, plan.count([axis], [inside]), target, rows)
+    return first, stop
 
 
 def _taps(axis: Axis, output: Int) -> list[tuple[Int, Bool]]:

@@ -45,6 +45,7 @@ class Cpu:
     registers: int
     native_float16: bool = False
     index_type: str = "int64"
+    has_sse: bool = False
 
     @classmethod
     def of(cls, target: Target) -> "Cpu":
@@ -57,7 +58,7 @@ class Cpu:
         if arch == "x86":
             width = 64 if has("avx512f") else 32 if has("avx") else 16
             narrow = 64 if has("avx512bw") else 32 if has("avx2") else 16
-            return cls(arch, width, narrow, 32 if width == 64 else 16)
+            return cls(arch, width, narrow, 32 if width == 64 else 16, has_sse=has("sse2"))
         if arch == "aarch64":
             return cls(arch, 16, 16, 32, has("fullfp16"))
         return cls(arch, 16, 16, 16)
@@ -88,13 +89,13 @@ class Cpu:
         if self.arch != "other" and view.dtype != "bfloat16":
             nest.emit(compat.prefetch(view.load(position)))
 
-    def streams(self, view: View) -> bool:
+    def streams(self, view: View, least_bytes: int = _LARGE_BYTES) -> bool:
         """Whether prefetching pays on `view`.
 
         x86's own prefetchers stop at each page. ARM's skip lines that are written whole.
         """
         size = estimate(product(view.shape), _LARGE_BYTES) * bits_of(view.dtype) // 8
-        return self.arch == "x86" and size >= _LARGE_BYTES
+        return self.arch == "x86" and size >= least_bytes
 
     def lead(self, nest: Nest, view: View, position: Int, ahead: int = 0) -> None:
         """Prefetch at least `ahead` elements ahead of a walk through `view`, if it `streams`."""
@@ -110,12 +111,16 @@ class Cpu:
         """
         each = max(estimate(bytes_each, _TASK_BYTES // 8), 1)
         if known(count, bytes_each) and count * each < _PARALLEL_BYTES:
-            yield 0, count
+            yield from ((0, count) for _ in self.tasks(nest, 1))
             return
         grain = min(ceil_div(_TASK_BYTES * setup, each), ceil_div(estimate(count, 2**31), 2))
-        for task in nest.range(ceil_div(count, grain), kind="PARALLEL"):
-            whole = grain == 1 or (known(count) and count % grain == 0)
+        whole = grain == 1 or (known(count) and count % grain == 0)
+        for task in self.tasks(nest, ceil_div(count, grain)):
             yield task * grain, (task + 1) * grain if whole else minimum((task + 1) * grain, count)
+
+    def tasks(self, nest: Nest, count: Int) -> Iterator[Int]:
+        """A loop whose steps the threads share. A single one runs on the calling thread."""
+        return nest.range(count, kind="PARALLEL")
 
     def verify(self, nest: Nest, checks: Sequence[DataCheck]) -> None:
         """Raise at run time if a check fails. The loops have no exit, so LLVM vectorizes them."""

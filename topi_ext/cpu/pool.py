@@ -7,7 +7,7 @@ from .. import plan as plans
 from ..lowering import LoopNest
 from ..nest import Nest
 from ..views import Output, View
-from . import direct, planes, staged, whole
+from . import direct, nans, planes, staged, whole
 from .machine import Cpu
 
 _KNOBS = {
@@ -15,6 +15,18 @@ _KNOBS = {
     "unroll": (0, 1, 2, 4, 8),
     "rows": (0, 1, 2, 3, 4),
 }
+
+
+def _windows(
+    nest: Nest, cpu: Cpu, plan: plans.Plan, output: Output, method: str, unroll: int, rows: int
+) -> None:
+    auto = method == "auto"
+    if planes.fits(plan, cpu) if auto else method == "planes" and planes.can_compute(plan, cpu):
+        planes.pool(nest, cpu, plan, output)
+    elif (auto or method == "direct") and direct.fits(plan, cpu):
+        direct.pool(nest, cpu, plan, output, unroll, rows)
+    else:
+        staged.pool(nest, cpu, plan, output, unroll)
 
 
 def _schedule(
@@ -32,17 +44,14 @@ def _schedule(
         **attributes: Any,
     ) -> None:
         plan = make_plan(data, **attributes)
-        auto = method == "auto"
-        if auto and whole.fits(plan, cpu):
+        if method == "auto" and whole.fits(plan, cpu):
             whole.pool(nest, cpu, plan, output, unroll)
-        elif (
-            planes.fits(plan, cpu) if auto else method == "planes" and planes.can_compute(plan, cpu)
-        ):
-            planes.pool(nest, cpu, plan, output)
-        elif method in ("auto", "direct") and direct.fits(plan, cpu):
-            direct.pool(nest, cpu, plan, output, unroll, rows)
+        elif nans.can_watch(plan, cpu):
+            for each in nans.attempts(nest, cpu):
+                knobs = (1, 1) if each is cpu else (unroll, rows)  # the least code to compile
+                _windows(nest, each, plan, output, method, *knobs)
         else:
-            staged.pool(nest, cpu, plan, output, unroll)
+            _windows(nest, cpu, plan, output, method, unroll, rows)
 
     return LoopNest(emit, _KNOBS, applies)
 

@@ -12,16 +12,19 @@ from dataclasses import dataclass
 from ..compat import Expr
 from ..nest import Nest
 from ..plan import Plan
-from ..reductions import Reduction
-from ..scalar import Int, as_expr, known, product
+from ..scalar import Int, as_expr, ceil_div, known, product
 from ..vectors import bits_of, fitting_lanes, masked, shuffle, splat
 from ..views import Output, View
 from ..window import Slide
+from . import unrolled
 from .machine import LINE_BYTES, Cpu
-from .nans import NanWatch
 
 #: Longer strides use too few of the elements that they would deal out.
 _MOST_WAYS = 4
+#: Prefetching wide pixels takes many instructions: it pays on tensors that come from main memory.
+_FAR_BYTES = 6 * 2**20
+#: In elements.
+_WIDE_LEAD = 512
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class RowWriter:
         self.lanes = fitting_lanes(self.source_lanes, across.outputs * plan.inner)
         self.depth = min(plan.inner, self.source_lanes)
         self.deep = plan.inner >= self.source_lanes
+        self.wide = plan.inner > self.source_lanes
         self.output = output.within(plan.inner_axis if self.deep else plan.row_axis)
         planar, height = plan.inner == 1, product(axis.kernel for axis in plan.axes[:-1])
         # NEON loads even and odd elements into two registers at no cost.
@@ -75,21 +79,13 @@ class RowWriter:
         period = self.source_lanes // math.gcd(self.source_lanes, self.depth)
         self.pixels = period * max(unroll * self.lanes // (period * self.depth), 1)
 
-    def emit(
-        self,
-        sources: Sequence[Source],
-        count: Int,
-        target: Int,
-        rows: int = 1,
-        watch: NanWatch | None = None,
-    ) -> None:
-        """Pool `sources` into `rows` output rows from `target` on, each one source further down.
+    def emit(self, sources: Sequence[Source], count: Int, target: Int, rows: int = 1) -> None:
+        """Pool `sources` into `rows` output rows from `target` on, `step` sources apart.
 
         `count` is the factor of the divisor that a row's sources give.
         """
         nest, across, pixels = self.nest, self.across, self.pixels
-        reduction = watch.reduction if watch else self.plan.reduction
-        target = nest.keep(target)
+        target, size = nest.keep(target), bits_of(self.output.view.dtype) // 8
         count = count if known(count) else nest.int32(count)
         finisher = functools.cache(functools.partial(self._finisher, count))
         chunks = across.outputs // pixels if self.stride else 0  # no two bins are alike
@@ -107,26 +103,29 @@ class RowWriter:
                 for channel, _ in nest.sweep(self.plan.inner if self.deep else 1, self.lanes):
                     shift = step * pixels * self.plan.inner
                     origin = shift * self.stride + channel
-                    columns = _Columns(self, reduction, sources, origin, rows, watch)
+                    columns = _Columns(self, sources, origin, rows, begin)
                     for offset, finish in zip(vectors, finishers, strict=True):
                         for line in range(rows):
                             at = self.address(line * across.outputs * self.depth + offset)
                             total = self._total(columns, line, offset)
-                            self.lead(self.output.view, target + shift, at, self.lanes)
+                            if at * size % LINE_BYTES < self.lanes * size or self.wide:
+                                self.lead(self.output.view, target + shift + channel + at, 1)
                             self.output.store(target + shift + channel + at, finish(total))
 
-    def lead(self, view: View, start: Int, offset: int, lanes: int, ahead: int = 0) -> None:
-        """`Cpu.lead`, once per cache line. Pixels of several vectors are not read in order."""
-        size = bits_of(view.dtype) // 8
-        if self.plan.inner <= self.source_lanes and offset * size % LINE_BYTES < lanes * size:
-            self.cpu.lead(self.nest, view, start + offset, ahead)
+    def lead(self, view: View, position: Int, stride: int, ahead: int = 0) -> None:
+        """`Cpu.lead`. Wide pixels are not read in order, so they are led by whole chunks."""
+        if not self.wide:
+            self.cpu.lead(self.nest, view, position, ahead)
+        elif self.cpu.streams(self.plan.data, _FAR_BYTES):
+            chunk = self.pixels * stride * self.plan.inner
+            self.cpu.lead(self.nest, view, position, chunk * ceil_div(_WIDE_LEAD, chunk))
 
     def address(self, offset: int) -> int:
         """Where the element at `offset` in a row of `depth`-deep pixels lies in memory."""
         return offset // self.depth * self.plan.inner + offset % self.depth
 
     def _usual_unroll(self, taps: int) -> int:
-        if self.plan.inner > self.source_lanes:  # each pixel more is one more stream of memory
+        if self.wide:  # each pixel more is one more stream of memory
             return 1 if self.across.kernel < 2 * self.stride else 4
         return 8 if taps <= 6 and not self.deep else 4
 
@@ -165,26 +164,25 @@ class RowWriter:
                 wanted.append(column * self.depth + channel if first <= tap < stop else None)
             if any(at is not None for at in wanted):
                 parts.append(columns.gather(line, wanted))
-        total = columns.reduction.combine(parts)
+        total = self.plan.reduction.combine(parts)
         return shuffle([total], list(map(self.order.index, range(self.lanes))))
 
 
 class _Columns:
-    """The input of one chunk, reduced down the window's rows. Each vector is emitted once."""
+    """The input of a chunk from output `begin` on, reduced down the window's rows, once each."""
 
     def __init__(
-        self,
-        row: RowWriter,
-        reduction: Reduction,
-        sources: Sequence[Source],
-        shift: Int,
-        rows: int,
-        watch: NanWatch | None,
+        self, row: RowWriter, sources: Sequence[Source], shift: Int, rows: int, begin: int
     ) -> None:
-        self.row, self.reduction, self.sources = row, reduction, sources
-        self.rows, self.watch = rows, watch
+        self.row, self.sources, self.rows = row, sources, rows
         self.starts = [source.start + shift for source in sources]
         self.length = row.across.extent * row.depth
+        #: The cache lines that have had their prefetch.
+        self.led: set[int] = set()
+        #: Wide pixels in front of this one were the chunk before's to prefetch.
+        self.first_fresh = 0
+        if begin and row.wide:
+            self.first_fresh = (row.across.start(begin - 1) + row.across.kernel) * row.depth
         self.loaded = functools.cache(self._loaded)
         self.vector = functools.cache(self._vector)
         self.reduced = functools.cache(self._reduced)
@@ -226,24 +224,23 @@ class _Columns:
     def _loaded(self, start: int, lanes: int) -> list[Expr]:
         row, nest, at = self.row, self.row.nest, self.row.address(start)
         fresh = row.step * self.rows  # the rows that were not read before
-        for each in self.starts[-fresh:]:
-            row.lead(row.plan.data, each, at, lanes, fresh * self.length * (len(self.starts) > 1))
+        line = at * bits_of(row.plan.data.dtype) // 8 // LINE_BYTES
+        if line not in self.led and start >= self.first_fresh:
+            self.led.add(line)
+            ahead = fresh * self.length if len(self.starts) > 1 else 0
+            for each in self.starts[-fresh:]:
+                row.lead(row.plan.data, each + at, row.stride, ahead)
         return [nest.keep(row.plan.load(nest, each + at, lanes)) for each in self.starts]
 
     def _down(self, parts: list[Expr]) -> list[Expr]:
-        """Reduce each run of `parts` that an output row sees. What all share is reduced once."""
-        keep, combine, rows = self.row.nest.keep, self.reduction.combine, self.rows
+        """Reduce each run of `parts` that an output row sees. What they share is reduced once."""
+        row, nest = self.row, self.row.nest
         parts = [
             part if source.mask is None else masked(part, source.mask)
             for part, source in zip(parts, self.sources, strict=True)
         ]
-        if self.watch:
-            self.watch.look_at(parts)
-        kernel = len(parts) - rows + 1
-        heads = [keep(combine(parts[rows - 1 : kernel]))]
-        for part in reversed(parts[: rows - 1]):
-            heads.insert(0, keep(combine([heads[0], part])))
-        tails = parts[kernel : kernel + 1]
-        for part in parts[kernel + 1 :]:
-            tails.append(keep(combine([tails[-1], part])))
-        return [heads[0], *(keep(combine(pair)) for pair in zip(heads[1:], tails, strict=True))]
+        if self.rows == 1:
+            return [nest.keep(row.plan.reduction.combine(parts))]
+        axis = Slide(len(parts), self.rows, len(parts) - (self.rows - 1) * row.step, row.step)
+        totals = unrolled.windows(nest, row.plan.reduction, axis, parts.__getitem__)
+        return [nest.keep(total) for _, total in totals]
