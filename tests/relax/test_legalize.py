@@ -71,10 +71,11 @@ def test_one_and_three_dimensions():
     agrees_with_stock(module(body, *inputs), [MAX, AVG, AVG] * 2, inputs)
 
 
-def test_max_keeps_nan_and_minus_infinity():
-    x = np.array([[[np.nan, 1, 2, np.nan, -np.inf, -np.inf]]], "float32")
+@pytest.mark.parametrize("times", [1, 9000])
+def test_max_keeps_nan_and_minus_infinity(times):
+    x = np.tile(np.float32([[[np.nan, 1, 2, np.nan, -np.inf, -np.inf]]]), times)
     run = compiled(Legalize(HOST)(module(lambda x: R.nn.max_pool1d(x, 2, 2), x)))
-    assert_close(run(x), [[[[np.nan, np.nan, -np.inf]]]])
+    assert_close(run(x), [[[[np.nan, np.nan, -np.inf] * times]]])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """On x86, a large float32 maximum learns of NaN from the status register. None may slip through."""
 
+import contextlib
 import ctypes
 import ctypes.util
 
@@ -39,8 +40,10 @@ def compiled(path, target=HOST):
     y = ops.max_pool(x, kernel, stride, kernel // 2, layout="NHWC" if last else "NCHW")
     module = GraphModule(relay.build(tvm.IRModule.from_expr(y), target)["default"](tvm.cpu()))
 
-    def run(data):
-        module.run(x=data.transpose(order))
+    def run(data, around=contextlib.nullcontext):
+        module.set_input(x=data.transpose(order))
+        with around():
+            module.run()
         return module.get_output(0).numpy().transpose(np.argsort(order))
 
     return run
@@ -54,11 +57,14 @@ def expected(path, data):
     return np.where(spoilt.numpy() > 0, np.nan, numbers.numpy())
 
 
-@pytest.fixture
-def libm():
-    library = ctypes.CDLL(ctypes.util.find_library("m"))
-    yield library
-    library.feclearexcept(FE_INVALID)
+@contextlib.contextmanager
+def flag_raised():
+    """The caller's own arithmetic has raised the flag, and must find it so afterwards."""
+    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+    infinity = float("inf")
+    assert infinity - infinity != 0 and libm.fetestexcept(FE_INVALID)
+    yield
+    assert libm.fetestexcept(FE_INVALID)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +83,7 @@ def test_a_lone_nan_is_kept_wherever_it_lies(path, target):
 
 
 @pytest.mark.parametrize("path", ["direct", "direct, one task"])
-def test_only_a_nan_starts_the_second_attempt(path, monkeypatch, libm):
+def test_only_a_nan_starts_the_second_attempt(path, monkeypatch):
     def marked(nest, cpu, plan, output, *knobs):
         emit(nest, cpu, plan, output, *knobs)
         if not isinstance(cpu, nans._Watching):
@@ -88,12 +94,9 @@ def test_only_a_nan_starts_the_second_attempt(path, monkeypatch, libm):
     run, clean = compiled(path), seeded(*PATHS[path][0])
     spoilt = clean.copy()
     spoilt.flat[-1] = np.nan
-    assert [run(data).flat[0] == 99 for data in (clean, spoilt, clean)] == [False, True, False]
-    assert float("inf") - float(clean.size) * float("inf") != 0  # raises the flag
-    assert libm.fetestexcept(FE_INVALID)
-    result = run(clean)
-    assert libm.fetestexcept(FE_INVALID), "the caller's flag was lowered"
-    assert result.flat[0] != 99
+    for around in (contextlib.nullcontext, flag_raised):
+        redone = [run(data, around).flat[0] == 99 for data in (clean, spoilt, clean)]
+        assert redone == [False, True, False]
 
 
 def test_nan_is_kept_under_an_emulator_that_has_no_flags(monkeypatch):
