@@ -32,6 +32,8 @@ from .machine import Cpu
 from .row import RowWriter, Source
 
 _BAND_BYTES = 64 * 1024
+#: In vectors.
+_LONG_ROW = 6
 #: Code grows with the taps of a window; past these, the staged kernel takes over.
 _MOST_ROWS, _MOST_COLUMNS, _MOST_REACH, _MOST_BINS = 9, 9, 18, 32
 #: With more windows on a cell, sharing their work pays. It pays sooner where it takes no shuffles:
@@ -101,11 +103,13 @@ def _rows_per_block(cpu: Cpu, plan: Plan, wanted: int) -> int:
         return 1
     if axis.dilation != 1 or axis.kernel <= axis.stride:
         return 1
-    if axis.stride == 1:
-        usual = 4 if cpu.registers > 16 or axis.kernel > 3 else 2
-    else:  # little is shared, but a sum is spared its masks, and wide pixels a row from afar
-        wide = plan.inner > cpu.lanes(plan.reduction.dtype)
-        usual = 2 if wide or not plan.reduction.idempotent else 1
+    lanes = cpu.lanes(plan.reduction.dtype)
+    usual = 4 if axis.stride == 1 and (cpu.registers > 16 or axis.kernel > 3) else 2
+    # Strided rows share little. Blocks of them still spare a sum its masks, short rows their
+    # setup, and wide pixels a row that has left the cache; anything else streams better alone.
+    long_rows = plan.inner <= lanes and plan.axes[1].extent * plan.inner > _LONG_ROW * lanes
+    if 1 < axis.stride == axis.kernel - 1 and long_rows and plan.reduction.idempotent:
+        usual = 1
     rows = min(wanted or usual, axis.kernel)
     return max(min(rows, estimate(ceil_div(axis.extent - axis.kernel + 1, axis.stride), rows)), 1)
 

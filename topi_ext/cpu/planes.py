@@ -54,6 +54,9 @@ def fits(plan: Plan, cpu: Cpu) -> bool:
         return False
     if across.extent * plan.inner > _SHORT_ROW * lanes:
         return overlap > _MUCH_OVERLAP + 1
+    short_window = isinstance(across, Slide) and across.kernel <= min(4, 2 * across.stride)
+    if short_window and overlap <= 2 and across.extent * plan.inner >= lanes:
+        return False
     few_outputs = across.outputs * plan.inner <= _SHORT_ROW / 2 * lanes
     return overlap >= _MUCH_OVERLAP or (overlap > 1 and few_outputs)
 
