@@ -84,3 +84,13 @@ def test_rows_that_are_prefetched(dtype):
     for name, sample in samples.items():
         op = registered_ops()[f"ext.{name}"]
         assert opcheck(op, sample, TARGETS["host"], checks=["bounds", "values"])["values"]
+
+
+@pytest.mark.parametrize("width", [3, 16, 40])
+def test_sequences_inside_a_task_and_across_several(width):
+    lengths = np.random.default_rng(0).integers(0, 6, 5000)
+    lengths[[0, 2500]] = 9000, 3000
+    offsets = np.r_[0, np.cumsum(lengths)]
+    sample = Sample(references.sequence_pool, seeded(offsets[-1], width), offsets, mode="max")
+    op, checks = registered_ops()["ext.sequence_pool"], ["sentinel", "values"]
+    assert opcheck(op, sample, TARGETS["host"], checks=checks) == dict.fromkeys(checks, 1)

@@ -36,6 +36,8 @@ _MOST_TASKS = 48
 _TASK_BYTES = 96 * 1024
 #: Shorter rows that lie in order are left to the hardware's prefetcher.
 _LONG_ROW_BYTES = 512
+#: In vectors. On rows this short, clipping each sequence to its task takes a third of the time.
+_NARROW_ROW = 4
 
 
 def schedule_bags(make: Callable[..., Bags], gathers: bool) -> LoopNest:
@@ -68,34 +70,47 @@ class _Kernel:
         self.grain = ceil_div(self.steps, self.tasks)
 
     def emit(self) -> None:
-        nest, bags, width = self.nest, self.bags, self.bags.width
-        shared = not known(self.tasks) or self.tasks > 1
-        if shared:
-            size = maximum(2 * _MOST_TASKS * width, 1)
-            self.partials = nest.scratch(size, self.reduction.dtype, "partials")
+        nest, bags = self.nest, self.bags
+        if known(self.tasks) and self.tasks == 1:
+            self._inside(0, bags.count)
+            return
+        size = maximum(2 * _MOST_TASKS * bags.width, 1)
+        self.partials = nest.scratch(size, self.reduction.dtype, "partials")
+        narrow = known(bags.width) and bags.width <= _NARROW_ROW * self.lanes
         for task in nest.range(self.tasks, kind="PARALLEL"):
             begin, end = self._steps_of(task)
-            sequences = (
-                [self._sequence_at(begin), self._sequence_at(end - 1) + 1]
-                if shared
-                else [bags.count]
-            )
-            for sequence in nest.range(*sequences):
-                start, stop = nest.keep(bags.edge(sequence)), nest.keep(bags.edge(sequence + 1))
-                first = nest.keep(maximum(start, begin - sequence)) if shared else start
-                last = nest.keep(minimum(stop, end - sequence)) if shared else stop
-                starts_here, ends_here = start + sequence >= begin, stop + sequence < end
-                for columns, lanes in nest.strips(width, self.lanes, self.unroll):
-                    totals = self._reduce(first, last, columns, lanes)
-                    for whole in nest.branch(all_of(starts_here, ends_here) if shared else True):
-                        if whole:
-                            self._finish(sequence, start, stop, columns, totals, lanes)
-                            continue
-                        slot = nest.keep((2 * task + select(starts_here, 1, 0)) * width)
-                        for column, total in zip(columns, totals, strict=True):
-                            nest.store(self.partials, slot + column, total)
-        if shared:
-            self._combine_partials()
+            first, last = self._sequence_at(begin), self._sequence_at(end - 1)
+            if narrow:
+                self._inside(first + 1, last)
+            count = last + 1 - first
+            for i in nest.range(minimum(count, 2) if narrow else count):
+                self._clipped(nest.keep(first + i * (count - 1 if narrow else 1)), task)
+        self._combine_partials()
+
+    def _inside(self, first: Int, stop: Int) -> None:
+        """The sequences [first, stop), of which no other task has a part."""
+        nest, bags = self.nest, self.bags
+        for sequence in nest.range(first, stop):
+            rows = nest.keep(bags.edge(sequence)), nest.keep(bags.edge(sequence + 1))
+            for columns, lanes in nest.strips(bags.width, self.lanes, self.unroll):
+                self._finish(sequence, *rows, columns, self._reduce(*rows, columns, lanes), lanes)
+
+    def _clipped(self, sequence: Int, task: Int) -> None:
+        """The part of a sequence that falls to `task`."""
+        nest, bags, (begin, end) = self.nest, self.bags, self._steps_of(task)
+        start, stop = nest.keep(bags.edge(sequence)), nest.keep(bags.edge(sequence + 1))
+        first = nest.keep(maximum(start, begin - sequence))
+        last = nest.keep(minimum(stop, end - sequence))
+        starts_here, ends_here = start + sequence >= begin, stop + sequence < end
+        for columns, lanes in nest.strips(bags.width, self.lanes, self.unroll):
+            totals = self._reduce(first, last, columns, lanes)
+            for whole in nest.branch(all_of(starts_here, ends_here)):
+                if whole:
+                    self._finish(sequence, start, stop, columns, totals, lanes)
+                    continue
+                slot = nest.keep((2 * task + select(starts_here, 1, 0)) * bags.width)
+                for column, total in zip(columns, totals, strict=True):
+                    nest.store(self.partials, slot + column, total)
 
     def _steps_of(self, task: Int) -> tuple[Int, Int]:
         keep = self.nest.keep
