@@ -21,6 +21,7 @@ def same(*kernel, strides=(), dilation=(), layout=""):
 #: By path: the op, the shape and dtype of its data, and its window.
 POOLS = {
     "planes in place": ("max_pool", (1, 19, 6, 9), "float32", same(5, 6)),
+    "rows of tiles": ("avg_pool", (1, 11, 5, 20), "float32", same(5, 5)),
     "planes that shrink": ("avg_pool", (1, 17, 7, 7), "int8", Window(output_size=(2, 3))),
     "dilated planes": ("max_pool", (17, 5, 9), "bfloat16", same(4, 4, dilation=(2, 3))),
     "indices of planes": ("max_pool_indices", (1, 9, 4, 5), "float32", same(4, 4)),

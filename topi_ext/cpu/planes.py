@@ -5,7 +5,7 @@ after which a row of any width wastes no lane and no window needs a shuffle.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ..compat import Expr
 from ..nest import Array, Nest, held_as
@@ -14,8 +14,8 @@ from ..scalar import Int, ceil_div, estimate, known, minimum, product, unravel
 from ..vectors import bitcast, bits_of, convert, fitting_lanes, shuffle
 from ..views import Output
 from ..window import Axis, Slide
-from . import unrolled
 from .machine import LINE_BYTES, Cpu
+from .passes import Passes, Read, reader
 from .shuffles import transpose
 
 #: Each axis is unrolled.
@@ -106,8 +106,11 @@ def _channels(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int) -> N
             plane, vector = unravel(item, shape)
             channel = minimum(vector * lanes, inner - lanes)
             source, target = (nest.keep(plane * each * inner + channel) for each in cells)
-            passes = _Passes(nest, plan, 1, lanes)
-            for cell, value in passes.run(lambda at: plan.load(nest, source + at * inner, lanes)):
+
+            def read(start: Int) -> Callable[[int], Expr]:
+                return lambda at: plan.load(nest, source + (start + at) * inner, lanes)
+
+            for cell, value in Passes(nest, plan, 1, lanes).run(read):
                 if inner > lanes and cpu.streams(plan.data):  # the next channels of this cell
                     cpu.prefetch(nest, plan.data, source + cell * inner + lanes)
                     cpu.prefetch(nest, output.view, target + cell * inner + lanes)
@@ -126,17 +129,9 @@ def _batches(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int) -> No
         results = cells if in_place else nest.scratch(out_size * lanes, carrier, "results")
         for batch in nest.range(begin, end):
             planes = _planes_of(nest, batch, lanes, plan.outer)
-            for (at,), _ in nest.strips(size, lanes, 1):
-                rows = [nest.keep(plan.load(nest, plane * size + at, lanes)) for plane in planes]
-                # In order, unlike the reads: the next batch, and where this one's results will go.
-                for offset in range(0, lanes * lanes, LINE_BYTES * 8 // bits_of(plan.data.dtype)):
-                    cpu.lead(nest, plan.data, planes[0] * size + at * lanes + offset, size * lanes)
-                    if out_size == size:
-                        cpu.lead(nest, output.view, planes[0] * size + at * lanes + offset)
-                for i, column in enumerate(transpose(nest, rows)):
-                    nest.store(cells, (at + i) * lanes, column)
-            passes = _Passes(nest, plan, plan.inner, lanes, cells)
-            for cell, value in passes.run(lambda at: cells.load(at * lanes, lanes)):
+            tiles = _Tiles(nest, cpu, plan, output, planes)
+            read = tiles.row if tiles.fill_rows else tiles.store(cells)
+            for cell, value in Passes(nest, plan, plan.inner, lanes, cells).run(read):
                 nest.store(results, cell * lanes, bitcast(convert(value, result), carrier))
             for (at,), width in nest.strips(out_size, lanes, 1):
                 columns = [nest.keep(results.load((at + i) * lanes, lanes)) for i in range(width)]
@@ -154,50 +149,41 @@ def _planes_of(nest: Nest, batch: Int, lanes: int, planes: Int) -> list[Int]:
     return [nest.keep(minimum(batch * lanes + lane, planes - 1)) for lane in range(lanes)]
 
 
-class _Passes:
-    """Pools a plane that has `depth` vectors to a pixel. It may overwrite the plane's `home`."""
+class _Tiles:
+    """Reads a batch of `planes` in square tiles, transposed: a vector for each cell."""
 
-    def __init__(
-        self, nest: Nest, plan: Plan, depth: int, lanes: int, home: Array | None = None
-    ) -> None:
-        self.nest, self.plan, self.lanes, self.home = nest, plan, lanes, home
-        self.shape = [*(axis.extent for axis in plan.axes), depth]
+    def __init__(self, nest: Nest, cpu: Cpu, plan: Plan, output: Output, planes: list[Int]) -> None:
+        self.nest, self.cpu, self.plan, self.output, self.planes = nest, cpu, plan, output, planes
+        self.lanes, self.width = len(planes), plan.axes[-1].extent
+        self.size, self.out_size = (each * plan.inner for each in _cells(plan))
+        covered = ceil_div(self.width, self.lanes) * self.lanes
+        #: Whether tiles cover a row with little overlap, so that it need not be stored first.
+        self.fill_rows = plan.inner == 1 and self.width >= max(self.lanes, 0.8 * covered)
 
-    def run(self, read: Callable[[Int], Expr]) -> Iterator[tuple[Int, Expr]]:
-        """Yields (position, result). The last axis goes first, so that memory is read in order."""
-        nest, plan, lanes = self.nest, self.plan, self.lanes
-        for at, axis in reversed(list(enumerate(plan.axes))[1:]):
-            if self.home is None or axis.outputs != axis.extent:
-                size = product(self.shape) // axis.extent * axis.outputs
-                self.home = nest.scratch(size * lanes, plan.reduction.dtype, "totals")
-            home = self.home
-            for _, line in self._lines(at, read):
-                for _, position, total in line:
-                    nest.store(home, position * lanes, total)
-            read = functools.partial(lambda array, cell: array.load(cell * lanes, lanes), home)
-        first, *others = plan.axes
-        for place, line in self._lines(0, read):
-            count = nest.keep(plan.count(others, unravel(place, self.shape[1:])[:-1]))
-            finisher = functools.cache(lambda cells: plan.finisher(nest, count * cells, lanes))
-            for output, position, total in line:
-                yield position, finisher(plan.count([first], [output]))(total)
+    def row(self, start: Int) -> Callable[[int], Expr]:
+        """A `Read` for the lines along the last axis."""
+        tile = functools.cache(lambda first: self._tile(start + first))
 
-    def _lines(
-        self, at: int, read: Callable[[Int], Expr]
-    ) -> Iterator[tuple[Int, Iterator[tuple[int, Int, Expr]]]]:
-        """Yields each line along an axis: its place behind that, and its windows."""
-        nest, axis = self.nest, self.plan.axes[at]
-        step = product(self.shape[at + 1 :])
+        def load(at: int) -> Expr:
+            first = min(at - at % self.lanes, self.width - self.lanes)
+            return tile(first)[at - first]
 
-        def windows(source: Int, target: Int) -> Iterator[tuple[int, Int, Expr]]:
-            load = functools.cache(lambda cell: nest.keep(read(source + cell * step)))
-            for output, total in unrolled.windows(nest, self.plan.reduction, axis, load):
-                if axis.outputs == axis.extent:
-                    load(output)  # before its total takes its place
-                yield output, target + output * step, total
+        return load
 
-        for row in nest.range(product(self.shape[:at])):
-            for place in nest.range(step):
-                starts = (row * size * step + place for size in (axis.extent, axis.outputs))
-                yield place, windows(*map(nest.keep, starts))
-        self.shape[at] = axis.outputs
+    def store(self, cells: Array) -> Read:
+        """Put the whole batch into `cells`."""
+        for (at,), _ in self.nest.strips(self.size, self.lanes, 1):
+            for i, column in enumerate(self._tile(at)):
+                self.nest.store(cells, (at + i) * self.lanes, column)
+        return reader(cells, self.lanes)
+
+    def _tile(self, at: Int) -> list[Expr]:
+        nest, plan, size, lanes = self.nest, self.plan, self.size, self.lanes
+        rows = [nest.keep(plan.load(nest, plane * size + at, lanes)) for plane in self.planes]
+        # In order, unlike the reads: the next batch, and where this one's results will go.
+        for offset in range(0, lanes * lanes, LINE_BYTES * 8 // bits_of(plan.data.dtype)):
+            position = self.planes[0] * size + at * lanes + offset
+            self.cpu.lead(nest, plan.data, position, size * lanes)
+            if self.out_size == size:
+                self.cpu.lead(nest, self.output.view, position)
+        return transpose(nest, rows)
