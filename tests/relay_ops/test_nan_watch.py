@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import ctypes.util
+import re
 
 import numpy as np
 import pytest
@@ -97,6 +98,17 @@ def test_only_a_nan_starts_the_second_attempt(path, monkeypatch):
     for around in (contextlib.nullcontext, flag_raised):
         redone = [run(data, around).flat[0] == 99 for data in (clean, spoilt, clean)]
         assert redone == [False, True, False]
+
+
+def test_threads_do_not_share_their_copy_of_the_status():
+    """A race is too rare to provoke, so look at where the copy lives: on the thread's stack."""
+    y = ops.max_pool(relay.var("x", shape=PATHS["direct"][0]), 3, 2, 1)
+    code = relay.build(tvm.IRModule.from_expr(y), HOST).get_lib().get_source("ll")
+    watching = [each for each in code.split("\ndefine ") if "void @llvm.x86.sse.stmxcsr(" in each]
+    assert len(watching) == 2  # the caller's check of the flag, and the threads
+    for function in watching:
+        for slot in re.findall(r"call void @llvm.x86.sse.stmxcsr\(.*?(%[\w.]+)\)", function):
+            assert f"{slot} = alloca" in function
 
 
 def test_nan_is_kept_under_an_emulator_that_has_no_flags(monkeypatch):

@@ -38,7 +38,7 @@ def attempts(nest: Nest, cpu: Cpu) -> Iterator[Cpu]:
 
     The first attempt must do all its work inside `Cpu.share`.
     """
-    spoilt = nest.scratch(1, "int32", "spoilt")
+    spoilt = nest.allocate(1, "int32", "global", "spoilt")
     nest.store(spoilt, 0, _flag_works(nest) ^ _INVALID)
     yield _Watching(**dataclasses.asdict(cpu), spoilt=spoilt)
     for _ in nest.when(spoilt.load(0) > 0):
@@ -59,7 +59,7 @@ class _Watch:
     """Lowers this thread's flag."""
 
     def __init__(self, nest: Nest) -> None:
-        self.nest, self.slot = nest, nest.scratch(1, "int32", "status")
+        self.nest, self.slot = nest, nest.allocate(1, "int32", "global", "status")
         self.before = self._read()
         self._toggle(self.before, self.before & _INVALID)
 
