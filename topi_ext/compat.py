@@ -70,15 +70,6 @@ def allocate(size: Expr, dtype: str, name: str, scope: str) -> tuple[Buffer, Sco
     return buffer, lambda body: sequence([tir.AllocBuffer(buffer), body])
 
 
-def allocate_on_stack(size: int, dtype: str, name: str) -> tuple[Buffer, Scope]:
-    """As `allocate`, for a few scalars of host code. No pass moves these to an outer scope."""
-    buffer = declare([size], dtype, name)
-    memory = tir.tvm_stack_alloca("shape", -(-size * tvm.DataType(dtype).bits // 64))
-    if HAS_RELAY:
-        return buffer, lambda body: tir.LetStmt(buffer.data, memory, body)
-    return buffer, lambda body: sequence([tir.DeclBuffer(buffer, data=memory), body])
-
-
 def flatten(buffer: Buffer, size: Expr, dtype: str) -> tuple[Buffer, Scope]:
     """The memory of `buffer`, seen as `size` elements of `dtype` in a row."""
     if HAS_RELAY:

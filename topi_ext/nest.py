@@ -71,8 +71,6 @@ class _Thread:
     """What one thread of execution owns."""
 
     scope: str
-    #: TVM would lift an ordinary array out of a `team`, whose threads would then share it.
-    on_stack: bool = False
     declarations: list[Scope] = field(default_factory=list)
     banks: dict[str, tuple[Buffer, int]] = field(default_factory=dict)
 
@@ -135,10 +133,7 @@ class Nest:
 
     def allocate(self, size: Int, dtype: str, scope: str, name: str) -> Array:
         """Memory that lives as long as the current thread. `size` may depend on shapes only."""
-        if self._threads[-1].on_stack:
-            buffer, declaration = compat.allocate_on_stack(size, held_as(dtype), name)
-        else:
-            buffer, declaration = compat.allocate(size, held_as(dtype), name, scope)
+        buffer, declaration = compat.allocate(size, held_as(dtype), name, scope)
         self._threads[-1].declarations.append(declaration)
         return Array(buffer, dtype, self.index_type)
 
@@ -174,14 +169,6 @@ class Nest:
         body = self._declared(self._threads.pop(), block) if own_thread else compat.sequence(block)
         zero, extent = constant(0, self.index_type), as_expr(count, self.index_type)
         self.emit(tir.For(index, zero, extent, getattr(tir.ForKind, kind), body))
-
-    def team(self) -> Iterator[None]:
-        """Code that each CPU thread runs once. It must hold one PARALLEL loop, which they share."""
-        self._threads.append(_Thread("global", on_stack=True))
-        self._blocks.append([])
-        yield
-        body, zero = self._declared(self._threads.pop(), self._blocks.pop()), constant(0, "int32")
-        self.emit(tir.AttrStmt(zero, "pragma_parallel_launch_point", zero, body))
 
     def repeat_while(self, condition: Expr) -> Iterator[None]:
         """A loop that runs while `condition` holds."""

@@ -111,6 +111,17 @@ def test_threads_do_not_share_their_copy_of_the_status():
             assert f"{slot} = alloca" in function
 
 
+def test_the_aot_executor_which_makes_loops_serial(tmp_path):
+    data = seeded(*PATHS["direct"][0])
+    data.flat[-5] = np.nan
+    mod = tvm.IRModule.from_expr(ops.max_pool(relay.var("x", shape=data.shape), 3, 2, 1))
+    relay.build(mod, HOST, executor=relay.backend.Executor("aot")).export_library(tmp_path / "a.so")
+    library = tvm.runtime.load_module(str(tmp_path / "a.so"))
+    module = tvm.runtime.executor.AotModule(library["default"](tvm.cpu()))
+    module.run(x=data)
+    np.testing.assert_array_equal(module.get_output(0).numpy(), expected("direct", data))
+
+
 def test_nan_is_kept_under_an_emulator_that_has_no_flags(monkeypatch):
     def constant_status(name, element):
         return tvm.tir.BufferStore(element.buffer, tvm.tir.const(0x1F80, "int32"), element.indices)

@@ -2,11 +2,12 @@
 
 x86's max drops NaN, and one that keeps it takes three instructions. But whenever the plain one
 meets a NaN, it raises the *invalid* flag in the status register. So a kernel takes the plain max,
-each thread looks at the flag when it is done, and if any finds it up, the work is done again.
+each thread looks at its flag now and then, and if any finds it up, the work is done again.
 """
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,12 +16,14 @@ from ..compat import Expr
 from ..nest import Array, Nest
 from ..plan import Plan
 from ..reductions import Max, Reduction
-from ..scalar import Int, estimate, known, product
-from ..vectors import bitcast, constant, lanes_of, like, shuffle, splat, vector_type
+from ..scalar import Int, estimate, minimum, product, quotient
+from ..vectors import bitcast, constant, fitting_lanes, lanes_of, like, shuffle, splat, vector_type
 from .machine import Cpu
 
 #: On fewer elements, the time saved is not worth compiling a second kernel.
 _LEAST_ELEMENTS = 16 * 1024
+#: Most numbers of threads divide it. It doubles each time the tasks are four times as many.
+_LEAST_GROUPS = 12
 #: By lanes. They are named because a compiler may turn a generic max into code that raises no flag.
 _INSTRUCTIONS = {4: "sse.max.ps", 8: "avx.max.ps.256", 16: "avx512.max.ps.512"}
 #: The flag's bit, and the operand that tells AVX-512 not to suppress it.
@@ -89,10 +92,15 @@ class _Watching(Cpu):
         return _PlainMax("float32", "mask", native=self.lanes("float32"))
 
     def tasks(self, nest: Nest, count: Int) -> Iterator[Int]:
-        # Reading the flag drains the pipeline, so it is read per thread and not per task.
-        for _ in [None] if known(count) and count <= 1 else nest.team():
+        # Reading the flag drains the pipeline, so tasks are watched in groups. A launch point would
+        # make that one per thread, but fails to compile once AOT has made its loop serial.
+        times = fitting_lanes(8, math.isqrt(estimate(count, 64) // 16))
+        groups = minimum(count, _LEAST_GROUPS * times)
+        for group in super().tasks(nest, groups):
             watch = _Watch(nest)
-            yield from super().tasks(nest, count)
+            yield from nest.range(
+                *(nest.keep(quotient(i * count, groups)) for i in (group, group + 1))
+            )
             for _ in nest.when(watch.end() > 0):
                 nest.store(self.spoilt, 0, constant(1, "int32"))
 
