@@ -52,11 +52,11 @@ def fits(plan: Plan, cpu: Cpu) -> bool:
         return overlap >= _MUCH_OVERLAP
     if estimate(plan.outer, lanes) < lanes:
         return False
-    if across.extent * plan.inner > _SHORT_ROW * lanes:
+    row = across.extent * plan.inner
+    if row > _SHORT_ROW * lanes:
         return overlap > _MUCH_OVERLAP + 1
-    short_window = isinstance(across, Slide) and across.kernel <= min(4, 2 * across.stride)
-    if short_window and overlap <= 2 and across.extent * plan.inner >= lanes:
-        return False
+    if isinstance(across, Slide) and across.kernel <= 4 and overlap <= 2 and row >= lanes:
+        return False  # `direct` needs few shuffles for these
     few_outputs = across.outputs * plan.inner <= _SHORT_ROW / 2 * lanes
     return overlap >= _MUCH_OVERLAP or (overlap > 1 and few_outputs)
 

@@ -108,9 +108,10 @@ class RowWriter:
                         for line in range(rows):
                             at = self.address(line * across.outputs * self.depth + offset)
                             total = self._total(columns, line, offset)
+                            position = target + shift + channel + at
                             if at * size % LINE_BYTES < self.lanes * size or self.wide:
-                                self.lead(self.output.view, target + shift + channel + at, 1)
-                            self.output.store(target + shift + channel + at, finish(total))
+                                self.lead(self.output.view, position, 1)
+                            self.output.store(position, finish(total))
 
     def lead(self, view: View, position: Int, stride: int, ahead: int = 0) -> None:
         """`Cpu.lead`. Wide pixels are not read in order, so they are led by whole chunks."""

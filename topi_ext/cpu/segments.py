@@ -84,7 +84,7 @@ class _Kernel:
                 self._inside(first + 1, last)
             count = last + 1 - first
             for i in nest.range(minimum(count, 2) if narrow else count):
-                self._clipped(nest.keep(first + i * (count - 1 if narrow else 1)), task)
+                self._clipped(nest.keep(first + i * (count - 1 if narrow else 1)), task, begin, end)
         self._combine_partials()
 
     def _inside(self, first: Int, stop: Int) -> None:
@@ -95,9 +95,9 @@ class _Kernel:
             for columns, lanes in nest.strips(bags.width, self.lanes, self.unroll):
                 self._finish(sequence, *rows, columns, self._reduce(*rows, columns, lanes), lanes)
 
-    def _clipped(self, sequence: Int, task: Int) -> None:
-        """The part of a sequence that falls to `task`."""
-        nest, bags, (begin, end) = self.nest, self.bags, self._steps_of(task)
+    def _clipped(self, sequence: Int, task: Int, begin: Int, end: Int) -> None:
+        """The part of a sequence that falls to `task`, whose steps are [begin, end)."""
+        nest, bags = self.nest, self.bags
         start, stop = nest.keep(bags.edge(sequence)), nest.keep(bags.edge(sequence + 1))
         first = nest.keep(maximum(start, begin - sequence))
         last = nest.keep(minimum(stop, end - sequence))
