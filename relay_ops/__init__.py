@@ -1,4 +1,4 @@
-"""Pooling, slice, split and ragged operators, and the API that defines them."""
+"""The operators, the API that defines them, and the pipeline that puts them into a model."""
 
 from topi_ext.compat import HAS_RELAY
 
@@ -12,31 +12,33 @@ if HAS_RELAY:  # before any op is defined, so that each registers itself
     missing.register_shape_functions()
     features.install()
 
+from . import patterns
 from .infer_shape import Type, Values
 from .op import Op, define_op
-from .pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, lp_pool, max_pool, max_unpool
-from .ragged import Ragged
-from .sequences import (
-    embedding,
-    embedding_bag,
+from .ops.copy.empty import is_empty
+from .ops.copy.slice import slice
+from .ops.copy.split import split
+from .ops.pool import spread  # noqa: F401
+from .ops.pool.unpool import max_unpool
+from .ops.pool.windows import adaptive_avg_pool, adaptive_max_pool, avg_pool, lp_pool, max_pool
+from .ops.ragged.arranging import (
     sequence_concat,
-    sequence_conv,
-    sequence_enumerate,
-    sequence_expand,
-    sequence_expand_as,
-    sequence_lengths,
-    sequence_mask,
-    sequence_pad,
-    sequence_pool,
     sequence_reshape,
     sequence_reverse,
     sequence_slice,
-    sequence_softmax,
-    sequence_unpad,
-    slice_sequences,
-    split_sequences,
 )
-from .slicing import is_empty, slice, split
+from .ops.ragged.lengths import sequence_lengths, sequence_mask
+from .ops.ragged.padding import sequence_pad, sequence_unpad
+from .ops.ragged.reducing import embedding, embedding_bag, sequence_pool, sequence_softmax
+from .ops.ragged.repeating import sequence_expand_as
+from .ops.ragged.selecting import sequence_expand, slice_sequences, split_sequences
+from .ops.ragged.windows import sequence_conv, sequence_enumerate
+from .ragged import Ragged
+
+if HAS_RELAY:
+    from .ops.copy import relay_hooks as _copy_hooks  # noqa: F401
+    from .ops.pool import relay_hooks as _pool_hooks  # noqa: F401
+    from .ops.ragged import relay_hooks as _ragged_hooks  # noqa: F401
 
 __all__ = [
     "Op",
@@ -54,6 +56,7 @@ __all__ = [
     "lp_pool",
     "max_pool",
     "max_unpool",
+    "patterns",
     "sequence_concat",
     "sequence_conv",
     "sequence_enumerate",

@@ -1,12 +1,11 @@
-"""What the operators need from the graph IR that hosts them: Relay, or Relax on newer TVMs."""
+"""What the operators need from the graph IR that hosts them: Relay, Relax, or the pipeline's."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+import contextlib
+import contextvars
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 from .infer_shape import Type
-
-if TYPE_CHECKING:
-    from .op import Op
 
 #: An expression of the host IR.
 Expr: TypeAlias = Any
@@ -15,8 +14,8 @@ Expr: TypeAlias = Any
 class Host(Protocol):
     """A graph IR."""
 
-    def register(self, op: "Op") -> None:
-        """Make a newly defined op known."""
+    def register(self, op: Any) -> None:
+        """Make an `Op` known, or what has changed in it."""
 
     def is_expr(self, value: object) -> bool:
         """Whether `value` is an expression."""
@@ -24,7 +23,7 @@ class Host(Protocol):
     def type_of(self, expr: Expr) -> Type | None:
         """The type of a tensor expression, if it can be told yet."""
 
-    def call(self, op: "Op", inputs: Sequence[Expr], attributes: Mapping[str, Any]) -> Expr:
+    def call(self, op: Any, inputs: Sequence[Expr], attributes: Mapping[str, Any]) -> Expr:
         """A call of `op`. Several results come as `pack` gives them, if the inputs have types."""
 
     def const(self, value: Any, dtype: str) -> Expr:
@@ -46,21 +45,38 @@ class Host(Protocol):
         """Whether row i of `result` stands for row i of `source`."""
 
 
-_hosts: list[Host] = []
+_installed: list[Host] = []
+_borrowed: contextvars.ContextVar[Host | None] = contextvars.ContextVar("host", default=None)
 
 
 def install(host: Host) -> None:
     """Make `host` the IR that ops are emitted into."""
-    _hosts[:] = [host]
+    _installed[:] = [host]
+
+
+@contextlib.contextmanager
+def using(host: Host) -> Iterator[None]:
+    """Emit ops into `host` in this block, on this thread."""
+    token = _borrowed.set(host)
+    try:
+        yield
+    finally:
+        _borrowed.reset(token)
 
 
 def current() -> Host:
-    """The IR of the installed TVM."""
-    if not _hosts:
+    """The IR that ops are emitted into."""
+    if not is_installed():
         raise RuntimeError("this TVM has no Relay: import tvm_ext.relax to use the ops in Relax")
-    return _hosts[0]
+    return _borrowed.get() or _installed[0]
 
 
 def is_installed() -> bool:
     """Whether there is a host."""
-    return bool(_hosts)
+    return bool(_installed or _borrowed.get())
+
+
+def announce(op: Any) -> None:
+    """Tell the IR of the installed TVM about an op."""
+    for each in _installed:
+        each.register(op)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from topi_ext import layout as layouts
-from topi_ext.checks import require
-from topi_ext.scalar import Int, all_of, equal, known, maximum, minimum, product, select
+from topi_ext.builder.checks import require
+from topi_ext.builder.scalar import Int, all_of, equal, known, maximum, minimum, product, select
 
 __all__ = [
     "FLOATS",
@@ -47,6 +47,7 @@ INDICES = ("int32", "int64")
 
 MAX_RANK = 12
 MAX_ELEMENTS = 2**31 - 1
+TOO_LARGE = "has more than 2^31 - 1 elements"
 
 
 @dataclass(frozen=True)
@@ -182,5 +183,5 @@ def expect_supported(tensor: Type) -> None:
     size = 1
     for extent in tensor.shape:  # saturating, so that the product cannot wrap back into range
         size = minimum(size * (extent if known(extent) else minimum(extent, 2**31)), 2**31)
-    message = "{} of shape {} has more than 2^31 - 1 elements"
+    message = "{} of shape {} " + TOO_LARGE
     require(size <= MAX_ELEMENTS, message, tensor.name, tensor.shape)

@@ -7,16 +7,21 @@ from typing import Any
 
 from tvm import te
 
-from topi_ext import compat, cpu, cuda
-from topi_ext.checks import DataCheck, require, requirements_of
-from topi_ext.compat import Buffer, Stmt, Target, Tensor, tir
-from topi_ext.lowering import Anchor, AnySchedule, Machine
-from topi_ext.nest import Nest
-from topi_ext.scalar import Int, all_of, as_expr, dims, fold, known, maximum, wide
-from topi_ext.views import View
+from topi_ext import compat
+from topi_ext.builder.checks import DataCheck, require, requirements_of
+from topi_ext.builder.lowering import Anchor, AnySchedule, Machine
+from topi_ext.builder.nest import Nest
+from topi_ext.builder.scalar import Int, all_of, as_expr, dims, fold, known, maximum, wide
+from topi_ext.builder.views import View
+from topi_ext.compat import Buffer, Expr, Stmt, Target, Tensor, tir
+from topi_ext.targets.cpu import Cpu
+from topi_ext.targets.gpu import Gpu
 
 from .infer_shape import Type, Values
-from .op import Implementation, Op, as_list
+from .op import Implementation, Op, Slot, as_list
+
+#: The kinds of fusion by which an op may end up in the kernel of a stock op.
+VANISHING = ("inline", "elementwise")
 
 
 class Unknowns:
@@ -34,13 +39,13 @@ class Unknowns:
         """`value`, or a short stand-in if it depends on the contents of an input."""
         return self.fresh() if self.occur_in(value) else value
 
-    def types(self, op: Op, inputs: Sequence[Type]) -> list[Type]:
+    def types(self, op: Op, inputs: Sequence[Type], attributes: Mapping[str, Any]) -> list[Type]:
         """`inputs` as the rule of `op` takes them."""
         return [
             Values(each.shape, each.dtype, read=self.fresh, largest=self.fresh, keep=self.keep)
-            if reads
+            if slot.reads_values
             else each
-            for each, reads in zip(inputs, op.reads_values, strict=True)
+            for each, slot in zip(inputs, op.slots(len(inputs), attributes), strict=True)
         ]
 
     def occur_in(self, value: Int) -> bool:
@@ -59,12 +64,12 @@ def backend_of(target: Target) -> str:
     """Which of an op's schedules serves `target`: cpu, arm_cpu, cuda, or gpu for the default."""
     if "gpu" in list(target.keys):
         return "cuda" if target.kind.name == "cuda" else "gpu"
-    return "arm_cpu" if cpu.Cpu.of(target).arch in ("aarch64", "arm") else "cpu"
+    return "arm_cpu" if Cpu.of(target).arch in ("aarch64", "arm") else "cpu"
 
 
 def machine_of(target: Target) -> Machine:
     """What schedules get to know about `target`."""
-    return cuda.Gpu.of(target) if "gpu" in list(target.keys) else cpu.Cpu.of(target)
+    return Gpu.of(target) if "gpu" in list(target.keys) else Cpu.of(target)
 
 
 def schedule_of(op: Op, target: Target) -> AnySchedule | None:
@@ -82,9 +87,12 @@ def apply(
 ) -> Anchor:
     """Run the compute of `op`. `allocated` gives the output extents that depend on data."""
     implementation, unknowns = implementation_of(op), Unknowns()
-    types = unknowns.types(op, [Type(dims(tensor), str(tensor.dtype)) for tensor in inputs])
+    types = unknowns.types(
+        op, [Type(dims(tensor), str(tensor.dtype)) for tensor in inputs], attributes
+    )
     result, deferred = op.infer(types, attributes)
-    attributes = dict(attributes)
+    label = op.label_for(attributes)
+    arguments, attributes = op.arrange(inputs, attributes)
     if "shapes" in inspect.signature(implementation.compute).parameters:
         attributes["shapes"] = [
             [
@@ -93,15 +101,28 @@ def apply(
             ]
             for i, each in enumerate(as_list(result))
         ]
-    computed = _compute(op, inputs, attributes)
+    with requirements_of(label) as requirements:
+        computed = _compute(op, arguments, attributes)
     _expect_types(op, as_list(computed), as_list(result))
     # The shape function has made the assertions on contents.
     assertions = [pair for pair in deferred if not unknowns.occur_in(pair[0])]
+    for condition, message in requirements.deferred:
+        _expect_whole_call(condition, message, [*inputs, *as_list(computed)])
+        if not any(compat.same_expression(condition, other) for other, _ in assertions):
+            assertions.append((condition, message))
     checks = _labelled(op, implementation.checks) if implementation.checks else None
-    return Anchor(inputs, attributes, computed, as_list(computed), assertions, checks)
+    return Anchor(arguments, attributes, computed, as_list(computed), assertions, checks)
 
 
-def _compute(op: Op, inputs: Sequence[Tensor], attributes: Mapping[str, Any]) -> Any:
+def _expect_whole_call(condition: Expr, message: str, tensors: Sequence[Tensor]) -> None:
+    """A condition on the index of an element has no one value that could be asserted."""
+    extents = [size for tensor in tensors for size in dims(tensor) if not known(size)]
+    bound = [variable for size in extents for variable in compat.variables_in(size)]
+    if not all(any(map(each.same_as, bound)) for each in compat.variables_in(condition)):
+        raise TypeError(f"{message}: this condition varies by element; give it as a DataCheck")
+
+
+def _compute(op: Op, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any]) -> Any:
     compute = implementation_of(op).compute
     try:
         inspect.signature(compute).bind(*inputs, **attributes)
@@ -110,11 +131,13 @@ def _compute(op: Op, inputs: Sequence[Tensor], attributes: Mapping[str, Any]) ->
             f"{op.label}: its compute must take {op.inputs} and {list(attributes)}: {error}"
         ) from None
 
+    given = [each for each in inputs if each is not None]
+
     def own(tensor: Any) -> Tensor:
         """An output needs memory of its own, also if it is just an input."""
         if not isinstance(tensor, te.Tensor):
             raise TypeError(f"{op.label}: its compute must return tensors, not {tensor!r:.60}")
-        return te.compute(tensor.shape, lambda *i: tensor(*i)) if tensor in inputs else tensor
+        return te.compute(tensor.shape, lambda *i: tensor(*i)) if tensor in given else tensor
 
     computed = compute(*inputs, **attributes)
     return list(map(own, computed)) if isinstance(computed, list | tuple) else own(computed)
@@ -137,7 +160,7 @@ def _expect_types(op: Op, computed: Sequence[Tensor], inferred: Sequence[Type]) 
 
 
 def _labelled(op: Op, checks: Callable[..., Sequence[DataCheck]]) -> Callable[..., list[DataCheck]]:
-    def labelled(*views: View, **attributes: Any) -> list[DataCheck]:
+    def labelled(*views: View | None, **attributes: Any) -> list[DataCheck]:
         found = checks(*views, **attributes)
         return [dataclasses.replace(each, message=f"{op.label}: {each.message}") for each in found]
 
@@ -158,14 +181,15 @@ def run_rule(
             best.set(as_expr(maximum(best.value, term(index))))
         return best.value
 
-    def describe(given: Any, reads_values: bool) -> Type:
-        if reads_values:
+    def describe(given: Any, slot: Slot) -> Type:
+        if slot.reads_values:
             return Values(
                 dims(given), "", read=_reader(nest, given), largest=largest, keep=nest.keep
             )
         return Type(given, "")
 
-    result, pending = op.infer(list(map(describe, inputs, op.reads_values)), attributes)
+    slots = op.slots(len(inputs), attributes)
+    result, pending = op.infer(list(map(describe, inputs, slots)), attributes)
     for condition, message in pending:
         nest.require(condition, message)
     return as_list(result)
@@ -189,18 +213,33 @@ def shape_function(
 ) -> Stmt:
     """Host code that writes each output's shape to an int64 vector in `outputs`.
 
-    Each of `inputs` holds the contents of a `Values` input, or else the shape of the input; None
-    stands for the shape of a scalar.
+    Each of `inputs` holds the contents of an input if `sees_contents` says so, or else its shape;
+    None stands for a scalar.
     """
     nest = Nest()
 
-    def describe(buffer: Buffer | None, reads_values: bool) -> Buffer | Sequence[Int]:
-        if reads_values or buffer is None:
+    def describe(buffer: Buffer | None, slot: Slot) -> Buffer | Sequence[Int]:
+        if slot.reads_values or buffer is None:
             return () if buffer is None else buffer
+        if sees_contents(op, slot):
+            return dims(buffer)
         return list(map(_reader(nest, buffer), range(dims(buffer)[0])))
 
-    types = run_rule(nest, op, list(map(describe, inputs, op.reads_values)), attributes)
+    slots = op.slots(len(inputs), attributes)
+    types = run_rule(nest, op, list(map(describe, inputs, slots)), attributes)
     for each, buffer in zip(types, outputs, strict=True):
         for axis, extent in enumerate(each.shape):
             nest.emit(tir.BufferStore(buffer, as_expr(extent), [axis]))
     return nest.finish()
+
+
+def sees_contents(op: Op, slot: Slot) -> bool:
+    """Whether the shape function gets an input itself. Inputs in one tuple all come alike."""
+    return any(op.reads_values) if op.is_flexible else slot.reads_values
+
+
+def result_types(
+    op: Op, inputs: Sequence[Type], attributes: Mapping[str, Any]
+) -> Type | Sequence[Type]:
+    """What a call gives. An extent that depends on data equals no other."""
+    return op.infer(Unknowns().types(op, inputs, attributes), attributes)[0]

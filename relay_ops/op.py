@@ -7,21 +7,27 @@ import re
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from topi_ext.checks import DataCheck, require, requirements_of
-from topi_ext.lowering import AnySchedule
-from topi_ext.scalar import known
+from topi_ext.builder.checks import DataCheck, require, requirements_of
+from topi_ext.builder.lowering import AnySchedule
+from topi_ext.builder.scalar import known
 
 from . import host
 from .infer_shape import Type, Values, expect_supported
-from .ragged import Ragged, rows_of
+from .nested import Nested, rows_of
 
 __all__ = ["Op", "define_op", "registered_ops"]
 
 #: ``epilogue``: elementwise ops that follow join the kernel. ``inline``: each output element is
-#: one cheap read, so the op may also vanish into its neighbours. ``none``: a kernel of its own.
-Fusion = Literal["epilogue", "inline", "none"]
+#: one cheap read, so the op may also vanish into its neighbours. ``elementwise``: it may
+#: also be another op's epilogue. ``none``: a kernel of its own. ``view``: it gives the elements of
+#: its first input as they lie, so an executor may skip it.
+Fusion = Literal["epilogue", "inline", "elementwise", "none", "view"]
+Hook = TypeVar("Hook", bound=Callable[..., Any])
+
+#: The attribute in which a call lists the optional inputs that it lacks.
+OMITTED = "omitted_inputs"
 
 #: What Relay's text format can read back.
 _NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
@@ -35,6 +41,13 @@ class Implementation:
     compute: Callable[..., Any]
     schedules: Mapping[str, AnySchedule | None]
     checks: Callable[..., Sequence[DataCheck]] | None
+
+
+class Slot(NamedTuple):
+    """One input of a call: its name, and whether the output's shape depends on its contents."""
+
+    name: str
+    reads_values: bool
 
 
 class Op:
@@ -53,24 +66,56 @@ class Op:
         self.name, self.rule, self.fusion = name, rule, fusion
         self.keeps_rows, self.per_sequence, self.known_as = keeps_rows, per_sequence, known_as
         self.implementation: Implementation | None = None
+        #: What the decorators `gradient`, `layout` and so on were given, by their names.
+        self.hooks: dict[str, Any] = {}
         self.signature = inspect.signature(rule)
         self.annotations = typing.get_type_hints(rule)
         parameters = self.signature.parameters.values()
         self.inputs = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
         self.attributes = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-        if not self.inputs or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
-            raise TypeError(f"{name}: the rule needs a fixed list of inputs, not {self.signature}")
+        self.optional = [p.name for p in parameters if p.name in self.inputs and p.default is None]
+        self.variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        if not self.inputs or any(p.kind is p.VAR_KEYWORD for p in parameters):
+            raise TypeError(
+                f"{name}: the rule must name its inputs and attributes: {self.signature}"
+            )
         if rows_from not in (None, *self.inputs):
             raise ValueError(f"{name}: rows_from {rows_from!r} is none of the inputs {self.inputs}")
-        for each in self.inputs:
-            if self.annotations.get(each, Type) not in (Type, Values):
+        kinds = [self.annotations.get(each, Type) for each in self.inputs]
+        for each, kind in zip(self.inputs, kinds, strict=True):
+            if kind not in (Type, Values, Type | None, Values | None):
                 raise TypeError(
                     f"{name}: input {each} must be a Type or Values; attributes come after a *"
                 )
+        if self.optional:
+            self.attributes[OMITTED] = ()
         self.rows_from = rows_from or self.inputs[0]
         #: Per input, whether the output's shape depends on its contents.
-        self.reads_values = [self.annotations.get(each) is Values for each in self.inputs]
+        self.reads_values = [kind in (Values, Values | None) for kind in kinds]
         functools.update_wrapper(self, rule)
+
+    @property
+    def is_flexible(self) -> bool:
+        """Whether calls differ in their number of inputs."""
+        return self.variadic or bool(self.optional)
+
+    def slots(self, count: int, attributes: Mapping[str, Any]) -> list[Slot]:
+        """What each of the `count` inputs of a call stands for."""
+        pairs = zip(self.inputs, self.reads_values, strict=True)
+        slots = [Slot(*pair) for pair in pairs if pair[0] not in attributes.get(OMITTED, ())]
+        if self.variadic:
+            name, reads = slots.pop()
+            slots += [Slot(f"{name}[{i}]", reads) for i in range(count - len(slots))]
+        return slots
+
+    def arrange(
+        self, inputs: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The inputs and attributes of a call as the rule takes them, with None where omitted."""
+        arguments, keywords = list(inputs), dict(attributes)
+        for name in keywords.pop(OMITTED, ()):
+            arguments.insert(self.inputs.index(name), None)
+        return arguments, keywords
 
     @property
     def label(self) -> str:
@@ -79,7 +124,9 @@ class Op:
 
     def label_for(self, attributes: Mapping[str, Any]) -> str:
         """The name that messages use for a call with `attributes`."""
-        return self.known_as(**attributes) if callable(self.known_as) else self.label
+        if callable(self.known_as):
+            return self.known_as(**self.arrange([], attributes)[1])
+        return self.label
 
     def implement(
         self,
@@ -101,28 +148,85 @@ class Op:
         checks : Takes a `topi_ext.View` per input and the attributes, and lists what the data must
             satisfy. A failure raises before the kernel runs.
         """
-        if self.implementation is not None:
+        if self.implementation is not None and self.name.startswith("ext."):
             raise ValueError(f"{self.label}: it is already implemented; define another op")
         schedules = {"cpu": cpu, "arm_cpu": arm_cpu or cpu, "cuda": cuda}
         self.implementation = Implementation(compute, schedules, checks)
-        if host.is_installed():
-            try:
-                host.current().register(self)
-            except ValueError:  # the name is taken, and this op must not be mistaken for its owner
-                del _REGISTRY[self.name]
-                raise
+        try:
+            host.announce(self)
+        except ValueError:  # the name is taken, and this op must not be mistaken for its owner
+            del _REGISTRY[self.name]
+            raise
+
+    def gradient(self, rule: Hook) -> Hook:
+        """Decorator: how `relay.transform.gradient` passes through the op.
+
+        ``rule(seed, result, *inputs, **attributes)`` gives the gradient of the first input, or a
+        list for the first few. The others, and each None, get zeros.
+        """
+        return self._hook("gradient", rule)
+
+    def layout(self, rule: Hook, declared: Callable[..., str] | None = None) -> Hook:
+        """Decorator: how the op follows a change in the layout of its first input.
+
+        ``rule(data, old, new, **attributes)`` takes that input's type and two layouts, such as
+        NCHW and NHWC. It gives the attributes that must change, or None if the op cannot follow.
+        If the attributes fix a layout, ``declared(data, **attributes)`` tells it.
+        """
+        self.hooks["declared_layout"] = declared
+        return self._hook("layout", rule)
+
+    def mixed_precision(self, rule: Hook) -> Hook:
+        """Decorator: ``rule(dtype, **attributes)`` says if `ToMixedPrecision` narrows the op.
+
+        It gives ``"always"``, ``"never"``, or ``"follow"`` for when the inputs are narrow.
+        """
+        return self._hook("mixed_precision", rule)
+
+    def quantized(self, rule: Hook) -> Hook:
+        """Decorator: how `FakeQuantizationToInteger` passes through the op.
+
+        ``rule(call, data, affine, **attributes)`` takes the call on integers, and the type and
+        affine type of its first input. It gives an expression and its affine type.
+        """
+        return self._hook("quantized", rule)
+
+    def legalize(self, rule: Hook) -> Hook:
+        """Decorator: ``rule(*inputs, **attributes)`` may replace a call in any `relay.build`.
+
+        It gives a Relay expression, or None to keep the call.
+        """
+        return self._hook("legalize", rule)
+
+    def sample_inputs(self, rule: Hook) -> Hook:
+        """Decorator: valid data for a tuner, which otherwise draws all inputs at random.
+
+        ``rule(random, *types, **attributes)`` takes a NumPy generator and static types, and gives
+        arrays by the names of the inputs that need care.
+        """
+        return self._hook("sample_inputs", rule)
+
+    def flops(self, rule: Hook) -> Hook:
+        """Decorator: ``rule(result, *types, **attributes)`` counts the arithmetic, for profiles."""
+        return self._hook("flops", rule)
+
+    def _hook(self, name: str, rule: Hook) -> Hook:
+        self.hooks[name] = rule
+        if self.implementation is not None:
+            host.announce(self)
+        return rule
 
     def infer(
         self, inputs: Sequence[Type], attributes: Mapping[str, Any]
     ) -> tuple[Type | Sequence[Type], list[tuple[Any, str]]]:
         """The output types, and the (condition, message) pairs left for run time."""
         with requirements_of(self.label_for(attributes)) as requirements:
-            named = [
-                dataclasses.replace(t, name=n) for t, n in zip(inputs, self.inputs, strict=True)
-            ]
+            pairs = zip(inputs, self.slots(len(inputs), attributes), strict=True)
+            named = [dataclasses.replace(each, name=slot.name) for each, slot in pairs]
             for each in named:
                 expect_supported(each)
-            result = self.rule(*named, **attributes)
+            arguments, keywords = self.arrange(named, attributes)
+            result = self.rule(*arguments, **keywords)
             for each in as_list(result):
                 if not isinstance(each, Type):
                     raise TypeError(f"{self.label}: its rule must return Types, not {each!r:.60}")
@@ -134,7 +238,7 @@ class Op:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Add the op to a graph. Ragged inputs bring their offsets; the result keeps its own."""
         given = dict(zip(self.inputs, args, strict=False)) | kwargs
-        ragged = given[self.rows_from] if isinstance(given.get(self.rows_from), Ragged) else None
+        ragged = given[self.rows_from] if isinstance(given.get(self.rows_from), Nested) else None
         if ragged and "offsets" in self.inputs and "offsets" not in given:
             kwargs.setdefault("offsets", None)
         try:
@@ -145,12 +249,16 @@ class Op:
         values = bound.arguments
         if ragged and values.get("offsets", True) is None:
             values["offsets"] = ragged.offsets[-1]
-        inputs = [self._input(name, values[name]) for name in self.inputs]
+        values[OMITTED] = tuple(name for name in self.optional if values[name] is None)
         attributes = {name: values[name] for name in self.attributes}
+        present = [values[name] for name in self.inputs if name not in values[OMITTED]]
+        present += present.pop() if self.variadic else ()
+        slots = self.slots(len(present), attributes)
+        inputs = [self._input(slot.name, each) for slot, each in zip(slots, present, strict=True)]
         result = host.current().call(self, inputs, attributes)
         return self.carry(ragged, result, attributes) if ragged else result
 
-    def carry(self, source: Ragged, result: Any, attributes: Mapping[str, Any]) -> Any:
+    def carry(self, source: Nested, result: Any, attributes: Mapping[str, Any]) -> Any:
         """`result` with the offsets of `source` that still describe it."""
         levels = source.offsets[:-1] if self.per_sequence else ()
         if self.keeps_rows_of(host.current().type_of(source.data), attributes):
@@ -158,13 +266,13 @@ class Op:
         if not levels:
             return result
         if host.current().is_expr(result):
-            return Ragged(result, levels)
-        return [Ragged(part, levels) for part in result]
+            return type(source)(result, levels)
+        return [type(source)(part, levels) for part in result]
 
     def keeps_rows_of(self, data: Type | None, attributes: Mapping[str, Any]) -> bool:
         """Whether row i of each output stands for row i of an input of type `data`."""
         if callable(self.keeps_rows):
-            return data is not None and self.keeps_rows(data, **attributes)
+            return data is not None and self.keeps_rows(data, **self.arrange([], attributes)[1])
         return self.keeps_rows
 
     def _input(self, name: str, value: Any) -> host.Expr:
@@ -194,13 +302,14 @@ def define_op(
     """Decorator that makes an operator of its shape rule.
 
     The rule's positional parameters are the inputs, annotated `Type`, or `Values` if the output's
-    shape depends on their contents. Its keyword-only parameters are the attributes: numbers,
-    strings, None, tuples of them, or a dataclass of them. It returns a `Type`, or a list of them.
+    shape depends on their contents. One whose default is None is optional, and ``*rest`` takes any
+    number. Its keyword-only parameters are the attributes: numbers, strings, None, tuples of them,
+    or a dataclass of them. It returns a `Type`, or a list of them.
 
     Parameters
     ----------
     name : The op's name in the IR, such as ``"my.gelu"``.
-    fusion : ``"epilogue"``, ``"inline"`` or ``"none"``: what may share a kernel with the op.
+    fusion : What may share a kernel with the op; see `Fusion`.
     keeps_rows : Whether row i of the output stands for row i of a ragged input, which then passes
         on its offsets; or a function of that input's type and the attributes that tells.
     per_sequence : Whether the output has one row per sequence, and so keeps the outer levels.
@@ -213,14 +322,23 @@ def define_op(
         raise ValueError(f"define_op needs a name such as 'my.gelu', not {name!r:.60}")
 
     def decorate(rule: Callable[..., Type | Sequence[Type]]) -> Op:
-        if name in _REGISTRY:
+        earlier = _REGISTRY.get(name)
+        if earlier and not _is_rerun(earlier.rule, rule):
             raise ValueError(f"an op named {name} is already defined")
         if fusion not in typing.get_args(Fusion):
             raise ValueError(f"{name}: fusion {fusion!r} is none of {typing.get_args(Fusion)}")
-        _REGISTRY[name] = Op(name, rule, fusion, keeps_rows, per_sequence, rows_from, known_as)
-        return _REGISTRY[name]
+        op = Op(name, rule, fusion, keeps_rows, per_sequence, rows_from, known_as)
+        if earlier:  # whoever holds the op gets its new definition
+            earlier.__dict__ = op.__dict__
+        return _REGISTRY.setdefault(name, op)
 
     return decorate
+
+
+def _is_rerun(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
+    """Whether `new` comes from a notebook cell that runs again, or a module that is reloaded."""
+    same_name = old.__qualname__ == new.__qualname__
+    return old.__module__ == new.__module__ and (same_name or new.__module__ == "__main__")
 
 
 def registered_ops() -> Mapping[str, Op]:

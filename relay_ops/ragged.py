@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from . import host
-from .infer_shape import Type
+from .nested import Nested, rows_of
+from .ops.ragged.offsets import lengths_to_offsets
 
 __all__ = ["Ragged"]
 
 
-class Ragged:
+class Ragged(Nested):
     """Nested sequences, stored as their rows and the offsets of each level (Paddle's LoD).
 
     The parts are graph expressions while a model is built, and NumPy arrays around a run of it.
@@ -35,8 +36,7 @@ class Ragged:
         else:
             data, levels = _array(data), tuple(map(_array, levels))
             _validate(data, levels)
-        self.data = data
-        self.offsets = levels
+        super().__init__(data, levels)
 
     @classmethod
     def from_lengths(cls, data: Any, *lengths: Any) -> "Ragged":
@@ -121,19 +121,6 @@ class Ragged:
             raise TypeError(f"Ragged.{method}: needs arrays, not expressions")
 
 
-def rows_of(value: Any) -> Any:
-    """The rows of a ragged value; any other value as it is."""
-    return value.data if isinstance(value, Ragged) else value
-
-
-def type_of(op: str, value: Any) -> Type | None:
-    """The type of an expression or of the rows of a ragged one, if it can be told yet."""
-    rows = rows_of(value)
-    if not host.current().is_expr(rows):
-        raise TypeError(f"{op}: data must be an expression, not {rows!r:.60}")
-    return host.current().type_of(rows)
-
-
 def _is_expr(value: Any) -> bool:
     return host.is_installed() and host.current().is_expr(value)
 
@@ -153,8 +140,6 @@ def _as_expr(depth: int, level: Any) -> host.Expr:
 
 def _offsets_of(lengths: Any) -> Any:
     if _is_expr(lengths):
-        from .ops.offsets import lengths_to_offsets  # ops are built on this module
-
         return lengths_to_offsets(lengths)
     found = _array(lengths)
     if found.ndim != 1 or (found.size and (found.dtype.kind not in "iu" or found.min() < 0)):

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import relay_ops
-from relay_ops import pooling, sequences, slicing
-from relay_ops.op import Op, registered_ops
+from relay_ops.op import OMITTED, Op, registered_ops
 
 PAGE = pathlib.Path(__file__).parents[1] / "docs/operators.md"
 
-_FAMILIES = {"Pooling": pooling, "Slice and split": slicing, "Sequences": sequences}
+_FAMILIES = {"Pooling": "pool", "Slice and split": "copy", "Sequences": "ragged"}
 
 _INTRODUCTION = """\
 # Operators
@@ -67,7 +66,7 @@ def _row(op: Op) -> list[str]:
         f"`{op.name}`",
         " ".join(_parse(op.rule)[0].partition("\n\n")[0].split()),
         ", ".join(f"**`{name}`**" if is_read else f"`{name}`" for name, is_read in inputs),
-        _code(op.attributes),
+        _code(name for name in op.attributes if name != OMITTED),
         op.fusion,
         ", ".join(target for target, schedule in schedules.items() if schedule),
     ]
@@ -77,7 +76,7 @@ def page() -> str:
     """The text of the reference."""
     public = list(filter(inspect.isfunction, map(vars(relay_ops).get, relay_ops.__all__)))
     families = {
-        title: [each for each in public if each.__module__.startswith(module.__name__)]
+        title: [each for each in public if each.__module__.startswith(f"relay_ops.ops.{module}.")]
         for title, module in _FAMILIES.items()
     }
     index = [

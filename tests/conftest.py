@@ -1,6 +1,7 @@
 """Settings that every test needs."""
 
 import os
+import sys
 
 import pytest
 
@@ -15,3 +16,10 @@ def pytest_runtest_makereport(item):
     if report.skipped and not item.get_closest_marker("gpu"):
         report.outcome, report.longrepr = "failed", f"only GPU tests may skip: {report.longrepr}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def rules_end_with_their_test():
+    yield
+    if matching := sys.modules.get("relay_ops.passes.matching"):
+        matching.USER_RULES.clear()

@@ -1,29 +1,51 @@
-"""Imports run one way: tvm_ext, then relay_ops, then topi_ext, which knows no graph IR."""
+"""Imports run one way: tvm_ext, then relay_ops, then topi_ext, and never in a circle."""
 
 import ast
+import graphlib
+import importlib.util
 
 import pytest
 
 from tests.documents import ROOT
 
+PACKAGES = ("topi_ext", "relay_ops", "tvm_ext")
+FILES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in PACKAGES
+    for path in (ROOT / package).rglob("*.py")
+}
 
-def imports_of(path):
+
+def imports_of(module):
+    """The modules that `module` imports anywhere, in functions too."""
+    path = FILES[module]
+    package = module if path.stem == "__init__" else module.rpartition(".")[0]
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (each.name for each in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level == 0:
-            yield from (f"{node.module}.{each.name}" for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            for name in (f"{base}.{each.name}" for each in node.names):
+                yield name if name in FILES or base not in FILES else base
 
 
 @pytest.mark.parametrize(
     ("package", "barred"),
     [
         ("topi_ext", ("relay_ops", "tvm_ext", "tvm.relay", "tvm.relax", "tvm.autotvm")),
+        ("topi_ext.builder", ("topi_ext.targets", "topi_ext.reduce", "topi_ext.pool")),
         ("relay_ops", ("tvm_ext", "tvm.relax")),
+        ("relay_ops.passes", ("tvm.relay", "relay_ops.relay")),
         ("tvm_ext", ("benchmarks", "tests")),
     ],
 )
 def test_imports_run_one_way(package, barred):
-    found = {name for path in (ROOT / package).rglob("*.py") for name in imports_of(path)}
-    assert "tvm.te" in found
+    found = {name for module in FILES if module.startswith(package) for name in imports_of(module)}
+    assert "tvm" in found
     assert {name for name in found if name.startswith(barred)} == set()
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = {module: set(imports_of(module)) & set(FILES) for module in FILES}
+    assert "relay_ops.host" in graph["relay_ops.op"]
+    graphlib.TopologicalSorter(graph).prepare()

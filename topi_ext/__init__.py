@@ -1,9 +1,13 @@
 """Kernels: geometry, TE computes, and schedules for x86, ARM and CUDA. Never imports Relay."""
 
-from .checks import DataCheck
+from .builder import lets as _lets
+from .builder.checks import DataCheck
+from .builder.lowering import loop_nest
+from .builder.nest import Nest, methods
+from .builder.views import Output, View
 from .compat import get_block
-from .lowering import loop_nest
-from .nest import Nest
-from .views import Output, View
+from .reduce.runs import reduce_row
 
-__all__ = ["DataCheck", "Nest", "Output", "View", "get_block", "loop_nest"]
+__all__ = ["DataCheck", "Nest", "Output", "View", "get_block", "loop_nest", "methods", "reduce_row"]
+
+_lets.install()

@@ -124,6 +124,17 @@ def substitute(expr: Expr, values: Mapping[Expr, Expr]) -> Expr:
     return tvm_ffi.structural_map(expr, (tir.Var, lambda var: values.get(var, var)))
 
 
+def same_expression(a: Expr, b: Expr) -> bool:
+    """Whether `a` and `b` are written alike."""
+    equal = tir.analysis.expr_deep_equal if HAS_RELAY else tvm_ffi.structural_equal
+    return a.same_as(b) or bool(equal(a, b))
+
+
+def variables_in(expr: Expr) -> list[Expr]:
+    """The free variables of `expr`."""
+    return list(tir.analysis.undefined_vars(expr))
+
+
 def replace_reads(expr: Expr, read: Callable[[Tensor, list[Expr]], Expr]) -> Expr:
     """`expr` with each read of a TE tensor replaced by `read(tensor, indices)`."""
     if HAS_RELAY:

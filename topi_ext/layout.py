@@ -2,7 +2,7 @@
 
 import re
 
-from .checks import require
+from .builder.checks import require
 
 _SPATIAL = "DHW"
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from . import layout as layouts
-from .checks import require
-from .scalar import (
+from .builder.checks import require
+from .builder.scalar import (
     Int,
     all_of,
     as_expr,

@@ -13,6 +13,7 @@ from tvm import relay, te
 
 import tvm_ext
 from relay_ops import Type, define_op, infer_shape
+from relay_ops.patterns import call, rewrite
 from topi_ext import get_block
 from tvm_ext.importers.onnx import converter
 from tvm_ext.testing import Sample, opcheck
@@ -134,5 +135,38 @@ found = relay.create_executor("graph", mod, params=params).evaluate()(data).nump
 np.testing.assert_allclose(found, np.maximum(reference(data, beta=2), 0), atol=1e-6)
 
 # %% [markdown]
-# [Extending](../docs/extending.md) goes on from here: tuning knobs, checks on data, and shipping
-# ops in a package of their own.
+# ## Put it into models that spell it out
+#
+# Most models hold no such node: their exporter wrote a split, a sigmoid and two products. A
+# **rewrite rule** finds that pattern, in any model that is built through the plugin.
+
+# %%
+parts = call("ext.split").named("split")
+gate, up = call("item", parts, index=0).named("gate"), call("item", parts, index=1)
+
+
+@rewrite(gate * call("sigmoid", gate) * up)
+def use_swiglu(node, split, gate):
+    (data,) = split.inputs
+    halves = len(split.type) == 2 and gate.shape[-1] * 2 == data.shape[-1]
+    return swiglu(data) if halves and 2 <= data.rank <= 4 else None
+
+
+model = onnx.parser.parse_model("""
+<ir_version: 9, opset_import: ["": 20]>
+spelled (float[3, 40] x) => (float[3, 20] y) {
+    gate, value = Split <axis = -1, num_outputs = 2> (x)
+    opening = Sigmoid (gate)
+    silu = Mul (gate, opening)
+    y = Mul (value, silu)
+}""")
+mod = tvm_ext.optimize(tvm_ext.from_onnx(model)[0], "llvm")
+print(mod)
+assert mod["main"].body.op.name == "tutorial.swiglu"
+
+found = relay.create_executor("graph", mod).evaluate()(data).numpy()
+np.testing.assert_allclose(found, reference(data), atol=1e-6)
+
+# %% [markdown]
+# [Extending](../docs/extending.md) goes on from here: tuning knobs, checks on data, gradients,
+# and shipping ops in a package of their own.

@@ -7,7 +7,7 @@ from typing import Any
 
 from . import environment
 
-__all__ = ["enabled", "from_onnx", "from_paddle", "from_pytorch", "testing", "tune"]
+__all__ = ["enabled", "from_onnx", "from_paddle", "from_pytorch", "optimize", "testing", "tune"]
 
 #: Subpackages that load on first use. Each says itself which TVM it needs.
 _PACKAGES = ("relax", "testing", "tuning")
@@ -18,6 +18,7 @@ _NAMES = {
     "from_onnx": ("tvm_ext.importers.onnx", "Relay"),
     "from_paddle": ("tvm_ext.importers.paddle", "Relay"),
     "from_pytorch": ("tvm_ext.importers.pytorch", "Relay"),
+    "optimize": ("tvm_ext.pipeline", None),
     "tune": ("tvm_ext.tuning", "Relay"),
 }
 

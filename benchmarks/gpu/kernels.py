@@ -1,6 +1,5 @@
 """Lowering the benchmark's workloads, and building many kernels as one module."""
 
-import contextlib
 from collections.abc import Mapping
 
 import numpy as np
@@ -34,12 +33,13 @@ def lower(workload: Workload, target: Target, with_plugin: bool) -> PrimFunc:
         arrays = [
             np.broadcast_to(np.zeros((), workload.get("dtype", "float32")), workload["shape"])
         ]
-    function = relay.transform.InferType()(workloads.relay_module(workload, arrays))["main"]
+    mod = workloads.relay_module(workload, arrays)
+    mod = tvm_ext.optimize(mod, target) if with_plugin else relay.transform.InferType()(mod)
     compiler = te_compiler.get()
-    compiler.clear()  # its cache knows nothing of the scope
+    compiler.clear()  # or it would rename the kernel
     try:
-        with tvm_ext.enabled() if with_plugin else contextlib.nullcontext(), target:
-            lowered = compiler.lower(function.with_attr("Primitive", 1), target)
+        with target:
+            lowered = compiler.lower(mod["main"].with_attr("Primitive", 1), target)
     finally:
         compiler.clear()
     [kernel] = lowered.funcs.functions.values()

@@ -1,1 +1,1 @@
-"""The definitions of the built-in operators, one module per family."""
+"""The built-in ops, a folder per family. Each stands beside its public function."""

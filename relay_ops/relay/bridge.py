@@ -6,9 +6,9 @@ from typing import Any
 import tvm
 from tvm import te, tir
 
-from topi_ext import stages
+from topi_ext.builder import stages
+from topi_ext.builder.lowering import Anchor, LoopNest, is_single_pass, lower
 from topi_ext.compat import PrimFunc, Target, Tensor, buffers_of
-from topi_ext.lowering import Anchor, LoopNest, is_single_pass, lower
 
 from .. import kernel
 from ..op import Op
@@ -58,7 +58,7 @@ def schedule(
     arguments += [
         t for t in anchor.inputs if used and stages.is_placeholder(t) and t not in set(arguments)
     ]
-    if op.fusion == "inline" and not is_single_pass(arguments, outputs, anchor):
+    if op.fusion in kernel.VANISHING and not is_single_pass(arguments, outputs, anchor):
         # Stock inlines the op into its neighbours, and so moves no data for it at all.
         return tvm.target.get_native_generic_func("schedule_injective")(outputs)
     chosen = kernel.schedule_of(op, target)

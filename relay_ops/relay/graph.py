@@ -1,7 +1,11 @@
-"""Looking at Relay expressions."""
+"""Small helpers on Relay expressions."""
+
+from typing import Any
 
 import tvm
 from tvm import relay
+
+from topi_ext.builder.scalar import known
 
 from ..host import Expr
 
@@ -16,3 +20,8 @@ def nodes_of(expr: Expr) -> list[Expr]:
     nodes: list[Expr] = []
     relay.analysis.post_order_visit(expr, nodes.append)
     return nodes
+
+
+def count_to(stop: Expr, extent: Any) -> Expr:
+    """0, 1, ... up to `stop`, whose value is `extent` if that is known."""
+    return relay.arange(relay.const(extent, "int32") if known(extent) else stop, dtype="int32")

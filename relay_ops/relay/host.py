@@ -10,7 +10,8 @@ from .. import kernel
 from ..host import Expr
 from ..infer_shape import Type
 from ..op import Op
-from . import attrs, gradients, precision, register, rows
+from . import attrs, register, rows
+from .calls import make_call
 from .types import type_of
 
 
@@ -18,8 +19,7 @@ class RelayHost:
     """See `relay_ops.host.Host`."""
 
     def register(self, op: Op) -> None:
-        for part in (register, gradients, precision):
-            part.register(op)
+        register.register(op)
 
     def is_expr(self, value: object) -> bool:
         return isinstance(value, relay.Expr)
@@ -29,7 +29,7 @@ class RelayHost:
 
     def call(self, op: Op, inputs: Sequence[Expr], attributes: Mapping[str, Any]) -> Expr:
         kernel.implementation_of(op)
-        call = relay.Call(relay.op.get(op.name), list(inputs), attrs.encode(op, attributes))
+        call = make_call(op, inputs, attributes)
         types = [found for found in map(type_of, inputs) if found is not None]
         if len(types) < len(inputs):
             return call

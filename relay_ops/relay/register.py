@@ -9,53 +9,63 @@ from tvm import relay, te
 from tvm.relay.op import OpPattern, OpStrategy
 from tvm.relay.op import op as registry
 
+from topi_ext.builder.lowering import Anchor, LoopNest
 from topi_ext.compat import Target, Tensor
-from topi_ext.lowering import Anchor, LoopNest
 
 from .. import kernel
 from ..infer_shape import Type
 from ..op import Op, as_list
-from . import attrs, bridge, layouts, legalize, templates
+from . import attrs, bridge, hooks, templates
 from .types import fields_of, from_relay, to_relay
 
 _PATTERNS = {
     "epilogue": OpPattern.OUT_ELEMWISE_FUSABLE,
     "inline": OpPattern.INJECTIVE,
+    "elementwise": OpPattern.BROADCAST,
     "none": OpPattern.OPAQUE,
+    "view": OpPattern.OPAQUE,
 }
-#: Above every stock implementation.
-_PRIORITY = 100
 _MOST_REMEMBERED = 4096
 _inferred: dict[Any, Any] = {}
+_registered: set[str] = set()
 
 
 def register(op: Op) -> None:
-    """Add `op` to Relay's registry."""
-    if op.name in tvm.ir.Op.list_op_names():
-        raise ValueError(f"{op.name} is already a Relay op")
-    registry.register(op.name, op.__doc__ or "")
+    """Add `op` to Relay's registry, or bring its entry up to date."""
+    if op.name not in _registered:
+        if op.name in tvm.ir.Op.list_op_names():
+            raise ValueError(f"{op.name} is already a Relay op")
+        registry.register(op.name, op.__doc__ or "")
+        for name in ["inputs"] if op.is_flexible else op.inputs:
+            relay.op.get(op.name).add_argument(name, "Tensor", "")
+        _registered.add(op.name)
+    _inferred.clear()
     entry = relay.op.get(op.name)
-    entry.set_num_inputs(len(op.inputs))
-    for name in op.inputs:
-        entry.add_argument(name, "Tensor", "")
+    entry.set_num_inputs(1 if op.is_flexible else len(op.inputs))
     entry.set_attrs_type_key("DictAttrs")
     entry.add_type_rel(op.name, lambda types, found: _relation(op, types, found))
-    registry.register_pattern(op.name, _pattern(op))
-    registry.register_stateful(op.name, False)
-    registry.register_shape_func(
-        op.name,
-        op.reads_values,
-        lambda found, inputs, ranks: shape_function(op, attrs.decode(op, found), inputs, ranks),
-    )
 
-    @tvm.target.override_native_generic_func(f"{op.name}_strategy")
     def strategy(found: Any, inputs: Any, out_type: Any, target: Target) -> OpStrategy:
-        return add_implementation(OpStrategy(), op, attrs.decode(op, found), target)
+        return _strategy(op, attrs.decode(op, found), target)
 
-    registry.register_strategy(op.name, strategy)
+    def shapes(found: Any, inputs: Sequence[Tensor], ranks: Sequence[Any]) -> list[Tensor]:
+        return shape_function(op, attrs.decode(op, found), inputs, ranks)
+
+    generic = tvm.target.override_native_generic_func(f"{op.name}_strategy")(strategy)
+    reads = [any(op.reads_values)] if op.is_flexible else op.reads_values
+    attributes = hooks.attributes_of(op) | {
+        "TOpPattern": _pattern(op),
+        "TOpIsStateful": False,
+        "TReshapeOp": op.fusion == "view",
+        "TShapeDataDependent": [tvm.tir.IntImm("int32", each) for each in reads],
+        "FShapeFunc": shapes,
+        "FTVMStrategy": generic.generic_func_node,
+    }
+    for key, value in attributes.items():
+        entry.reset_attr(key)
+        if value is not None:
+            entry.set_attr(key, value)
     templates.register(op)
-    layouts.register(op)
-    legalize.register(op)
 
 
 def _pattern(op: Op) -> int:
@@ -63,14 +73,14 @@ def _pattern(op: Op) -> int:
     implementation = kernel.implementation_of(op)
     schedules = implementation.schedules.values()
     by_primitives = any(not isinstance(each, LoopNest | None) for each in schedules)
-    if implementation.checks and (by_primitives or op.fusion == "inline"):
+    if implementation.checks and (by_primitives or op.fusion in kernel.VANISHING):
         return OpPattern.OPAQUE
     return _PATTERNS[op.fusion]
 
 
 def infer(op: Op, types: Sequence[Type], attributes: Mapping[str, Any]) -> Any:
     """The Relay type of a call."""
-    result, _ = op.infer(kernel.Unknowns().types(op, types), attributes)
+    result = kernel.result_types(op, types, attributes)
     fields = [to_relay(each) for each in as_list(result)]
     return fields[0] if isinstance(result, Type) else relay.TupleType(fields)
 
@@ -81,14 +91,16 @@ def _relation(op: Op, types: Sequence[Any], found: Any) -> Any:
     key = op, tvm.ir.structural_hash(question)
     if key in _inferred and tvm.ir.structural_equal(_inferred[key][0], question):
         return _inferred[key][1]
+    types = fields_of(types[0]) if op.is_flexible else types
     if any(isinstance(each, tvm.ir.IncompleteType) for each in types):
         return None
-    for name, each in zip(op.inputs, types, strict=True):
+    attributes = attrs.decode(op, found)
+    for (name, _), each in zip(op.slots(len(types), attributes), types, strict=True):
         if not isinstance(each, relay.TensorType):
             raise TypeError(f"{op.label}: {name} must be a tensor, not {each}")
     if len(_inferred) > _MOST_REMEMBERED:
         _inferred.clear()
-    answer = infer(op, list(map(from_relay, types)), attrs.decode(op, found))
+    answer = infer(op, list(map(from_relay, types)), attributes)
     _inferred[key] = question, answer
     return answer
 
@@ -113,10 +125,8 @@ def shape_function(
     return as_list(te.extern(shapes, present, body, name="shape", dtype=["int64"] * len(shapes)))
 
 
-def add_implementation(
-    strategy: OpStrategy, op: Op, attributes: Mapping[str, Any], target: Target
-) -> OpStrategy:
-    """Add the kernel of `op` to the strategy of one call."""
+def _strategy(op: Op, attributes: Mapping[str, Any], target: Target) -> OpStrategy:
+    """The strategy of one call."""
     anchor: Anchor
     key: tuple[Any, ...] | None
 
@@ -136,5 +146,6 @@ def add_implementation(
             return bridge.schedule(op, anchor, outputs, target, knobs)
 
     name = templates.task_name(op, kernel.backend_of(target))
-    strategy.add_implementation(compute, schedule, name, _PRIORITY)
+    strategy = OpStrategy()
+    strategy.add_implementation(compute, schedule, name)
     return strategy

@@ -8,12 +8,13 @@ import tvm
 from tvm import relay
 from tvm.relay.op import OpPattern
 
-from topi_ext.scalar import known
+from topi_ext.builder.scalar import known
 
 from ..host import Expr
 from ..infer_shape import MAX_ELEMENTS, Type
 from ..op import registered_ops
 from . import attrs
+from .calls import inputs_of
 from .graph import op_name
 from .types import type_of
 
@@ -124,8 +125,10 @@ def _arguments_kept(call: relay.Call) -> Sequence[Expr]:
     if data is None:
         return []
     if op := registered_ops().get(name):
-        giver = args[op.inputs.index(op.rows_from)]
-        return [giver] if op.keeps_rows_of(type_of(giver), attrs.decode(op, call.attrs)) else []
+        attributes = attrs.decode(op, call.attrs)
+        giver = op.arrange(inputs_of(op, args), attributes)[0][op.inputs.index(op.rows_from)]
+        keeps = giver is not None and op.keeps_rows_of(type_of(giver), attributes)
+        return [giver] if keeps else []
     if name == "take" and (call.attrs.axis is None or not _off_rows(call.attrs.axis, data)):
         return args[1:]  # a lookup has one row per id
     if name in _STOCK:

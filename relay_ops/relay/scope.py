@@ -1,60 +1,91 @@
-"""`enabled()`: the plugin's kernels and rewrites for a model that is made of stock ops."""
+"""`enabled()`: the pipeline inside any build."""
 
 import contextlib
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import tvm
+from tvm.relay.backend.interpreter import Interpreter
 from tvm.relay.backend.vm import VMCompiler
 from tvm.relay.build_module import BuildModule
 
-from . import rewrite, stock
-
-# Relay's pipeline has no hook that sees a whole graph, so its Python entry points are wrapped.
-_ENTRY_POINTS = [
-    (BuildModule, "build"),
-    (BuildModule, "optimize"),
-    (VMCompiler, "lower"),
-    (VMCompiler, "optimize"),
-]
+from .optimize import optimize
 
 # Not thread-local: AutoTVM extracts tasks on a thread of its own.
 _lock = threading.Lock()
 _installed = contextlib.ExitStack()
-_depth = 0
+#: The options of each open block. The last one counts.
+_blocks: list[dict[str, Any]] = []
 
 
-def _rewriting(method: Callable[..., Any]) -> Callable[..., Any]:
+def _building(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
-    def wrapper(self: Any, mod: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(mod, tvm.IRModule):
-            mod = rewrite.simplify(mod)
-        return method(self, mod, *args, **kwargs)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(method).bind(*args, **kwargs)
+        given = call.arguments
+        if isinstance(given["mod"], tvm.IRModule):
+            params = given.pop("params", None) or vars(given["self"]).get("_weights")
+            given["mod"] = optimize(given["mod"], given.get("target"), params, **_blocks[-1])
+        return method(**given)
 
     return wrapper
 
 
+def _remembering(method: Callable[..., Any]) -> Callable[..., Any]:
+    """The VM's compiler gets the weights ahead of the module."""
+
+    @functools.wraps(method)
+    def wrapper(self: Any, params: Any) -> None:
+        self._weights = vars(self).get("_weights", {}) | dict(params)
+        method(self, params)
+
+    return wrapper
+
+
+def _interpreting(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def wrapper(self: Any, expr: Any = None) -> Any:
+        if expr is None and self.mod is not None:
+            self = Interpreter(
+                optimize(self.mod, self.target, **_blocks[-1]), self.device, self.target
+            )
+        return method(self, expr)
+
+    return wrapper
+
+
+# Relay has no hook that sees a whole graph, so its Python entry points are wrapped.
+_ENTRY_POINTS = [
+    (BuildModule, "build", _building),
+    (BuildModule, "optimize", _building),
+    (VMCompiler, "lower", _building),
+    (VMCompiler, "optimize", _building),
+    (VMCompiler, "set_params", _remembering),
+    (Interpreter, "_make_executor", _interpreting),
+]
+
+
 @contextlib.contextmanager
-def enabled() -> Iterator[None]:
-    """Within this block, stock ``nn.*pool*``, ``split`` and ``strided_slice`` build on the
-    plugin's kernels, and graphs are simplified around them.
+def enabled(winograd: bool = True) -> Iterator[None]:
+    """Within this block, each Relay build starts with `tvm_ext.optimize`, for its own target and
+    with its own weights.
 
     Blocks nest and apply to all threads. Stock is restored when the last one is left.
     """
-    global _depth
+    options = {"winograd": winograd}
+    with _lock:
+        if not _blocks:
+            for owner, name, wrap in _ENTRY_POINTS:
+                _installed.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, wrap(getattr(owner, name)))
+        _blocks.append(options)
     try:
-        with _lock:
-            _depth += 1
-            if _depth == 1:
-                _installed.enter_context(stock.overridden())
-                for owner, name in _ENTRY_POINTS:
-                    _installed.callback(setattr, owner, name, getattr(owner, name))
-                    setattr(owner, name, _rewriting(getattr(owner, name)))
         yield
     finally:
         with _lock:
-            _depth -= 1
-            if _depth == 0:
+            _blocks[:] = [each for each in _blocks if each is not options]
+            if not _blocks:
                 _installed.close()

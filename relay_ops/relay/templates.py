@@ -14,9 +14,9 @@ from typing import Any
 from tvm import autotvm, te, tir
 from tvm.target import Target
 
+from topi_ext.builder.lowering import LoopNest
+from topi_ext.builder.scalar import dims, estimate, known, product
 from topi_ext.compat import Tensor
-from topi_ext.lowering import LoopNest
-from topi_ext.scalar import dims, estimate, known, product
 
 from .. import kernel
 from ..attributes import from_strings, to_strings
@@ -83,6 +83,7 @@ def task_name(op: Op, backend: str) -> str:
 def register(op: Op) -> None:
     """Register a template for each schedule of `op` that has knobs."""
     for backend, schedule in kernel.implementation_of(op).schedules.items():
+        autotvm.task.task.TASK_TABLE.pop(task_name(op, backend), None)
         if isinstance(schedule, LoopNest) and schedule.knobs:
             autotvm.template(task_name(op, backend), Template(op, schedule))
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from tvm import relay, tir
 
-from topi_ext.scalar import fold, known
+from topi_ext.builder.scalar import fold, known
 
 from ..host import Expr
 from ..infer_shape import Type

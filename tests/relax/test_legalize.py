@@ -64,7 +64,7 @@ def test_one_and_three_dimensions():
             R.nn.adaptive_avg_pool1d(line, 3),
             R.nn.max_pool3d(volume, 2, 2),
             R.nn.avg_pool3d(volume, 3, 1, 1, layout="NDHWC"),
-            R.nn.adaptive_avg_pool3d(volume),
+            R.nn.adaptive_avg_pool3d(volume, (4, 5, 3)),
         ]
 
     inputs = numbers(1, 3, 19), numbers(1, 2, 4, 5, 6)

@@ -6,9 +6,10 @@ import tvm
 from tvm import relay, te, topi
 
 from relay_ops import Type, Values, define_op, infer_shape
+from relay_ops.ops.pool.windows import max_pool_op
 from tests.executors import as_module, on_graph, on_vm
 from topi_ext import DataCheck, get_block
-from topi_ext.scalar import all_of, te_shape
+from topi_ext.builder.scalar import all_of, te_shape
 from tvm_ext.testing import Sample, opcheck
 from tvm_ext.testing.qemu import AARCH64, ARMV7
 
@@ -214,11 +215,11 @@ V = relay.var("v", shape=X.shape)
         (lambda: implemented("nn.relu", lambda x: x), ValueError, "already a Relay op"),
         (lambda: define_op("user.a", fusion="all")(lambda x: x), ValueError, "fusion 'all'"),
         (lambda: define_op("user.a", rows_from="y")(lambda x: x), ValueError, "rows_from 'y'"),
-        (lambda: define_op("user.a")(lambda: None), TypeError, "fixed list of inputs"),
-        (lambda: define_op("user.a")(lambda *x: x), TypeError, "fixed list of inputs"),
+        (lambda: define_op("user.a")(lambda: None), TypeError, "must name its inputs"),
+        (lambda: define_op("user.a")(lambda x, **y: x), TypeError, "must name its inputs"),
         (lambda: define_op("user.a")(typed_as_int), TypeError, "input axis must be a Type"),
         (lambda: define_op("user.b")(lambda x: x)(V), RuntimeError, "user.b: it has no compute"),
-        (lambda: head.implement(print), ValueError, "user.head: it is already implemented"),
+        (lambda: max_pool_op.implement(print), ValueError, "max_pool: it is already implemented"),
         (lambda: implemented("user.c", lambda x: x.shape)(V), TypeError, "must return Types"),
         (
             lambda: implemented("user.d", lambda x: x.with_extent(0, -1))(V),

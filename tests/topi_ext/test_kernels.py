@@ -9,14 +9,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tvm import te
 
 from relay_ops import kernel
-from relay_ops.ops import offsets, pool, sequence, slicing
+from relay_ops.op import registered_ops
+from topi_ext.builder.lowering import lower
 from topi_ext.compat import HAS_RELAY, tir
-from topi_ext.lowering import lower
 from topi_ext.window import Window
 
 HOST = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()})
 AVX2 = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "haswell"}
 NEON = {"kind": "llvm", "mtriple": "aarch64-linux-gnu", "mattr": ["+neon"]}
+OPS = registered_ops()
 to_tvm = tvm.nd.array if HAS_RELAY else tvm.runtime.tensor
 
 
@@ -85,27 +86,27 @@ def test_max_pool(shape, window, dtype, dynamic):
     if "float" in dtype:
         x.flat[5::211] = np.nan
     expected = windows(x, window, -np.inf).max(-1).astype(dtype)
-    check(pool.max_pool, [x], {"window": window}, expected, dynamic)
+    check(OPS["ext.max_pool"], [x], {"window": window}, expected, dynamic)
 
 
 @pytest.mark.parametrize(("shape", "window", "dtype", "dynamic"), POOLS)
 def test_avg_pool(shape, window, dtype, dynamic):
     x = numbers(shape, dtype)
     expected = np.nanmean(windows(x, window, np.nan), -1).astype(dtype)
-    check(pool.avg_pool, [x], {"window": window}, expected, dynamic)
+    check(OPS["ext.avg_pool"], [x], {"window": window}, expected, dynamic)
 
 
 def test_adaptive_bins_that_overlap():
     x = numbers((1, 2, 10))
     expected = np.stack([x[..., a:b].mean(-1) for a, b in [(0, 4), (3, 7), (6, 10)]], -1)
-    check(pool.avg_pool, [x], {"window": Window(output_size=(3,))}, expected)
+    check(OPS["ext.avg_pool"], [x], {"window": Window(output_size=(3,))}, expected)
 
 
 @pytest.mark.parametrize("p", [2.0, 1.5])
 def test_lp_pool(p):
     x, window = numbers((1, 2, 9, 21)), square(3, 2, 1)
     expected = (np.abs(windows(x, window, 0)) ** p).sum(-1) ** (1 / p)
-    check(pool.lp_pool, [x], {"window": window, "p": p}, expected.astype("float32"))
+    check(OPS["ext.lp_pool"], [x], {"window": window, "p": p}, expected.astype("float32"))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -114,10 +115,10 @@ def test_indices_and_unpool(dtype):
     cells = windows(np.broadcast_to(np.arange(6 * 22).reshape(6, 22), x.shape), window, 0)
     first = windows(x, window, 0).argmax(-1)[..., None]
     indices = np.take_along_axis(cells, first, -1)[..., 0].astype("int64")
-    check(pool.max_pool_indices, [x], {"window": window}, indices)
+    check(OPS["ext.max_pool_indices"], [x], {"window": window}, indices)
     largest = windows(x, window, 0).max(-1).astype(dtype)
     expected = np.where(x == largest.repeat(2, 2).repeat(2, 3), x, 0)
-    check(pool.max_unpool, [largest, indices], {"window": window}, expected)
+    check(OPS["ext.max_unpool"], [largest, indices], {"window": window}, expected)
 
 
 @pytest.mark.parametrize(
@@ -132,12 +133,12 @@ def test_indices_and_unpool(dtype):
 def test_slice(bounds, dtype, dynamic):
     x = numbers((3, 5, 61), dtype)
     attributes = dict(zip(("starts", "ends", "steps"), zip(bounds), strict=True))
-    check(slicing.strided_slice, [x], attributes | {"axes": (2,)}, x[..., slice(*bounds)], dynamic)
+    check(OPS["ext.slice"], [x], attributes | {"axes": (2,)}, x[..., slice(*bounds)], dynamic)
 
 
 def test_split():
     x = numbers((4, 45))
-    check(slicing.split, [x], {"axis": 1, "sizes": (17, 0, -1)}, np.split(x, [17, 17], 1))
+    check(OPS["ext.split"], [x], {"axis": 1, "sizes": (17, 0, -1)}, np.split(x, [17, 17], 1))
 
 
 OFFSETS = np.array([0, 3, 3, 14, 15])
@@ -149,29 +150,29 @@ def test_bags(mode, dynamic):
     table, ids = numbers((9, 20)), np.arange(15) * 4 % 9
     parts = np.split(table[ids], OFFSETS[1:-1])
     expected = np.stack([getattr(p, mode)(0) if len(p) else table[0] * 0 for p in parts])
-    check(sequence.sequence_pool, [table[ids], OFFSETS], {"mode": mode}, expected, dynamic)
-    check(sequence.embedding_bag, [table, ids, OFFSETS], {"mode": mode}, expected, dynamic)
+    check(OPS["ext.sequence_pool"], [table[ids], OFFSETS], {"mode": mode}, expected, dynamic)
+    check(OPS["ext.embedding_bag"], [table, ids, OFFSETS], {"mode": mode}, expected, dynamic)
 
 
 def test_rows_and_offsets():
     x = numbers((15, 11))
     expected = np.concatenate([part[::-1] for part in np.split(x, OFFSETS[1:-1])])
-    check(sequence.sequence_reverse, [x, OFFSETS], {}, expected)
-    check(offsets.lengths_to_offsets, [np.diff(OFFSETS)], {}, OFFSETS)
+    check(OPS["ext.sequence_reverse"], [x, OFFSETS], {}, expected)
+    check(OPS["ext.lengths_to_offsets"], [np.diff(OFFSETS)], {}, OFFSETS)
 
 
 def test_bad_offsets_raise():
     x = numbers((14, 4))
     with pytest.raises((ValueError, RuntimeError), match="sequence_pool: offsets"):
-        check(sequence.sequence_pool, [x, OFFSETS], {"mode": "sum"}, x[:4])
+        check(OPS["ext.sequence_pool"], [x, OFFSETS], {"mode": "sum"}, x[:4])
 
 
 @pytest.mark.parametrize(
     ("target", "op", "vector", "scalar"),
     [
-        (AVX2, pool.max_pool, r"v(maxps|pmaxsd)\s.*ymm", r"vmaxss"),
-        (AVX2, pool.avg_pool, r"vaddps\s.*ymm", r"vaddss"),
-        (NEON, pool.max_pool, r"fmax\s+v\d+\.4s", r"fmax\s+s\d"),
+        (AVX2, OPS["ext.max_pool"], r"v(maxps|pmaxsd)\s.*ymm", r"vmaxss"),
+        (AVX2, OPS["ext.avg_pool"], r"vaddps\s.*ymm", r"vaddss"),
+        (NEON, OPS["ext.max_pool"], r"fmax\s+v\d+\.4s", r"fmax\s+s\d"),
     ],
 )
 def test_pools_use_whole_vectors(target, op, vector, scalar):

@@ -18,8 +18,9 @@ from benchmarks.gpu import kernels
 from benchmarks.gpu.cases import CASES, Case, data
 from tests.executors import as_module
 from topi_ext import DataCheck
-from topi_ext.cuda import Gpu, copy
-from topi_ext.lowering import Anchor, lower
+from topi_ext.builder.lowering import Anchor, lower
+from topi_ext.copy import cuda as copy
+from topi_ext.cuda import Gpu
 from topi_ext.window import Window
 from tvm_ext.testing import Sample, references
 from tvm_ext.testing.cuda_emulator import emulated_cuda, live_buffers

@@ -74,7 +74,9 @@ class Source:
             environment.require("Relay", "a Paddle model")
             self.inputs: Inputs = _backend().from_paddle(self._paddle, {}).inputs
         else:
-            self._onnx = onnx_file.load(path or network.built_in())
+            self._onnx = onnx_file.load(
+                path or network.built_in(), environment.installed_ir() != "Relay"
+            )
             declared = onnx_file.declared_inputs(self._onnx)
             self.inputs = {name: Input(*each) for name, each in declared.items()}
 

@@ -15,9 +15,12 @@ from tvm.relax.frontend import onnx as frontend
 
 from relay_ops import host, kernel
 from relay_ops.host import Expr
-from topi_ext.scalar import known
+from relay_ops.op import registered_ops
+from relay_ops.passes import adopt, pools
+from relay_ops.passes.nodes import Builder, Node
+from topi_ext.builder.scalar import known
 
-from ..relax import Legalize, stock
+from ..relax import Legalize, translate
 from .backend import Kernel, Library, Session, flattened, timer
 from .details import describe
 from .inputs import Arrays, Ids, Inputs, Offsets
@@ -80,28 +83,23 @@ class RelaxModel:
 
     def kernels(self, target: Any, arrays: Arrays) -> Sequence[Kernel]:
         found: dict[int, list[Any]] = {}
-        for block in self.mod["main"].body.blocks:
-            for call in (each.value for each in block.bindings if stock.is_readable(each.value)):
-                data = host.current().type_of(call.args[0])
-                if data is None or not known(*data.shape) or not (use := stock.use_of(call, data)):
-                    continue
-                if not (
-                    stock.is_identity(use, data)
-                    or any(map(relax.analysis.free_vars, call.args[1:]))
-                ):
-                    alone = _alone(call)
-                    found.setdefault(tvm_ffi.structural_hash(alone), [alone, data, use, 0])[3] += 1
+        with host.using(Builder(translate.infer_foreign)):
+            for block in self.mod["main"].body.blocks:
+                for node in translate.read(self.mod, block)[0].nodes():
+                    if ours := _adopted(node):
+                        alone = _alone(node.source)
+                        found.setdefault(tvm_ffi.structural_hash(alone), [alone, ours, 0])[2] += 1
         random = np.random.default_rng(0)
         return [
             Kernel(
-                use.op.label,
-                describe(data.shape, use.attributes),
-                f"{use.op.name}.{kernel.backend_of(target)}",
+                registered_ops()[ours.op].label,
+                describe(ours.inputs[0].shape, ours.attributes),
+                f"{ours.op}.{kernel.backend_of(target)}",
                 count,
                 RelaxModel(alone, ["data"]),
-                {"data": random.random(data.shape).astype(data.dtype)},
+                {"data": random.random(ours.inputs[0].shape).astype(ours.inputs[0].dtype)},
             )
-            for alone, data, use, count in found.values()
+            for alone, ours, count in found.values()
         ]
 
     def _start(self, executable: Any, arrays: Arrays) -> Session:
@@ -109,6 +107,18 @@ class RelaxModel:
         arguments = [tvm.runtime.tensor(arrays[name]) for name in self.names]
         outputs = flattened(machine["main"](*arguments))
         return Session(outputs, timer(machine, "main", tvm.cpu(), *arguments))
+
+
+def _adopted(node: Node) -> Node | None:
+    """The plugin's form of a stock call on static shapes."""
+    for rule in (pools.find_global_pool, *adopt.RULES):
+        if (
+            node.op in (rule.ops or ())
+            and known(*node.inputs[0].shape)
+            and (ours := rule.apply(node))
+        ):
+            return ours.inputs[0] if ours.op == "squeeze" else ours
+    return None
 
 
 def _alone(call: Expr) -> tvm.IRModule:

@@ -21,7 +21,7 @@ from relay_ops.op import Op, registered_ops
 from relay_ops.relay import attrs, templates
 from relay_ops.relay.graph import nodes_of, op_name
 from relay_ops.relay.types import from_relay
-from topi_ext.scalar import known
+from topi_ext.builder.scalar import known
 
 from .backend import Kernel, Library, Session, flattened, timer
 from .details import describe

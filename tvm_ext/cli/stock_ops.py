@@ -11,8 +11,8 @@ from relay_ops.infer_shape import Type
 from relay_ops.op import registered_ops
 from relay_ops.relay import attrs
 from relay_ops.relay.types import fields_of, from_relay
-from topi_ext import bounds
-from topi_ext.scalar import known
+from topi_ext.builder.scalar import known
+from topi_ext.copy import bounds
 from topi_ext.window import Slide, Window
 
 _ATTRIBUTE = "tvm_ext.stock_equivalent"

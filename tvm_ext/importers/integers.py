@@ -6,9 +6,8 @@ from typing import Any
 from tvm import relay
 
 import relay_ops
-from topi_ext.scalar import known
-
-from .folding import fold_constants
+from relay_ops.relay.folding import fold_constants
+from topi_ext.builder.scalar import known
 
 
 def entries_of(tensor: relay.Expr, count: int) -> list[Any]:

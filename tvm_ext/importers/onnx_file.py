@@ -15,8 +15,8 @@ __all__ = ["declared_inputs", "declared_shape", "graphs_in", "load", "opset_of",
 DeclaredShape = tuple[int | str, ...]
 
 
-def load(source: Any) -> onnx.ModelProto:
-    """A private copy of a model or model file, with its weights read and its functions inlined."""
+def load(source: Any, inline: bool = True) -> onnx.ModelProto:
+    """A private copy of a model or model file, with its weights read; `inline` its functions."""
     if isinstance(source, str | os.PathLike):
         model = _read(pathlib.Path(source))
     elif isinstance(source, onnx.ModelProto):
@@ -26,7 +26,7 @@ def load(source: Any) -> onnx.ModelProto:
             raise ValueError("the model's weights are in another file: give the model's path")
     else:
         raise TypeError(f"expected an onnx.ModelProto or a path, not {type(source).__name__}")
-    return onnx.inliner.inline_local_functions(model) if model.functions else model
+    return onnx.inliner.inline_local_functions(model) if inline and model.functions else model
 
 
 def _read(path: pathlib.Path) -> onnx.ModelProto:

@@ -1,8 +1,8 @@
 """The plugin on the official ``apache-tvm``, whose graph IR is Relax."""
 
-from .. import environment
+from ..installed import expect
 
-environment.require("Relax", "tvm_ext.relax")
+expect("Relax", "tvm_ext.relax")
 
 from relay_ops import host as _hosts  # noqa: E402
 

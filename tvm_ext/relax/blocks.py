@@ -11,8 +11,8 @@ import tvm_ffi
 from tvm import relax, s_tir, te
 
 from relay_ops.host import Expr
+from topi_ext.builder.scalar import as_expr, fold, known
 from topi_ext.compat import PrimFunc, Tensor, dtype_of, substitute, tir
-from topi_ext.scalar import as_expr, fold, known
 
 from .types import has_shape
 

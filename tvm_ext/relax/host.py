@@ -12,9 +12,9 @@ from relay_ops.infer_shape import Type
 from relay_ops.op import Op
 
 from . import kernel, rows, shapes
-from .types import from_relax, shaped
+from .types import from_relax
 
-_STOCK_NAMES = {"cast": "astype"}
+_STOCK_NAMES = {"cast": "astype", "transpose": "permute_dims"}
 
 
 class RelaxHost:
@@ -31,16 +31,7 @@ class RelaxHost:
 
     def call(self, op: Op, inputs: Sequence[Expr], attributes: Mapping[str, Any]) -> Expr:
         builder = _builder(op.label)
-        tensors, types = [], []
-        for name, each in zip(op.inputs, inputs, strict=True):
-            each = each if isinstance(each, relax.Var | tvm.ir.GenericConst) else builder.emit(each)
-            if (found := shaped(builder, each)) is None:
-                raise TypeError(
-                    f"{op.label}: {name} must be a tensor of known rank and dtype, not {each.ty}"
-                )
-            tensors.append(found[0])
-            types.append(found[1])
-        use = shapes.typed_use(builder, op, tensors, types, attributes)
+        use = shapes.typed_use(builder, op, inputs, attributes)
         function, arguments = kernel.Kernel(use).finish(kernel.current_target())
         function = function.with_attr(kernel.USE, use.record())
         result = builder.emit(kernel.call(builder, op.name, function, arguments, use.type))

@@ -13,9 +13,9 @@ from relay_ops.attributes import from_strings, to_strings
 from relay_ops.host import Expr
 from relay_ops.op import Op, registered_ops
 from topi_ext import compat
+from topi_ext.builder.lowering import is_single_pass, lower
+from topi_ext.builder.scalar import Int, dims, fold
 from topi_ext.compat import Buffer, PrimFunc, Stmt, Target, Tensor, tir
-from topi_ext.lowering import is_single_pass, lower
-from topi_ext.scalar import Int, dims, fold
 
 from . import blocks
 from .symbols import Symbols
@@ -46,14 +46,14 @@ class Use:
         found = blocks.called(mod, call)
         if found is None or USE not in found[0].attrs:
             return None
-        name, pairs = json.loads(str(found[0].attrs[USE]))
+        name, pairs, *counted = json.loads(str(found[0].attrs[USE]))
         op = registered_ops()[name]
-        count, attributes = len(op.inputs), from_strings(op, pairs)
+        count, attributes = counted[0] if counted else len(op.inputs), from_strings(op, pairs)
         return cls(op, found[1][:count], attributes, call.ty, found[1][count:])
 
     def record(self) -> str:
         """What `recorded` reads."""
-        return json.dumps([self.op.name, to_strings(self.op, self.attributes)])
+        return json.dumps([self.op.name, to_strings(self.op, self.attributes), len(self.inputs)])
 
 
 class Kernel:

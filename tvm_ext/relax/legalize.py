@@ -1,47 +1,69 @@
 """The pass that gives Relax's ops the plugin's kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tvm
 from tvm import relax
 from tvm.relax.expr_functor import PyExprMutator, mutator
 
+from relay_ops import host
 from relay_ops.host import Expr
+from relay_ops.passes import pipeline
+from relay_ops.passes.nodes import Builder
 from topi_ext.compat import Target
 
-from . import kernel, shapes, stock
+from . import kernel, shapes, translate
 from .kernel import USE, Kernel, Use
-from .types import shaped
 
 
-def Legalize(target: Any = None) -> tvm.transform.Pass:
-    """A pass that gives pools, ``split`` and ``strided_slice`` the plugin's scheduled kernels.
+def Legalize(target: Any = None, *, winograd: bool = True) -> tvm.transform.Pass:
+    """A pass that runs the plugin's pipeline, and lowers each of its ops for the target.
 
-    It also removes slices of everything, pools a mean or maximum over the spatial axes, and lowers
-    what `relay_ops` has emitted for the target. Elementwise ops that follow join each kernel. Run
-    it before ``tvm.compile``, or any pipeline that holds ``LegalizeOps``.
+    Elementwise ops that follow join each kernel. Run it before ``tvm.compile``, or any pipeline
+    that holds ``LegalizeOps``.
 
     Parameters
     ----------
     target : What ``tvm.target.Target`` accepts; by default the current target, or else ``llvm``.
         On a target that is neither llvm nor CUDA, stock ops are left as they are.
+    winograd : As for `tvm_ext.optimize`.
     """
 
     @tvm.transform.module_pass(opt_level=0, name="tvm_ext.Legalize")
     def legalize(mod: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         chosen = kernel.current_target() if target is None else tvm.target.Target(target)
-        legalizer = _Legalizer(mod, chosen)
-        for symbol, function in mod.functions_items():
-            if isinstance(function, relax.Function) and not _is_offloaded(function):
-                legalizer.builder_.update_func(symbol, legalizer.visit_expr(function))
-        result = legalizer.builder_.get()
+        optimizer = _Optimizer(mod, chosen, winograd)
+        mod = _mutated(mod, optimizer)
+        result = _mutated(mod, _Legalizer(mod, chosen, optimizer.writer.uses))
+        called = {
+            symbol.name_hint
+            for function in result.functions.values()
+            if isinstance(function, relax.Function)
+            for symbol in relax.analysis.all_global_vars(function)
+        }
         for symbol, function in result.functions_items():
-            if USE in function.attrs:
+            ours = USE in function.attrs or shapes.EXTENT in function.attrs
+            if ours and symbol.name_hint not in called:
                 del result[symbol]
         return result
 
     return legalize
+
+
+def optimize(
+    mod: tvm.IRModule, target: Any, params: Mapping[str, Any] | None, *, winograd: bool
+) -> tvm.IRModule:
+    """See `tvm_ext.optimize`."""
+    mod = relax.transform.BindParams("main", dict(params))(mod) if params else mod
+    return Legalize(target, winograd=winograd)(mod)
+
+
+def _mutated(mod: tvm.IRModule, mutator: PyExprMutator) -> tvm.IRModule:
+    for symbol, function in mod.functions_items():
+        if isinstance(function, relax.Function) and not _is_offloaded(function):
+            mutator.builder_.update_func(symbol, mutator.visit_expr(function))
+    return mutator.builder_.get()
 
 
 def _is_offloaded(function: relax.Function) -> bool:
@@ -49,12 +71,37 @@ def _is_offloaded(function: relax.Function) -> bool:
 
 
 @mutator
+class _Optimizer(PyExprMutator):
+    """Runs the pipeline on each block."""
+
+    def __init__(self, mod: tvm.IRModule, target: Target, winograd: bool) -> None:
+        super().__init__(mod)
+        self.mod, self.target, self.winograd = mod, target, winograd
+        self.writer = translate.Writer(self)
+
+    def visit_dataflow_block_(self, block: relax.DataflowBlock) -> relax.BindingBlock:
+        self.builder_._begin_dataflow_block()
+        return self._finish(block)
+
+    def visit_binding_block_(self, block: relax.BindingBlock) -> relax.BindingBlock:
+        self.builder_._begin_binding_block()
+        return self._finish(block)
+
+    def _finish(self, block: relax.BindingBlock) -> relax.BindingBlock:
+        with host.using(Builder(translate.infer_foreign)), self.target:
+            graph, kept = translate.read(self.mod, block)
+            pipeline.optimize(graph, self.target, self.winograd)
+        self.writer.write(graph, kept)
+        return self.builder_._end_block()
+
+
+@mutator
 class _Legalizer(PyExprMutator):
     """Emits each kernel in place of the last binding that it computes."""
 
-    def __init__(self, mod: tvm.IRModule, target: Target) -> None:
+    def __init__(self, mod: tvm.IRModule, target: Target, uses: Mapping[Expr, Use]) -> None:
         super().__init__(mod)
-        self.mod, self.target = mod, target
+        self.mod, self.target, self.uses = mod, target, uses
         #: For each variable of the dataflow block, the bindings that read it, with their places.
         self.readers: dict[Expr, dict[int, Any]] = {}
         #: The variables that a kernel has absorbed. That of its last binding maps to the kernel.
@@ -74,31 +121,10 @@ class _Legalizer(PyExprMutator):
         if var in self.absorbed:
             if fused := self.absorbed.pop(var):
                 self._bind(var, self._call(fused))
-        elif use := Use.recorded(self.mod, value):
+        elif use := self.uses.get(var) or Use.recorded(self.mod, value):
             self._lower(var, use)
-        elif not (stock.is_readable(value) and self._replace(var, value)):
-            super().visit_var_binding_(binding)
-
-    def _replace(self, var: Expr, call: Expr) -> bool:
-        """Emit the plugin's form of a stock call, if there is one."""
-        builder = self.builder_
-        if self.target.kind.name not in ("llvm", "cuda"):
-            return False
-        data, *rest = map(self.visit_expr, call.args)
-        if (named := shaped(builder, data)) is None:
-            return False
-        call = builder.normalize(relax.Call(call.op, [named[0], *rest], call.attrs))
-        if (use := stock.use_of(call, named[1])) is None:
-            return False
-        if stock.is_identity(use, named[1]):
-            self._bind(var, named[0])
-            return True
-        use = shapes.checked_first(builder, use)
-        if isinstance(use.type, relax.TensorType) and use.type.ndim != call.ty.ndim:
-            self._bind(var, relax.op.reshape(self._call(Kernel(use)), call.ty.shape))
         else:
-            self._lower(var, use)
-        return True
+            super().visit_var_binding_(binding)
 
     def _lower(self, var: Expr, use: Use) -> None:
         chain = self._epilogue(var, use) if isinstance(use.type, relax.TensorType) else []

@@ -9,8 +9,8 @@ import tvm_ffi
 from tvm import relax
 
 from relay_ops.host import Expr
+from topi_ext.builder.scalar import provably_equal
 from topi_ext.compat import Analyzer, PrimFunc
-from topi_ext.scalar import provably_equal
 
 from . import blocks
 from .kernel import Use
@@ -38,7 +38,7 @@ def keeps_rows(builder: relax.BlockBuilder, result: Expr, source: Expr) -> bool:
 def _row_givers(mod: tvm.IRModule, call: Expr) -> Sequence[Expr]:
     """The arguments whose rows `call` keeps."""
     if use := Use.recorded(mod, call):
-        giver = use.inputs[use.op.inputs.index(use.op.rows_from)]
+        giver = use.op.arrange(use.inputs, use.attributes)[0][use.op.inputs.index(use.op.rows_from)]
         return [giver] if use.op.keeps_rows_of(from_relax(giver.ty), use.attributes) else []
     if blocks.op_name(call) == "relax.reshape":  # its indices are too tangled to follow
         return call.args[:1] if _as_many_rows(call.args[0].ty, call.ty) else []

@@ -12,27 +12,41 @@ from relay_ops.host import Expr
 from relay_ops.infer_shape import Type
 from relay_ops.op import Op, as_list
 from topi_ext import compat
+from topi_ext.builder.nest import Nest
+from topi_ext.builder.scalar import Int, as_expr
 from topi_ext.compat import Analyzer, tir
-from topi_ext.nest import Nest
-from topi_ext.scalar import Int, as_expr
 
 from .kernel import FINISHED, Use
 from .symbols import Symbols
-from .types import fields_of, from_relax, to_relax
+from .types import fields_of, from_relax, shaped, to_relax
 
+#: Marks a function that runs a shape rule.
+EXTENT = "tvm_ext.extent"
 _CPU = (1, 0)  # DLPack's device type and number
 
 
 def typed_use(
     builder: relax.BlockBuilder,
     op: Op,
-    inputs: Sequence[Expr],
-    types: Sequence[Type],
+    operands: Sequence[Expr],
     attributes: Mapping[str, Any],
+    like: Type | Sequence[Type] | None = None,
 ) -> Use:
-    """A use of `op`, after emitting whatever its shapes need to know about the data."""
+    """A use of `op`, after emitting whatever its shapes need to know about the data.
+
+    `like` is its type, if Relax has words of its own for that.
+    """
+    inputs, types = [], []
+    for slot, each in zip(op.slots(len(operands), attributes), operands, strict=True):
+        each = each if isinstance(each, relax.Var | tvm.ir.GenericConst) else builder.emit(each)
+        if (found := shaped(builder, each)) is None:
+            raise TypeError(
+                f"{op.label}: {slot.name} must be a tensor of known rank and dtype, not {each.ty}"
+            )
+        inputs.append(found[0])
+        types.append(found[1])
     unknowns = kernel.Unknowns()
-    result, _ = op.infer(unknowns.types(op, types), attributes)
+    result = like or op.infer(unknowns.types(op, types, attributes), attributes)[0]
     rule = _Rule(builder, op, inputs, types, attributes)
     fields = []
     for index, each in enumerate(as_list(result)):
@@ -42,17 +56,17 @@ def typed_use(
         ]
         fields.append(to_relax(each.with_shape(shape), inputs[0].ty.vdevice))
     whole = fields[0] if isinstance(result, Type) else relax.TupleType(fields)
-    return checked_first(builder, Use(op, inputs, attributes, whole, rule.extents))
+    return _checked_first(builder, Use(op, inputs, attributes, whole, rule.extents))
 
 
-def checked_first(builder: relax.BlockBuilder, use: Use) -> Use:
+def _checked_first(builder: relax.BlockBuilder, use: Use) -> Use:
     """`use`, after a call that checks its inputs where the kernel cannot, or would be too late.
 
     Relax allocates the result before the kernel runs, also if an extent has come out negative.
     """
     unknowns, types = kernel.Unknowns(), [from_relax(each.ty) for each in use.inputs]
     named = [each for each in types if each is not None]
-    _, deferred = use.op.infer(unknowns.types(use.op, named), use.attributes)
+    _, deferred = use.op.infer(unknowns.types(use.op, named, use.attributes), use.attributes)
     extents = [extent for field in fields_of(use.type) for extent in field.shape.values]
     early = not all(isinstance(e, tir.Var) or Analyzer().can_prove(e >= 0) for e in extents)
     if use.after or not any(early or unknowns.occur_in(pair[0]) for pair in deferred):
@@ -73,7 +87,8 @@ class _Rule:
         attributes: Mapping[str, Any],
     ) -> None:
         self.builder, self.op, self.types, self.attributes = builder, op, types, attributes
-        self.vectors = [each for each, reads in zip(inputs, op.reads_values, strict=True) if reads]
+        self.reads = [slot.reads_values for slot in op.slots(len(inputs), attributes)]
+        self.vectors = [each for each, reads in zip(inputs, self.reads, strict=True) if reads]
         self.extents: list[Expr] = []
 
     def extent(self, output: int, axis: int | None) -> Int:
@@ -84,7 +99,7 @@ class _Rule:
         if not self.extents:
             self.vectors = list(map(self._on_host, self.vectors))
         symbols, nest, buffers, inputs = Symbols(), Nest(), [], []
-        for each, reads in zip(self.types, self.op.reads_values, strict=True):
+        for each, reads in zip(self.types, self.reads, strict=True):
             shape = symbols.inside(tuple(each.shape))
             if reads:
                 buffers.append(compat.declare(list(map(as_expr, shape)), each.dtype, "values"))
@@ -95,7 +110,9 @@ class _Rule:
         scalars, parameters = symbols.scalars(buffers)
         integer = tvm.ir.PrimType("int64")
         function = tir.PrimFunc([*buffers, *parameters], nest.finish(), integer)
-        function = function.with_attr(FINISHED | {"tirx.is_host_func": True, "s_tir": True})
+        function = function.with_attr(
+            FINISHED | {"tirx.is_host_func": True, "s_tir": True, EXTENT: True}
+        )
         symbol = self.builder.add_func(function, f"{self.op.name.replace('.', '_')}_extent")
         # No type may mention a dataflow variable.
         builder = self.builder

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from relay_ops.host import Expr
+from topi_ext.builder.scalar import Int, fold, known, provably_equal
 from topi_ext.compat import dtype_of, tir
-from topi_ext.scalar import Int, fold, known, provably_equal
 
 
 class Symbols:

@@ -7,8 +7,8 @@ from tvm import relax
 
 from relay_ops.host import Expr
 from relay_ops.infer_shape import MAX_ELEMENTS, Type
+from topi_ext.builder.scalar import Int, as_expr, fold, known
 from topi_ext.compat import Analyzer, tir
-from topi_ext.scalar import Int, as_expr, fold, known
 
 
 def from_relax(found: Any) -> Type | None:

@@ -11,11 +11,12 @@ from tvm import autotvm, relay, te
 from tvm.autotvm.task.space import ConfigEntity, OtherOptionEntity
 from tvm.relay.backend import te_compiler
 
-from relay_ops.op import Op
+from relay_ops import kernel
+from relay_ops.op import OMITTED, Op, Slot
 from relay_ops.relay import attrs, register
 from relay_ops.relay.types import fields_of
+from topi_ext.builder.scalar import dims, known
 from topi_ext.compat import PrimFunc, Target
-from topi_ext.scalar import dims, known
 
 from .sample import Sample
 
@@ -33,17 +34,25 @@ class Call:
     @classmethod
     def of(cls, op: Op, sample: Sample, dynamic: Collection[str] = ()) -> "Call":
         """The call that `sample` makes. No extent of the inputs named in `dynamic` is known."""
+        given = dict(zip(op.inputs, sample.arguments, strict=False))
+        omitted = {OMITTED: tuple(name for name in op.optional if given.get(name) is None)}
+        names = [slot.name.partition("[")[0] for slot in op.slots(len(sample.inputs), omitted)]
         inputs = [
             relay.var(
                 name,
                 shape=[relay.Any() if name in dynamic else size for size in each.shape],
                 dtype=each.dtype.name,
             )
-            for name, each in zip(op.inputs, sample.inputs, strict=True)
+            for name, each in zip(names, sample.inputs, strict=True)
         ]
-        result = op(*inputs, **sample.attributes)
+        result = op(*op.arrange(inputs, omitted)[0], **sample.attributes)
         call = result.astuple() if isinstance(result, relay.TupleWrapper) else result
         return cls(op, _typed(inputs, call)["main"], attrs.decode(op, call.attrs))
+
+    @property
+    def slots(self) -> list[Slot]:
+        """What each input of a call without an epilogue stands for."""
+        return self.op.slots(len(self.function.params), self.attributes)
 
     @property
     def output_types(self) -> list[relay.TensorType]:
@@ -63,7 +72,7 @@ class Call:
         terms = [relay.var(f"term{at}", shape=shape) for at, shape in enumerate(shapes)]
         module = _typed([*self.function.params, *terms], sum(terms, body.astype("float32")))
         last_group = relay.transform.FuseOps(fuse_opt_level=1)(module)["main"].body
-        if not all(isinstance(argument, relay.Var) for argument in last_group.args):
+        if not all(isinstance(each, relay.Var | relay.Tuple) for each in last_group.args):
             return None
         return dataclasses.replace(self, function=module["main"])
 
@@ -85,19 +94,19 @@ class Call:
             raise error.__context__ or error from None
         finally:
             compiler.clear()
-        [kernel] = lowered.funcs.functions.values()
-        return kernel
+        [function] = lowered.funcs.functions.values()
+        return function
 
     def lower_shape_function(self) -> PrimFunc:
         """The function from each input's shape, or its contents, to each output's shape."""
         inputs = []
-        for parameter, reads_values in zip(self.function.params, self.op.reads_values, strict=True):
+        for parameter, slot in zip(self.function.params, self.slots, strict=True):
             found = parameter.checked_type
             shape = [
                 te.size_var("size") if isinstance(size, tvm.tir.Any) else size
                 for size in found.shape
             ]
-            if reads_values:
+            if kernel.sees_contents(self.op, slot):
                 inputs.append(te.placeholder(shape, found.dtype))
             else:
                 inputs.append(te.placeholder([len(shape)] if shape else [], "int64"))

@@ -1,5 +1,6 @@
 """`opcheck`: the checks that every operator must pass."""
 
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from relay_ops.op import Op
 from .bench import open_bench
 from .sample import Sample
 from .subject import Run, Subject
-from .verdicts import summary
+from .verdicts import summary, users_line
 
 __all__ = ["CHECKS", "OpCheckError", "opcheck"]
 
@@ -69,7 +70,7 @@ def opcheck(
     if not samples:
         raise ValueError("opcheck: there are no samples")
     for sample in samples:
-        if not isinstance(sample, Sample) or len(sample.inputs) != len(op.inputs):
+        if not isinstance(sample, Sample) or not _fits(op, sample):
             raise TypeError(f"opcheck: {sample!r:.200} is no Sample of the inputs {op.inputs}")
     passed = {check: 0 for check in CHECKS if check in checks}
     failures: dict[str, list[str]] = {}
@@ -81,13 +82,25 @@ def opcheck(
         for subject, trials in plans:
             for check, variant, trial in trials:
                 try:
-                    trial()
-                    passed[check] += 1
+                    passed[check] += trial() is not False
                 except Exception as error:
+                    if line := users_line(op, error):
+                        mistake = {
+                            "lowering": [f"{subject.sample}{variant}: {summary(error)}{line}"]
+                        }
+                        raise OpCheckError(f"{op.name} on {target}", mistake) from error
                     failure = f"{subject.sample}{variant}: {summary(error)}"
                     failures.setdefault(check, []).append(failure)
                     if check in ("types", "bounds"):  # its kernel is not safe to run unguarded
                         break
     if failures:
         raise OpCheckError(f"{op.name} on {target}", failures)
+    if passed.get("empty") == 0 and any(t[0] == "empty" for _, trials in plans for t in trials):
+        message = f"{op.name} has not passed `empty`: it or its reference refuses each empty input"
+        warnings.warn(message, stacklevel=2)
     return passed
+
+
+def _fits(op: Op, sample: Sample) -> bool:
+    needed = len(op.inputs) - len(op.optional) - op.variadic
+    return len(sample.inputs) >= needed and (op.variadic or len(sample.arguments) <= len(op.inputs))

@@ -1,5 +1,6 @@
 """One use of an op, with the function that knows the right answer."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ class Sample:
     Parameters
     ----------
     reference : Takes the same arguments, and returns the right output or a list of them.
-    inputs : One NumPy array per input of the op.
+    inputs : One NumPy array per input of the op; None for an optional one that is left out.
     attributes : The op's attributes.
     """
 
@@ -22,7 +23,9 @@ class Sample:
         self, reference: Callable[..., Any] | None, /, *inputs: Any, **attributes: Any
     ) -> None:
         self.reference = reference
-        self.inputs = [np.asarray(each) for each in inputs]
+        self.arguments = [None if each is None else np.asarray(each) for each in inputs]
+        #: The arrays among the arguments.
+        self.inputs = [each for each in self.arguments if each is not None]
         self.attributes = attributes
 
     @classmethod
@@ -35,10 +38,10 @@ class Sample:
         if self.reference is None:
             raise ValueError(f"{self} has no right outputs")
         with np.errstate(all="ignore"):
-            result = self.reference(*(each.copy() for each in self.inputs), **self.attributes)
+            result = self.reference(*map(copy.copy, self.arguments), **self.attributes)
         return list(map(np.asarray, result if isinstance(result, list | tuple) else [result]))
 
     def __repr__(self) -> str:
-        inputs = [f"{each.dtype}{list(each.shape)}" for each in self.inputs]
+        inputs = ["None" if x is None else f"{x.dtype}{list(x.shape)}" for x in self.arguments]
         attributes = [f"{name}={value!r}" for name, value in self.attributes.items()]
         return f"Sample({', '.join(inputs + attributes)})"

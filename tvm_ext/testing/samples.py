@@ -155,6 +155,7 @@ def _slices() -> dict[str, list[Sample]]:
             _bad(block, np.array([17, 0, 21]), axis=-1),
             _bad(block, np.array([40, -3, 0]), axis=-1),
         ],
+        "output": [Sample(lambda data, index: data, seeded(3, 21), index=1)],
         "is_empty": [is_empty(block), is_empty(seeded(2, 0, dtype="bool"), keepdims=True)],
     }
 

@@ -13,9 +13,9 @@ from tvm import relay
 from relay_ops import kernel
 from relay_ops.op import Op
 from relay_ops.relay import attrs
+from topi_ext.builder.lowering import LoopNest
+from topi_ext.builder.scalar import dims, known
 from topi_ext.compat import PrimFunc
-from topi_ext.lowering import LoopNest
-from topi_ext.scalar import dims, known
 
 from .bench import Bench, Kernel, numpy_type
 from .calls import Call
@@ -25,6 +25,7 @@ from .verdicts import TOLERANCES, expect_close, expect_equal, summary
 _SENTINELS = (0x5A, 0xA5)
 
 #: A check whose kernels have been lowered. Calling it runs them, and raises if they are wrong.
+#: It gives False if there turns out to be nothing to compare.
 Trial = Callable[[], object]
 #: From inputs to outputs.
 Run = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
@@ -84,7 +85,7 @@ class Subject:
         yield "", lambda: None
 
     def _check_bounds(self) -> Iterator[tuple[str, Trial]]:
-        run = self._guarded(self._kernel, len(self.op.inputs))
+        run = self._guarded(self._call, self._kernel, len(self.sample.inputs))
         yield "", lambda: run(self.sample.inputs, self._blanks(_SENTINELS[0]))
 
     def _check_sentinel(self) -> Iterator[tuple[str, Trial]]:
@@ -116,7 +117,7 @@ class Subject:
         random = np.random.default_rng(0)
         terms = [random.integers(1, 9, shape).astype("float32") for shape in (bias, last.shape)]
         inputs = [*self.sample.inputs, *terms]
-        run = self._guarded(call.lower(self.bench.target), len(inputs))
+        run = self._guarded(self._call, call.lower(self.bench.target), len(inputs))
 
         def trial() -> None:
             [actual] = run(inputs, [_blank(last.shape, "float32", _SENTINELS[0])])
@@ -145,7 +146,7 @@ class Subject:
             runs = {"": self._static(sample), " and dynamic shapes": dynamic}
             for variant, run in runs.items():
                 if run:
-                    trial = functools.partial(self._right_or_refused, run, sample, expected)
+                    trial = functools.partial(self._answers, run, sample, expected)
                     yield f" cut to {[each.shape for each in sample.inputs]}{variant}", trial
 
     def _check_knobs(self) -> Iterator[tuple[str, Trial]]:
@@ -156,7 +157,9 @@ class Subject:
             for value in values[1:]:
                 try:
                     function = self._call.lower(self.bench.target, {name: value})
-                    trial = self._against_reference(self._guarded(function, len(self.op.inputs)))
+                    trial = self._against_reference(
+                        self._guarded(self._call, function, len(self.sample.inputs))
+                    )
                 except Exception as error:
                     trial = functools.partial(_raise, error)
                 yield f" with {name}={value!r}", trial
@@ -193,23 +196,25 @@ class Subject:
                 self.runs[signature] = functools.partial(_raise, error)
         return self.runs[signature]
 
-    def _guarded(self, function: PrimFunc, inputs: int) -> Kernel:
-        names = [*self.op.inputs, *["a fused operand"] * inputs][:inputs]
+    def _guarded(self, call: Call, function: PrimFunc, inputs: int) -> Kernel:
+        names = [*(slot.name for slot in call.slots), *["a fused operand"] * inputs][:inputs]
         return self.bench.guarded(function, names, ["the output"] * (len(function.params) - inputs))
 
     def _runner(self, call: Call, function: PrimFunc) -> Run:
         """Runs `function` as the VM does: after the shape function, if there is need of one."""
-        types, run = call.output_types, self._guarded(function, len(self.op.inputs))
+        types, run = call.output_types, self._guarded(call, function, len(self.sample.inputs))
         measure = None
         if not call.has_static_outputs:
-            names = self.op.inputs, ["a shape"] * len(types)
+            names = [slot.name for slot in call.slots], ["a shape"] * len(types)
             measure = self.bench.guarded_on_host(call.lower_shape_function(), *names)
 
         def runner(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
             shapes = [dims(each) for each in types]
             if measure:
-                pairs = zip(inputs, self.op.reads_values, strict=True)
-                given = [each if reads else _shape_tensor(each.shape) for each, reads in pairs]
+                given = [
+                    each if kernel.sees_contents(self.op, slot) else _shape_tensor(each.shape)
+                    for each, slot in zip(inputs, call.slots, strict=True)
+                ]
                 found = measure(given, [_shape_tensor([0] * len(shape)) for shape in shapes])
                 shapes = [tuple(each.tolist()) if each.ndim else () for each in found]
             outputs = zip(shapes, types, strict=True)
@@ -240,20 +245,27 @@ class Subject:
                 return None
             raise
 
-    def _right_or_refused(
-        self, run: Run, sample: Sample, expected: Sequence[np.ndarray] | None
-    ) -> None:
+    def _answers(self, run: Run, sample: Sample, expected: Sequence[np.ndarray] | None) -> bool:
+        """Whether both the op and the reference give a result, which must then be the same."""
         outputs = self._unless_refused(run, sample)
-        if outputs is not None and expected is not None:
-            self._compare(outputs, expected)
+        if outputs is None or expected is None:
+            return False
+        self._compare(outputs, expected)
+        return True
 
 
 def _emptied(sample: Sample) -> Iterator[Sample]:
-    """`sample` with each axis of its first input cut to nothing, in all inputs of that shape."""
+    """`sample` with each axis of its first input cut to nothing, in all inputs that share it."""
     shape = sample.inputs[0].shape
+
+    def cut(array: Any, axis: Any) -> Any:
+        same_batch = axis == 0 and np.ndim(array) == len(shape) > 1 and len(array) == shape[0]
+        return array.take([], axis) if same_batch or np.shape(array) == shape else array
+
     for axis in np.flatnonzero(shape):
-        inputs = [each.take([], axis) if each.shape == shape else each for each in sample.inputs]
-        yield Sample(sample.reference, *inputs, **sample.attributes)
+        yield Sample(
+            sample.reference, *(cut(x, axis) for x in sample.arguments), **sample.attributes
+        )
 
 
 def _blank(shape: Sequence[int], dtype: str, byte: int) -> np.ndarray:

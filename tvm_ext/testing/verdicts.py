@@ -1,10 +1,15 @@
 """Comparing what an op gave with what is right, and putting a failure into words."""
 
+import itertools
 import re
+import traceback
 from typing import Any
 
 import numpy as np
 import tvm
+
+from relay_ops import kernel
+from relay_ops.op import Op
 
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5, "float64": 1e-12}
 
@@ -39,3 +44,16 @@ def summary(error: Exception) -> str:
     text = re.sub(r"^.*?Assert fail: .*, (?=[\w ]+: |an? )", "", " ".join(lines[last:]))
     plain = isinstance(error, AssertionError | tvm.TVMError)
     return text if plain else f"{type(error).__name__}: {text}"
+
+
+def users_line(op: Op, error: Exception) -> str:
+    """The line at which the compute, a schedule or the checks of `op` raised `error`; else ""."""
+    parts = kernel.implementation_of(op)
+    functions = [
+        getattr(f, "emit", f) for f in (parts.compute, parts.checks, *parts.schedules.values())
+    ]
+    entries = {getattr(each, "__code__", None) for each in functions}
+    steps = traceback.walk_tb(error.__traceback__)
+    inside = list(itertools.dropwhile(lambda step: step[0].f_code not in entries, steps))
+    own = [step for step in inside if step[0].f_code.co_filename == inside[0][0].f_code.co_filename]
+    return "\n  " + "".join(traceback.StackSummary.extract(iter(own[-1:])).format()) if own else ""

@@ -14,7 +14,7 @@ from tvm import autotvm
 from tvm.autotvm.task import ConfigEntity, Task
 
 from relay_ops.relay.templates import quiet
-from topi_ext.cpu.machine import architecture
+from topi_ext.targets.cpu import architecture
 
 from . import tasks
 from .log import Log, PathLike

@@ -1,7 +1,7 @@
 """Convolutions with automatic padding.
 
-Stock computes that padding in the graph, with integer vectors that this LLVM rejects. Here it
-becomes the attribute `pads`, and stock converts the rest.
+Stock computes that padding in the graph and pads in a kernel of its own. Where the extents allow,
+it becomes the attribute `pads` here, and stock converts the rest.
 """
 
 import dataclasses
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from relay_ops.host import Expr
-from topi_ext.scalar import Int, known
+from topi_ext.builder.scalar import Int, known
 from topi_ext.window import Slide, Window
 
 from . import stock
@@ -27,6 +27,8 @@ def _geometry(node: Node) -> tuple[tuple[int, ...], ...]:
 
 def _with_pads(node: Node, pads: Sequence[Int], **more: Any) -> Expr:
     if not known(*pads):
+        if node.op_type == "Conv":
+            return None
         raise ValueError("its padding depends on a dynamic axis: fix that extent")
     replaced = ("auto_pad", "output_shape")
     kept = {name: value for name, value in node.attributes.items() if name not in replaced}
@@ -39,7 +41,7 @@ def _with_pads(node: Node, pads: Sequence[Int], **more: Any) -> Expr:
 def _convolution(node: Node) -> Expr:
     mode = node.attributes.get("auto_pad")
     if mode not in _SAME:
-        return stock.convert(node)
+        return None
     kernel, strides, dilations = _geometry(node)
     axes = Window(kernel, strides, mode, dilations).axes(node.type().shape).values()
     slides = [axis for axis in axes if isinstance(axis, Slide)]
@@ -50,7 +52,7 @@ def _convolution(node: Node) -> Expr:
 def _transposed_convolution(node: Node) -> Expr:
     mode, wanted = node.attributes.get("auto_pad"), node.attributes.get("output_shape")
     if mode not in _SAME and not wanted:
-        return stock.convert(node)
+        return None
     kernel, strides, dilations = _geometry(node)
     extras = list(node.attributes.get("output_padding", (0,) * len(kernel)))
     starts, ends = [], []

@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
+import onnx.inliner
 import tvm
 from tvm import relay
 from tvm.relay.frontend.onnx import export_model
 
-from relay_ops.relay import rewrite
+from relay_ops.relay.optimize import simplify
 
 from .. import onnx_file
 from . import embedding_bag, stock
 from .graph import Graph
+from .node import CONVERTERS
 
 
 def from_onnx(
@@ -36,17 +38,20 @@ def from_onnx(
     convert_config : Options of stock's converters, for this call only.
     export_node_renamed_model_path : A folder for a copy of the graph with every node named.
     """
-    model = onnx_file.load(model)
+    model = onnx_file.load(model, inline=False)
+    if model.functions:  # one that has a converter stays a node
+        model = onnx.inliner.inline_selected_functions(model, list(CONVERTERS), exclude=True)
     embedding_bag.replace_loops(model.graph)
     _drop_unused_nodes(model.graph)
     graph = Graph(_input_shapes(model, shape or {}), dtype, freeze_params, op_type_dict={})
+    graph.functions = {(each.domain, each.name): each for each in model.functions}
     with stock.adapted(Graph, convert_config or {}), graph:
         mod, params = graph.from_onnx(model.graph, opset or onnx_file.opset_of(model))
     if export_node_renamed_model_path:
         export_model(export_node_renamed_model_path, model.graph)
     if freeze_params:
         mod = relay.transform.DynamicToStatic()(mod)
-    return rewrite.simplify(mod), params
+    return simplify(mod), params
 
 
 def _input_shapes(model: onnx.ModelProto, given: Mapping[str, Sequence[Any]]) -> dict[str, Any]:

@@ -1,18 +1,20 @@
 """The walk over a graph's nodes."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
+import onnx.inliner
 import tvm
 from tvm import relay
 from tvm.relay.frontend import common
 from tvm.relay.frontend import onnx as frontend
 
 from relay_ops.host import Expr
+from relay_ops.relay.folding import fold_constants
 
-from ..folding import fold_constants
 from ..onnx_file import DeclaredShape, declared_shape, graphs_in, subgraphs
 from . import stock
 from .node import CONVERTERS, Node
@@ -26,9 +28,15 @@ class Graph(frontend.GraphProto):
     node is converted on typed stand-ins for its inputs, which keeps the import linear in time.
     """
 
+    _nodes: dict[str, Expr]
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._types: dict[Expr, Any] = {}
+        #: The model's own functions that were not inlined, by domain and name.
+        self.functions: dict[tuple[str, str], onnx.FunctionProto] = getattr(
+            frontend.GraphProto.current, "functions", {}
+        )
 
     def _parse_graph_initializers(self, graph: onnx.GraphProto) -> None:
         for tensor in graph.initializer:
@@ -68,7 +76,7 @@ class Graph(frontend.GraphProto):
             each.name: _decoded(onnx.helper.get_attribute_value(each)) for each in proto.attribute
         }
         node = Node(proto.op_type, inputs, attributes, len(proto.output), self.opset, self._params)
-        convert = CONVERTERS.get(_key(proto), stock.convert)
+        convert = functools.partial(self._first_to_accept, proto)
         if subgraphs(proto):  # they read outer values by name, past any stand-in
             return _listed(convert(node))
         originals: dict[Expr, Expr] = {}
@@ -83,6 +91,33 @@ class Graph(frontend.GraphProto):
         bound = relay.bind(local, {v: originals[v.vid] for v in relay.analysis.free_vars(local)})
         self._types.update(zip(bound.fields, local.checked_type.fields, strict=True))
         return list(bound.fields)
+
+    def _first_to_accept(self, proto: onnx.NodeProto, node: Node) -> Any:
+        """The result of a converter; else of the model's own function; else stock's."""
+        for convert in CONVERTERS.get(_key(proto), ()):
+            if (result := convert(node)) is not None:
+                return result
+        if function := self.functions.get(_key(proto)):
+            return self._expand(proto, function, node)
+        if not stock.supports(*_key(proto), self.opset):
+            raise ValueError("its converter declines it, and there is no other")
+        return stock.convert(node)
+
+    def _expand(self, proto: onnx.NodeProto, function: onnx.FunctionProto, node: Node) -> Any:
+        """Convert the body of `function`, on the inputs of `node`."""
+        inputs, outputs = (
+            [onnx.helper.make_empty_tensor_value_info(name) for name in names if name]
+            for names in (proto.input, proto.output)
+        )
+        alone = onnx.helper.make_graph([proto], "call", inputs, outputs)
+        opsets = [*function.opset_import, onnx.helper.make_opsetid(function.domain, 1)]
+        model = onnx.helper.make_model(alone, functions=[function], opset_imports=opsets)
+        outer, self._nodes = self._nodes, dict(zip(proto.input, node.inputs, strict=True))
+        try:
+            self._construct_nodes(onnx.inliner.inline_local_functions(model).graph)
+            return [self._value(name) for name in proto.output if name]
+        finally:
+            self._nodes = outer
 
     def _stand_in(self, expr: Expr | None, originals: dict[Expr, Expr]) -> Expr | None:
         if expr is None or isinstance(expr, relay.Constant):

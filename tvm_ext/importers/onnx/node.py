@@ -70,17 +70,21 @@ class Node:
         return self.attributes[name]
 
 
-#: Returns the node's output, or a list of them.
+#: Returns the node's output or a list of them, or None to leave the node to the next converter.
 Converter = Callable[[Node], Any]
 
-CONVERTERS: dict[tuple[str, str], Converter] = {}
+#: By domain and op type, the latest first.
+CONVERTERS: dict[tuple[str, str], list[Converter]] = {}
 
 
 def converter(*op_types: str, domain: str = "") -> Callable[[Converter], Converter]:
-    """Decorator that makes `from_onnx` use a function for `op_types`, in place of any other."""
+    """Decorator that makes `from_onnx` use a function for `op_types`, ahead of any other."""
 
     def register(function: Converter) -> Converter:
-        CONVERTERS.update({(domain, op_type): function for op_type in op_types})
+        place = function.__module__, function.__qualname__  # defining it again replaces it
+        for key in ((domain, op_type) for op_type in op_types):
+            others = [f for f in CONVERTERS.get(key, ()) if (f.__module__, f.__qualname__) != place]
+            CONVERTERS[key] = [function, *others]
         return function
 
     return register

@@ -7,7 +7,7 @@ from tvm import relay
 
 import relay_ops
 from relay_ops.host import Expr
-from topi_ext.scalar import Int, known
+from topi_ext.builder.scalar import Int, known
 from topi_ext.window import Window
 
 from .node import Node, converter

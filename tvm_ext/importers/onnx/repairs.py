@@ -12,7 +12,7 @@ from tvm import relay
 import relay_ops
 from relay_ops import host
 from relay_ops.host import Expr
-from topi_ext.scalar import known
+from topi_ext.builder.scalar import known
 
 from . import stock
 from .node import Node, converter
@@ -48,7 +48,7 @@ def _constant_of_shape(node: Node) -> Expr:
     """Stock compiles a kernel to fill each one."""
     shape, value = node.argument(0), node.attributes.get("value")
     if isinstance(shape, relay.Expr):
-        return stock.convert(node)
+        return None
     fill = np.float32(0) if value is None else onnx.numpy_helper.to_array(value).reshape(())
     return _constant(np.full(shape, fill))
 
@@ -77,7 +77,7 @@ def _unsqueeze(node: Node) -> Expr:
     """Stock misplaces negative axes."""
     axes, result = node.argument(1, "axes"), node.inputs[0]
     if isinstance(axes, relay.Expr):
-        return stock.convert(node)
+        return None
     axes = np.ravel(axes).tolist()
     rank = node.type().rank + len(axes)
     for axis in sorted(axis + rank if axis < 0 else axis for axis in axes):
@@ -113,7 +113,7 @@ def _clip(node: Node) -> Expr:
 def _gelu(node: Node) -> Expr:
     """Stock ignores `approximate`."""
     if node.attributes.get("approximate") != "tanh":
-        return stock.convert(node)
+        return None
     x: Expr = node.inputs[0]
     half, one, scale, cubic = (
         host.current().const(value, node.type().dtype)
@@ -127,7 +127,7 @@ def _pad(node: Node) -> Expr:
     """Stock ignores `axes`, and then the value too."""
     axes = node.constant(3, "axes")
     if axes is None:
-        return stock.convert(node)
+        return None
     pads = np.zeros((2, node.type().rank), "int64")
     pads[:, axes] = np.reshape(node.constant(1, "pads"), (2, -1))
     inputs = [node.inputs[0], _constant(pads.ravel()), node.inputs[2]]
@@ -141,7 +141,7 @@ def _resize(node: Node) -> Expr:
     for name, default in defaults.items():
         if node.attributes.get(name, default) != default:
             raise ValueError(f"{name}={node.attributes[name]!r} is not supported")
-    return stock.convert(node)
+    return None
 
 
 @converter("Loop")

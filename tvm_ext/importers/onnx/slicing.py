@@ -7,8 +7,8 @@ from tvm import relay
 
 import relay_ops
 from relay_ops.host import Expr
-from relay_ops.ops import slicing as ops
-from topi_ext.scalar import known
+from relay_ops.ops.copy.split import dynamic_split_op
+from topi_ext.builder.scalar import known
 
 from .node import Node, converter
 
@@ -26,7 +26,7 @@ def _split_into(node: Node, sizes: Any) -> Sequence[Expr]:
     """Unlike `relay_ops.split`, ONNX gives a size of -1 no meaning."""
     data, axis = node.inputs[0], node.attributes.get("axis", 0)
     if isinstance(sizes, relay.Expr):
-        return ops.dynamic_split(data, sizes, axis=axis, infer=False)
+        return dynamic_split_op(data, sizes, axis=axis, infer=False)
     if any(size < 0 for size in sizes):
         raise ValueError(f"sizes {list(sizes)} must not be negative")
     return relay_ops.split(data, sizes, axis)

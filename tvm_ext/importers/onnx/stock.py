@@ -11,7 +11,8 @@ from typing import Any
 import onnx
 from tvm.relay.frontend import onnx as frontend
 
-from ..folding import fold_constants
+from relay_ops.relay.folding import fold_constants
+
 from .node import Node
 
 #: Stock goes by an op's name alone. These are the domains that its ops come from.

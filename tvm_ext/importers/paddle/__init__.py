@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import tvm
 
-from relay_ops.relay import rewrite
+from relay_ops.relay.optimize import simplify
 
 from . import graph
 from .parameters import read_parameters
@@ -45,7 +45,7 @@ def from_paddle(
         raise ValueError(f"from_paddle: {error}") from error.__cause__
     used = {each.name_hint for each in mod["main"].params}
     params = {name: tvm.nd.array(value) for name, value in values.items() if name in used}
-    return rewrite.simplify(mod), params
+    return simplify(mod), params
 
 
 def _model_file(path: pathlib.Path) -> pathlib.Path:

@@ -8,7 +8,7 @@ from tvm import relay
 
 from relay_ops import Ragged
 from relay_ops.infer_shape import FLOATS
-from relay_ops.ragged import rows_of
+from relay_ops.nested import rows_of
 
 from . import schema, tensors
 from .program import Operation

@@ -9,7 +9,7 @@ from tvm import relay
 
 from relay_ops.infer_shape import INDICES, MAX_ELEMENTS, MAX_RANK, Type
 from relay_ops.relay.types import type_of
-from topi_ext.scalar import known
+from topi_ext.builder.scalar import known
 
 from ..integers import entries_of, vector
 

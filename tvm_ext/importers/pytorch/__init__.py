@@ -7,7 +7,7 @@ from typing import Any
 import tvm
 from tvm.relay.frontend import pytorch as stock
 
-from relay_ops.relay import rewrite
+from relay_ops.relay.optimize import simplify
 
 from .converter import Converter
 
@@ -34,4 +34,4 @@ def from_pytorch(
     original, scope = stock.from_pytorch, vars(stock) | {"PyTorchOpConverter": Converter}
     convert = types.FunctionType(original.__code__, scope, argdefs=original.__defaults__)
     mod, params = convert(script_module, input_infos, *args, **kwargs)
-    return rewrite.simplify(mod), params
+    return simplify(mod), params

@@ -89,4 +89,5 @@ def test_stock_and_the_model_are_left_unchanged():
 def test_a_slice_of_everything_leaves_no_node():
     text = "g (float[n, 6] x) => (y) { y = Slice (x, zero, far) }"
     mod, _ = tvm_ext.from_onnx(parse(text, zero=np.array([0]), far=np.array([2**63 - 1])))
-    assert mod["main"].body.same_as(mod["main"].params[0])
+    assert mod["main"].body.op.name == "ext.output"  # it must not be the input itself
+    assert mod["main"].body.args[0].same_as(mod["main"].params[0])

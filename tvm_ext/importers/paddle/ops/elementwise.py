@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tvm import relay
 
-from relay_ops.ragged import rows_of
+from relay_ops.nested import rows_of
 
 from .. import tensors
 from ..node import Node, converter

@@ -8,7 +8,7 @@ import numpy as np
 from tvm import relay
 
 import relay_ops
-from topi_ext.scalar import known
+from topi_ext.builder.scalar import known
 from topi_ext.window import Slide, Window
 
 from .. import tensors

@@ -4,7 +4,7 @@ from tvm import relay
 
 import relay_ops
 from relay_ops import Ragged
-from relay_ops.ragged import rows_of
+from relay_ops.nested import rows_of
 
 from .. import tensors
 from ..node import Node, Value, converter

@@ -10,7 +10,7 @@ from tvm import relay
 
 import relay_ops
 from relay_ops import Ragged
-from relay_ops.ragged import rows_of
+from relay_ops.nested import rows_of
 
 from ...integers import vector
 from .. import tensors

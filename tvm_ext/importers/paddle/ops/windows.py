@@ -2,7 +2,7 @@
 
 from tvm import relay
 
-from topi_ext.checks import requirements_of
+from topi_ext.builder.checks import requirements_of
 from topi_ext.window import Slide, Window
 
 from .. import tensors

@@ -1,0 +1,43 @@
+"""The functions on ragged tensors, where 0.1 also had them."""
+
+from . import (
+    embedding,
+    embedding_bag,
+    sequence_concat,
+    sequence_conv,
+    sequence_enumerate,
+    sequence_expand,
+    sequence_expand_as,
+    sequence_lengths,
+    sequence_mask,
+    sequence_pad,
+    sequence_pool,
+    sequence_reshape,
+    sequence_reverse,
+    sequence_slice,
+    sequence_softmax,
+    sequence_unpad,
+    slice_sequences,
+    split_sequences,
+)
+
+__all__ = [
+    "embedding",
+    "embedding_bag",
+    "sequence_concat",
+    "sequence_conv",
+    "sequence_enumerate",
+    "sequence_expand",
+    "sequence_expand_as",
+    "sequence_lengths",
+    "sequence_mask",
+    "sequence_pad",
+    "sequence_pool",
+    "sequence_reshape",
+    "sequence_reverse",
+    "sequence_slice",
+    "sequence_softmax",
+    "sequence_unpad",
+    "slice_sequences",
+    "split_sequences",
+]

@@ -1,0 +1,1 @@
+"""The kernel language: loop nests, the tensors that they address, and their lowering."""

@@ -1,0 +1,159 @@
+"""Arithmetic on values that are known either now (Python) or only at run time (TIR).
+
+Geometry written with these functions serves type relations, shape functions and kernels alike.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from ..compat import Analyzer, Expr, Tensor, dtype_of, tir
+
+#: A Python int, or an integer expression.
+Int: TypeAlias = Any
+#: A Python bool, or a boolean expression.
+Bool: TypeAlias = Any
+#: Names a value that is used more than once: `Nest.keep`, or `inline` in a compute.
+Keep = Callable[[Expr], Expr]
+
+
+def inline(value: Expr) -> Expr:
+    """The `Keep` of a compute, which has no registers."""
+    return value
+
+
+def known(*values: Any) -> bool:
+    """Whether all `values` are known at compile time."""
+    return all(isinstance(value, int) for value in values)
+
+
+def fold(value: Any) -> Any:
+    """`value` as a Python int if it is a constant, else as an expression."""
+    if hasattr(type(value), "asobject"):  # `==` on expressions gives a deferred object
+        value = value.asobject()
+    return int(value.value) if isinstance(value, tir.IntImm) else value
+
+
+def wide(value: Int) -> Int:
+    """`value` in a form whose arithmetic does not wrap at 32 bits."""
+    value = fold(value)
+    return value if known(value) else value.astype("int64")
+
+
+def as_expr(value: Int, dtype: str = "int64") -> Expr:
+    """`value` as an expression of `dtype`."""
+    if isinstance(value, int | float):
+        return tir.const(value, dtype)
+    return value if dtype_of(value) == dtype else tir.Cast(dtype, value)
+
+
+def dims(tensor: Tensor) -> tuple[Int, ...]:
+    """The extents of a tensor or buffer."""
+    return tuple(wide(extent) for extent in tensor.shape)
+
+
+def te_shape(shape: Iterable[Int]) -> list[Int]:
+    """The inverse of `dims`: TOPI recognizes equal extents only as the same variable."""
+    extents = [fold(extent) for extent in shape]
+    return [extent.value if isinstance(extent, tir.Cast) else extent for extent in extents]
+
+
+def _pair(static: Callable[..., int], dynamic: Callable[..., Expr]) -> Callable[[Int, Int], Int]:
+    def apply(a: Int, b: Int) -> Int:
+        a, b = fold(a), fold(b)
+        return static(a, b) if known(a, b) else fold(dynamic(*_matched(a, b)))
+
+    return apply
+
+
+def _matched(a: Int, b: Int) -> tuple[Expr, Expr]:
+    types = {dtype_of(v) for v in (a, b) if not known(v)}
+    fits = all(abs(v) < 2**31 for v in (a, b) if known(v))
+    dtype = types.pop() if len(types) == 1 and fits else "int64"
+    return as_expr(a, dtype), as_expr(b, dtype)
+
+
+minimum = _pair(min, tir.Min)
+maximum = _pair(max, tir.Max)
+equal = _pair(operator.eq, tir.EQ)
+unequal = _pair(operator.ne, tir.NE)
+#: Division and remainder of values that are not negative: no sign correction is emitted.
+quotient = _pair(operator.floordiv, tir.truncdiv)
+remainder = _pair(operator.mod, tir.truncmod)
+
+
+def clamp(value: Int, low: Int, high: Int) -> Int:
+    """`value` moved into [low, high]; `high` wins if the range is empty."""
+    return minimum(maximum(value, low), high)
+
+
+def ceil_div(a: Int, b: Int) -> Int:
+    """`a / b` rounded up, for a >= 0 and b > 0."""
+    return quotient(a + (b - 1), b)
+
+
+def select(condition: Bool, yes: Int, no: Int) -> Int:
+    """`yes if condition else no`, for integers."""
+    condition = fold(condition)
+    if known(condition):
+        return yes if condition else no
+    return tir.Select(condition, *_matched(fold(yes), fold(no)))
+
+
+def all_of(*conditions: Bool) -> Bool:
+    """The conjunction of `conditions`."""
+    folded = [fold(condition) for condition in conditions]
+    if not all(condition for condition in folded if known(condition)):
+        return False
+    unknown = [condition for condition in folded if not known(condition)]
+    return functools.reduce(tir.And, unknown) if unknown else True
+
+
+def negate(condition: Bool) -> Bool:
+    """The negation of `condition`."""
+    condition = fold(condition)
+    return not condition if known(condition) else tir.Not(condition)
+
+
+def any_of(*conditions: Bool) -> Bool:
+    """The disjunction of `conditions`."""
+    return negate(all_of(*map(negate, conditions)))
+
+
+def product(values: Iterable[Int]) -> Int:
+    """The product of `values`."""
+    return fold(math.prod(values))
+
+
+def provably_equal(a: Int, b: Int) -> bool:
+    """Whether `a` equals `b` whatever happens at run time."""
+    a, b = wide(a), wide(b)
+    if known(a, b):
+        return bool(a == b)
+    return bool(Analyzer().can_prove_equal(as_expr(a), as_expr(b)))
+
+
+def estimate(value: Int, guess: int) -> int:
+    """`value` if it is known, else `guess`. For choices that affect speed only."""
+    value = fold(value)
+    return value if known(value) else guess
+
+
+def ravel(indices: Sequence[Int], shape: Sequence[Int]) -> Int:
+    """The row-major position of `indices` in `shape`."""
+    position = 0
+    for index, extent in zip(indices, shape, strict=True):
+        position = position * extent + index
+    return fold(position)
+
+
+def unravel(position: Int, shape: Sequence[Int]) -> list[Int]:
+    """The inverse of `ravel`, for a position inside `shape`."""
+    indices = []
+    for extent in reversed(shape[1:]):
+        extent = max(extent, 1) if known(extent) else extent  # nothing is inside an empty shape
+        indices.append(remainder(position, extent))
+        position = quotient(position, extent)
+    return [position, *reversed(indices)][: len(shape)]

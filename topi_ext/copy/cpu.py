@@ -1,0 +1,163 @@
+"""The CPU schedules that move elements and change none: slice and split."""
+
+from collections.abc import Callable, Iterator, Sequence
+from operator import mul
+from typing import Any
+
+from ..builder.lowering import loop_nest
+from ..builder.nest import Nest
+from ..builder.scalar import (
+    Int,
+    all_of,
+    as_expr,
+    ceil_div,
+    equal,
+    fold,
+    known,
+    maximum,
+    minimum,
+    product,
+    quotient,
+    unravel,
+)
+from ..builder.shuffles import strided
+from ..builder.vectors import bits_of
+from ..builder.views import Output, View
+from ..targets.cpu import Cpu
+from .bounds import Run, merge_runs, slice_runs
+from .compute import sized_runs
+
+UNROLL = (4, 1, 2, 8)
+#: A run longer than this many elements is shared among threads.
+_PIECE = 16384
+#: With a larger step, each vector load would give too few of the wanted elements.
+_MOST_STEP = 8
+
+
+def vectors(nest: Nest, count: Int, lanes: int, unroll: int) -> Iterator[tuple[Int, int]]:
+    """Cover [0, count) with vectors, `unroll` to a loop iteration; yields (position, lanes)."""
+    for long in nest.branch(count >= 2 * unroll * lanes):
+        if not long:
+            yield from nest.sweep(count, lanes)
+            continue
+        rounds = nest.keep(quotient(count, unroll * lanes))
+        for step in nest.range(rounds):
+            for i in range(unroll):
+                yield (step * unroll + i) * lanes, lanes
+        for i in nest.range(rounds * unroll, ceil_div(count, lanes)):
+            yield minimum(i * lanes, count - lanes), lanes
+
+
+def stream(
+    nest: Nest, cpu: Cpu, output: Output, target: Int, count: Int, unroll: int
+) -> Iterator[tuple[Int, int]]:
+    """`vectors`, for a body that writes the `count` elements of `output` from `target` on."""
+    for at, lanes in vectors(nest, count, cpu.lanes(output.dtype), unroll):
+        if lanes > 1:
+            cpu.lead(nest, output.view, target + at)
+        yield at, lanes
+
+
+def pieces(length: Int) -> tuple[Int, Callable[[Int], tuple[Int, Int]]]:
+    """Into how many pieces to cut a run of `length`, and a map from one to its (start, count)."""
+    count = maximum(ceil_div(length, _PIECE), 1)
+    if known(count) and count == 1:
+        return 1, lambda _: (0, length)
+    size = minimum(ceil_div(ceil_div(length, count), 64) * 64, length)
+    return count, lambda piece: (minimum(piece * size, length - size), size)
+
+
+def _copy_runs(
+    nest: Nest, cpu: Cpu, data: View, output: Output, runs: Sequence[Run], unroll: int
+) -> None:
+    base, axes, first_axis = merge_runs(data.shape, runs)
+    *rows, (length, step) = axes
+    output, lanes = output.within(first_axis), cpu.lanes(data.dtype)
+    end = fold(base + sum(maximum((extent - 1) * stride, 0) for extent, stride in axes) + step)
+    slack = known(end, *data.shape) and end <= product(data.shape) and step <= 4
+    count, locate = pieces(length)
+    shape = [*(extent for extent, _ in rows), count]
+    traffic = 2 * locate(0)[1] * (bits_of(data.dtype) // 8)
+    for begin, end in cpu.share(nest, product(shape), traffic):
+        origin, stride = nest.keep(base), nest.keep(step)
+        strides = [nest.keep(each) for _, each in rows]
+        for item in nest.range(begin, end):
+            *at, piece = unravel(item, shape)
+            start, size = locate(piece)
+            source = nest.keep(origin + sum(map(mul, at, strides)) + start * stride)
+            target = nest.keep(quotient(item, count) * length + start)
+            usual = stride if known(stride) else 1
+            for shuffled in nest.branch(all_of(equal(stride, usual), abs(usual) <= _MOST_STEP)):
+                if shuffled:
+                    run = (
+                        stream(nest, cpu, output, target, size, unroll)
+                        if usual == 1
+                        else vectors(nest, size, lanes, ceil_div(unroll, 2))
+                    )
+                    for i, width in run:
+                        value = strided(data.load, source + i * usual, usual, width, slack)
+                        output.store(target + i, value)
+                    continue
+                for i in nest.range(size):
+                    output.store(target + i, data.load(source + i * stride))
+
+
+@loop_nest(unroll=UNROLL)
+def schedule_slice(
+    nest: Nest, cpu: Cpu, data: View, output: Output, *, unroll: int, **bounds: Any
+) -> None:
+    """Copy row by row, with the axes that are taken whole merged into the rows."""
+    _copy_runs(nest, cpu, data, output, slice_runs(data.shape, **bounds), unroll)
+
+
+@loop_nest(unroll=UNROLL)
+def schedule_dynamic_slice(
+    nest: Nest,
+    cpu: Cpu,
+    data: View,
+    *others: Any,
+    axes: Sequence[int] | None,
+    onnx: bool,
+    unroll: int,
+    **_: object,
+) -> None:
+    """As `schedule_slice`; a last step that turns out to be 1 is copied in vectors."""
+    *bounds, output = others
+    _copy_runs(
+        nest,
+        cpu,
+        data,
+        output,
+        sized_runs(data.shape, bounds, axes, onnx, output.shape, nest.keep),
+        unroll,
+    )
+
+
+@loop_nest(unroll=UNROLL)
+def schedule_split(
+    nest: Nest, cpu: Cpu, data: View, *others: Any, axis: int, unroll: int, **_: object
+) -> None:
+    """Read the input once, in order: each of its rows holds one run of every part."""
+    outputs: list[Output] = others[-1]
+    axis %= len(data.shape)
+    rows, width = product(data.shape[:axis]), product(data.shape[axis:])
+    # Threads share each run only if the rows are too few; many parts keep their loops short.
+    count = 1 if known(rows) and rows >= 16 else maximum(quotient(width, _PIECE * len(outputs)), 1)
+    unroll = unroll if len(outputs) <= 8 else 1
+    traffic = 2 * quotient(width, count) * (bits_of(data.dtype) // 8)
+    for begin, end in cpu.share(nest, rows * count, traffic):
+        for item in nest.range(begin, end):
+            row, piece = unravel(item, [rows, count])
+            source = nest.variable(as_expr(row * width))
+            for output in outputs:
+                length = product(output.shape[axis:])
+                size = ceil_div(length, count)
+                start = (
+                    0
+                    if known(count) and count == 1
+                    else nest.keep(minimum(piece * size, length - size))
+                )
+                target = row * length + start
+                for i, lanes in stream(nest, cpu, output, target, size, unroll):
+                    output.store(target + i, data.load(source.value + start + i, lanes))
+                source.set(source.value + length)

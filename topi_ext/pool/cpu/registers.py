@@ -1,0 +1,192 @@
+"""Output rows of a small window, computed in registers.
+
+Input vectors are reduced down the window's rows as they are loaded, and then across it by
+shuffles. Loads and stores stream side by side as in a copy, and padding is only a shuffle operand.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ...builder.nest import Nest
+from ...builder.scalar import Int, as_expr, ceil_div, known
+from ...builder.vectors import bits_of, masked, shuffle, splat
+from ...builder.views import Output, View
+from ...compat import Expr
+from ...targets.cpu import LINE_BYTES
+from ...window import Slide
+from . import unrolled
+from .chunking import Chunking
+
+#: Prefetching wide pixels takes many instructions: it pays on tensors that come from main memory.
+_FAR_BYTES = 6 * 2**20
+#: In elements.
+_WIDE_LEAD = 512
+
+
+@dataclass(frozen=True)
+class Source:
+    """One input row under the window: where it starts, and a mask if it may be padding."""
+
+    start: Int
+    mask: Expr | None
+
+
+def pool_rows(
+    nest: Nest,
+    cut: Chunking,
+    sources: Sequence[Source],
+    count: Int,
+    output: Output,
+    target: Int,
+    rows: int = 1,
+) -> None:
+    """Pool `sources` into `rows` output rows from `target` on.
+
+    `count` is the factor of the divisor that a row's sources give.
+    """
+    plan, target = cut.plan, nest.keep(target)
+    output = output.within(plan.inner_axis if cut.deep else plan.row_axis)
+    count = count if known(count) else nest.int32(count)
+    finisher = functools.cache(functools.partial(_finisher, nest, cut, count))
+    size = bits_of(output.view.dtype) // 8
+    for begin, end, repeats in cut.pieces():
+        finishers = [(at, finisher(_counts(cut, at))) for at in cut.vectors(begin, end)]
+        for step in nest.range(repeats if finishers else 0):
+            for channel, _ in nest.sweep(plan.inner if cut.deep else 1, cut.lanes):
+                shift = step * cut.pixels * plan.inner
+                chunk = _Chunk(nest, cut, sources, shift * cut.stride + channel, rows, begin)
+                for offset, finish in finishers:
+                    for line in range(rows):
+                        at = cut.address(line * cut.across.outputs * cut.depth + offset)
+                        total = chunk.total(line, offset)
+                        position = target + shift + channel + at
+                        if at * size % LINE_BYTES < cut.lanes * size or cut.wide:
+                            _lead(nest, cut, output.view, position, 1)
+                        output.store(position, finish(total))
+
+
+def _counts(cut: Chunking, offset: int) -> tuple[int, ...]:
+    """For each lane of an output vector, the factor of the divisor that its columns give."""
+    pixels = ((offset + lane) // cut.depth for lane in range(cut.lanes))
+    return tuple(cut.plan.count([cut.across], [pixel]) for pixel in pixels)
+
+
+def _finisher(
+    nest: Nest, cut: Chunking, rows: Int, columns: tuple[int, ...]
+) -> Callable[[Expr], Expr]:
+    distinct = sorted(set(columns))
+    if known(rows) and len(distinct) == 1:
+        return cut.plan.finisher(nest, rows * distinct[0], cut.lanes)
+    options = [nest.variable(splat(as_expr(rows * n, "int32"), cut.lanes)) for n in distinct]
+    picks = [distinct.index(n) * cut.lanes + lane for lane, n in enumerate(columns)]
+    counts = nest.keep(shuffle([option.value for option in options], picks))
+    return cut.plan.finisher(nest, counts, cut.lanes)
+
+
+def _lead(
+    nest: Nest, cut: Chunking, view: View, position: Int, stride: int, ahead: int = 0
+) -> None:
+    """`Cpu.lead`. Wide pixels are not read in order, so they are led by whole chunks."""
+    if not cut.wide:
+        cut.cpu.lead(nest, view, position, ahead)
+    elif cut.cpu.streams(cut.plan.data, _FAR_BYTES):
+        chunk = cut.pixels * stride * cut.plan.inner
+        cut.cpu.lead(nest, view, position, chunk * ceil_div(_WIDE_LEAD, chunk))
+
+
+class _Chunk:
+    """The input of the chunk from output `begin` on. Each step is emitted once, when first needed:
+
+    `load` a vector of each source, reduce those `down` the window, `deal` them out if the stride
+    asks for it, and `gather` each tap's lanes from the results.
+    """
+
+    def __init__(
+        self,
+        nest: Nest,
+        cut: Chunking,
+        sources: Sequence[Source],
+        shift: Int,
+        rows: int,
+        begin: int,
+    ) -> None:
+        self.nest, self.cut, self.sources, self.rows = nest, cut, sources, rows
+        self.reduction, self.length = cut.plan.reduction, cut.across.extent * cut.depth
+        self.starts = [source.start + shift for source in sources]
+        #: The cache lines that have had their prefetch.
+        self.led: set[int] = set()
+        #: Wide pixels in front of this one were the chunk before's to prefetch.
+        self.first_fresh = 0
+        if begin and cut.wide:
+            self.first_fresh = (cut.across.start(begin - 1) + cut.across.kernel) * cut.depth
+        self.load, self.deal = functools.cache(self._load), functools.cache(self._deal)
+        self.column = functools.cache(lambda start: self._down(self.load(start, cut.source_lanes)))
+
+    def total(self, line: int, offset: int) -> Expr:
+        """The totals of the output vector at `offset` in row `line`."""
+        cut, across, parts = self.cut, self.cut.across, []
+        for tap in range(across.kernel):
+            wanted = []
+            for pixel, channel in (divmod(offset + i, cut.depth) for i in cut.order):
+                first, stop = across.taps(pixel)
+                column = across.start(pixel) + tap * across.dilation
+                wanted.append(column * cut.depth + channel if first <= tap < stop else None)
+            if any(at is not None for at in wanted):
+                parts.append(self._gather(line, wanted))
+        return shuffle([self.reduction.combine(parts)], [*map(cut.order.index, range(cut.lanes))])
+
+    def _gather(self, line: int, wanted: Sequence[int | None]) -> Expr:
+        """The elements at `wanted` for an output row, and the identity for each None."""
+        cut, span = self.cut, self.cut.source_lanes * self.cut.ways
+        origin = wanted[0] // cut.stride * cut.stride if cut.reloads and wanted[0] else 0
+        homes: list[tuple[int, int] | None] = []
+        picks = []
+        for lane, at in enumerate(wanted):
+            home = None
+            if at is not None:
+                start = min(at - (at - origin) % span, self.length - span)
+                lane, phase = divmod(at - start, cut.ways)
+                home = start, phase
+            if home not in homes:
+                homes.append(home)
+            picks.append(homes.index(home) * cut.source_lanes + lane)
+        identity = self.reduction.identity(cut.source_lanes)
+        vectors = [identity if home is None else self.deal(*home)[line] for home in homes]
+        gathered = shuffle(vectors, picks)
+        return gathered if gathered is vectors[0] else self.nest.keep(gathered)
+
+    def _deal(self, start: int, phase: int) -> list[Expr]:
+        """For each output row: the elements start + phase, and every `ways`-th from there."""
+        lanes, ways = self.cut.source_lanes, self.cut.ways
+        picks = range(phase, lanes * ways, ways)
+        if ways == 1:
+            return self.column(start)
+        if self.cut.loads_unzip:
+            return self._down([shuffle([each], picks) for each in self.load(start, lanes * ways)])
+        lines = zip(*(self.column(start + i * lanes) for i in range(ways)), strict=True)
+        return [self.nest.keep(shuffle(line, picks)) for line in lines]
+
+    def _down(self, parts: list[Expr]) -> list[Expr]:
+        """Reduce each run of `parts` that an output row sees. What they share is reduced once."""
+        nest, step = self.nest, self.cut.step
+        parts = [
+            part if source.mask is None else masked(part, source.mask)
+            for part, source in zip(parts, self.sources, strict=True)
+        ]
+        if self.rows == 1:
+            return [nest.keep(self.reduction.combine(parts))]
+        axis = Slide(len(parts), self.rows, len(parts) - (self.rows - 1) * step, step)
+        totals = unrolled.windows(nest, self.reduction, axis, parts.__getitem__)
+        return [nest.keep(total) for _, total in totals]
+
+    def _load(self, start: int, lanes: int) -> list[Expr]:
+        nest, cut, at = self.nest, self.cut, self.cut.address(start)
+        fresh = cut.step * self.rows  # the rows that were not read before
+        line = at * bits_of(cut.plan.data.dtype) // 8 // LINE_BYTES
+        if line not in self.led and start >= self.first_fresh:
+            self.led.add(line)
+            ahead = fresh * self.length if len(self.starts) > 1 else 0
+            for each in self.starts[-fresh:]:
+                _lead(nest, cut, cut.plan.data, each + at, cut.stride, ahead)
+        return [nest.keep(cut.plan.load(nest, each + at, lanes)) for each in self.starts]

@@ -1,0 +1,1 @@
+"""The pooling kernels for CUDA."""

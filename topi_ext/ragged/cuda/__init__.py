@@ -1,0 +1,1 @@
+"""The ragged kernels for CUDA."""

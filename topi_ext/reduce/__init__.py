@@ -1,0 +1,1 @@
+"""How values are combined: what pools, bags and norms share."""

@@ -1,0 +1,72 @@
+"""Reducing a run of contiguous elements."""
+
+from collections.abc import Callable
+
+from ..builder.nest import Nest
+from ..builder.scalar import Int, known, quotient, remainder
+from ..builder.vectors import convert, lanes_from, masked
+from ..compat import Expr
+from .reductions import Max, Reduction, Sum
+
+
+def reduce_run(
+    nest: Nest,
+    reduction: Reduction,
+    read: Callable[[Int], Expr],
+    length: Int,
+    lanes: int,
+    chains: int,
+) -> Expr:
+    """Reduce `length` elements, at least a vector of them, lane by lane, in `chains` totals."""
+    vectors, rest = quotient(length, lanes), remainder(length, lanes)
+
+    def load(offset: Int) -> Expr:
+        return nest.keep(read(offset))
+
+    parts = []
+    rounds = 0 if known(vectors) and vectors < 2 * chains else quotient(vectors, chains)
+    if not known(rounds) or rounds:
+        totals = [nest.variable(reduction.identity(lanes)) for _ in range(chains)]
+        for step in nest.range(rounds):
+            for chain, total in enumerate(totals):
+                total.set(reduction.combine([total.value, load((step * chains + chain) * lanes)]))
+        parts = [total.value for total in totals]
+    if known(vectors):
+        parts += [load(index * lanes) for index in range(rounds * chains, vectors)]
+    else:
+        for index in nest.range(rounds * chains, vectors):
+            totals[0].set(reduction.combine([totals[0].value, load(index * lanes)]))
+    if not known(rest) or rest:
+        tail = load(length - lanes)
+        if not reduction.idempotent:  # drop the lanes that the last whole vector has seen
+            tail = masked(tail, lanes_from(nest.int32(lanes - rest), lanes, reduction.dtype))
+        parts.append(tail)
+    while len(parts) > 1:
+        parts = [nest.keep(reduction.combine(parts[i : i + 2])) for i in range(0, len(parts), 2)]
+    return parts[0]
+
+
+def reduce_row(
+    nest: Nest, kind: str, term: Callable[[Int, int], Expr], length: Int, lanes: int, dtype: str
+) -> Expr:
+    """The ``"sum"``, ``"max"`` or ``"min"`` of `length` terms of `dtype`, as a scalar.
+
+    `term(position, lanes)` gives a vector of them. Each counts once, and NaN is kept. A sum of a
+    narrow type comes in a wider one.
+    """
+    if kind not in ("sum", "max", "min"):
+        raise ValueError(f"reduce_row: kind {kind!r} is none of ('sum', 'max', 'min')")
+    reduction = Sum(dtype) if kind == "sum" else Max(dtype, flip=kind == "min")
+    result = nest.variable(reduction.identity())
+
+    def read(at: Int, width: int) -> Expr:
+        return nest.keep(convert(term(at, width), reduction.dtype))
+
+    for long in nest.branch(length >= lanes):
+        if long:
+            total = reduce_run(nest, reduction, lambda at: read(at, lanes), length, lanes, 4)
+            result.set(reduction.fold(nest.keep, total))
+        else:
+            for at in nest.range(length):
+                result.set(reduction.combine([result.value, read(at, 1)]))
+    return result.value

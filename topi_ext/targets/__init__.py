@@ -1,0 +1,1 @@
+"""What a schedule reads from a CPU or a GPU."""

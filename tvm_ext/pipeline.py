@@ -1,0 +1,23 @@
+"""`optimize`, on either TVM."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+from .installed import installed_ir
+
+
+def optimize(
+    mod: Any, target: Any, params: Mapping[str, Any] | None = None, *, winograd: bool = True
+) -> Any:
+    """A module that computes what `mod` does, on the plugin's kernels. Build it for `target`.
+
+    Parameters
+    ----------
+    mod : A Relay or Relax module, which is left unchanged.
+    target : As for ``relay.build`` or ``tvm.compile``.
+    params : The weights, by the names of their inputs. They become constants.
+    winograd : Let 3×3 convolutions use Winograd's method where it is faster.
+    """
+    module = "relay_ops.relay.optimize" if installed_ir() == "Relay" else "tvm_ext.relax.legalize"
+    return importlib.import_module(module).optimize(mod, target, params, winograd=winograd)
