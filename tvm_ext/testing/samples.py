@@ -126,6 +126,7 @@ def _pools() -> dict[str, list[Sample]]:
 
 
 def _slices() -> dict[str, list[Sample]]:
+    batches = {"axis": 0, "other_axis": 0, "names": ("a", "b", "batch")}
     block, flags, shorts = (seeded(3, 6, 37, dtype=each) for each in ("float32", "bool", "int16"))
     cut, dynamic_cut = _right(references.slice), _right(references.dynamic_slice)
     split, is_empty = _right(references.split), _right(references.is_empty)
@@ -156,6 +157,10 @@ def _slices() -> dict[str, list[Sample]]:
             _bad(block, np.array([40, -3, 0]), axis=-1),
         ],
         "output": [Sample(lambda data, index: data, seeded(3, 21), index=1)],
+        "same_extent": [
+            Sample(lambda data, *_, **__: data, seeded(3, 5), seeded(3, 2), **batches),
+            _bad(seeded(3, 5), seeded(4, 2), **batches),
+        ],
         "is_empty": [is_empty(block), is_empty(seeded(2, 0, dtype="bool"), keepdims=True)],
     }
 

@@ -12,6 +12,7 @@ from tvm.relay.frontend.onnx import export_model
 from relay_ops.relay.optimize import simplify
 
 from .. import onnx_file
+from ..dimensions import with_checked_dimensions
 from . import embedding_bag, stock
 from .graph import Graph
 from .node import CONVERTERS
@@ -51,7 +52,8 @@ def from_onnx(
         export_model(export_node_renamed_model_path, model.graph)
     if freeze_params:
         mod = relay.transform.DynamicToStatic()(mod)
-    return simplify(mod), params
+    declared = {name: each for name, (each, _) in onnx_file.declared_inputs(model).items()}
+    return simplify(with_checked_dimensions(mod, declared)), params
 
 
 def _input_shapes(model: onnx.ModelProto, given: Mapping[str, Sequence[Any]]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from tvm import relay
 from tvm.relay.frontend import onnx as stock
 
 import tvm_ext
-from tests.executors import on_graph
+from tests.executors import on_graph, on_vm
 from tests.onnx_models import assert_same, floats, parse
 from tvm_ext.importers.onnx import converter, node
 
@@ -91,3 +91,11 @@ def test_a_slice_of_everything_leaves_no_node():
     mod, _ = tvm_ext.from_onnx(parse(text, zero=np.array([0]), far=np.array([2**63 - 1])))
     assert mod["main"].body.op.name == "ext.output"  # it must not be the input itself
     assert mod["main"].body.args[0].same_as(mod["main"].params[0])
+
+
+def test_inputs_must_agree_on_a_named_dimension():
+    model = parse("g (float[n, 2] a, float[n, 3] b) => (y) { y = Concat <axis = 1> (a, b) }")
+    run, a = on_vm(tvm_ext.from_onnx(model)[0]), floats(7, 2)
+    np.testing.assert_array_equal(run({"a": a, "b": floats(7, 3)})[0], np.c_[a, floats(7, 3)])
+    with pytest.raises(tvm.TVMError, match="b and a differ in the dimension n"):
+        run({"a": a, "b": floats(9, 3)})
