@@ -15,9 +15,13 @@ if HAS_RELAY:  # before any op is defined, so that each registers itself
 from . import patterns
 from .infer_shape import Type, Values
 from .op import Op, define_op
+from .ops.attention.attention import attention
+from .ops.conv.conv import conv, conv_transpose
 from .ops.copy.empty import is_empty
 from .ops.copy.slice import slice
 from .ops.copy.split import split
+from .ops.matmul.matmul import matmul
+from .ops.norm.norm import layer_norm, rms_norm, softmax
 from .ops.pool import spread  # noqa: F401
 from .ops.pool.unpool import max_unpool
 from .ops.pool.windows import adaptive_avg_pool, adaptive_max_pool, avg_pool, lp_pool, max_pool
@@ -33,9 +37,12 @@ from .ops.ragged.reducing import embedding, embedding_bag, sequence_pool, sequen
 from .ops.ragged.repeating import sequence_expand_as
 from .ops.ragged.selecting import sequence_expand, slice_sequences, split_sequences
 from .ops.ragged.windows import sequence_conv, sequence_enumerate
+from .ops.resize.resize import resize
+from .passes import pipeline as _pipeline  # noqa: F401 (it defines the ops that only it emits)
 from .ragged import Ragged
 
 if HAS_RELAY:
+    from .ops.conv import relay_hooks as _conv_hooks  # noqa: F401
     from .ops.copy import relay_hooks as _copy_hooks  # noqa: F401
     from .ops.pool import relay_hooks as _pool_hooks  # noqa: F401
     from .ops.ragged import relay_hooks as _ragged_hooks  # noqa: F401
@@ -47,16 +54,23 @@ __all__ = [
     "Values",
     "adaptive_avg_pool",
     "adaptive_max_pool",
+    "attention",
     "avg_pool",
+    "conv",
+    "conv_transpose",
     "define_op",
     "embedding",
     "embedding_bag",
     "infer_shape",
     "is_empty",
+    "layer_norm",
     "lp_pool",
+    "matmul",
     "max_pool",
     "max_unpool",
     "patterns",
+    "resize",
+    "rms_norm",
     "sequence_concat",
     "sequence_conv",
     "sequence_enumerate",
@@ -73,6 +87,7 @@ __all__ = [
     "sequence_unpad",
     "slice",
     "slice_sequences",
+    "softmax",
     "split",
     "split_sequences",
 ]

@@ -39,7 +39,7 @@ class Host(Protocol):
         """The `count` fields of a tuple, in the same form."""
 
     def stock(self, name: str, *args: Any) -> Expr:
-        """One of the host's own ops: add, subtract, divide, exp, cast, reshape or matmul."""
+        """One of the host's own ops, by its name in Relay, with at most one attribute."""
 
     def keeps_rows(self, result: Expr, source: Expr) -> bool:
         """Whether row i of `result` stands for row i of `source`."""

@@ -24,3 +24,11 @@ def type_of(op: str, value: Any) -> Type | None:
     if not host.current().is_expr(rows):
         raise TypeError(f"{op}: data must be an expression, not {rows!r:.60}")
     return host.current().type_of(rows)
+
+
+def known_type(op: str, data: Any) -> Type:
+    """The type of the rows of `data`."""
+    found = type_of(op, data)
+    if found is None:
+        raise TypeError(f"{op}: the type of the data must be known")
+    return found

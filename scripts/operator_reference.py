@@ -11,7 +11,16 @@ from relay_ops.op import OMITTED, Op, registered_ops
 
 PAGE = pathlib.Path(__file__).parents[1] / "docs/operators.md"
 
-_FAMILIES = {"Pooling": "pool", "Slice and split": "copy", "Sequences": "ragged"}
+_FAMILIES = {
+    "Convolution": "conv",
+    "Products": "matmul",
+    "Norms": "norm",
+    "Attention": "attention",
+    "Resizing": "resize",
+    "Pooling": "pool",
+    "Slice and split": "copy",
+    "Sequences": "ragged",
+}
 
 _INTRODUCTION = """\
 # Operators

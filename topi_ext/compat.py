@@ -102,11 +102,11 @@ def llvm_effect(name: str, element: Expr) -> Stmt:
     return tir.Evaluate(tir.call_llvm_intrin("void", name, *count, tir.address_of(element)))
 
 
-def prefetch(element: Expr) -> Stmt:
-    """Start loading the cache line that the load `element` would read."""
-    read, keep_in_all_caches, data = (tir.const(flag, "int32") for flag in (0, 3, 1))
+def prefetch(element: Expr, level: int = 1) -> Stmt:
+    """Start loading the cache line that the load `element` would read, as far as cache `level`."""
+    read, locality, data = (tir.const(flag, "int32") for flag in (0, 4 - level, 1))
     dtype, name = ("int32", "tir.prefetch") if HAS_RELAY else ("void", "tirx.prefetch")
-    call = tir.call_intrin(dtype, name, tir.address_of(element), read, keep_in_all_caches, data)
+    call = tir.call_intrin(dtype, name, tir.address_of(element), read, locality, data)
     return tir.Evaluate(call)
 
 
@@ -274,3 +274,34 @@ def _raise_if(failed: Expr) -> Stmt:
 def buffers_of(function: PrimFunc) -> list[Buffer]:
     """The buffers that are the parameters of `function`."""
     return [function.buffer_map[each] if HAS_RELAY else each for each in function.params]
+
+
+def define_intrinsic(
+    name: str, on_llvm: Callable[[Expr], Expr], elsewhere: Callable[[Expr], Expr]
+) -> str:
+    """Add a pure function of one float, or of each lane, that is spelled out after all passes."""
+    full, register = f"{'tir' if HAS_RELAY else 'tirx'}.{name}", tvm.ir.register_op_attr
+    pure = tvm.ir.Op.get(full.replace(name, "exp")).get_attr("TCallEffectKind")
+    register(full, "TCallEffectKind", pure)
+    register(full, "TVectorizable", True)
+    register(full, "TScriptPrinterName", name)
+    for target, spell in (("llvm", on_llvm), ("default", elsewhere)):
+        register(full, f"{target}.FLowerIntrinsic", lambda call, spell=spell: spell(call.args[0]))
+    return full
+
+
+def replace_calls(expr: Expr, replace: Callable[[str, Expr], Expr | None]) -> Expr:
+    """`expr` with `replace(name, call)` in the place of each call of an intrinsic, unless None."""
+
+    def visit(call: Expr) -> Expr:
+        new = replace(getattr(call.op, "name", "").partition(".")[2], call)
+        return call if new is None else new
+
+    if HAS_RELAY:
+        return tir.stmt_functor.ir_transform(tir.Evaluate(expr), None, visit, ["tir.Call"]).value
+    return tvm_ffi.structural_map(expr, (tvm.ir.Call, visit))
+
+
+def thread_count() -> Expr:
+    """How many threads will share a parallel loop."""
+    return tir.call_packed("runtime.NumThreads")

@@ -1,5 +1,6 @@
 """Expressions on SIMD values, for a `loop_nest`."""
 
+from .builder.functions import erf, exp, sigmoid, tanh
 from .builder.vectors import (
     bit_mask,
     bitcast,
@@ -27,6 +28,8 @@ __all__ = [
     "constant",
     "convert",
     "element_of",
+    "erf",
+    "exp",
     "fitting_lanes",
     "fold_lanes",
     "is_float",
@@ -36,6 +39,8 @@ __all__ = [
     "masked",
     "ramp",
     "shuffle",
+    "sigmoid",
     "splat",
+    "tanh",
     "vector_type",
 ]

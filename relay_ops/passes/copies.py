@@ -5,6 +5,7 @@ from topi_ext.builder.scalar import known
 from topi_ext.copy import bounds
 from topi_ext.copy.bounds import FAR, Run
 
+from ..ops.copy.arrange import concat_op
 from ..ops.copy.slice import slice_op, takes_everything
 from ..ops.copy.split import splits_nothing
 from .graph import rule
@@ -65,3 +66,13 @@ def drop_split_concat(node: Node) -> Node | None:
 
 
 RULES = (drop_whole_slice, drop_whole_split, merge_slices, drop_split_concat)
+
+
+@rule("concatenate")
+def carry_out_concat(node: Node) -> Node | None:
+    """One that is left: stock's kernel is slow, and does not compare dynamic extents."""
+    return (
+        concat_op(*node.inputs, **node.attributes)
+        if node.dtype == "float32" and node.rank > 1
+        else None
+    )

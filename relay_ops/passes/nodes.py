@@ -13,6 +13,10 @@ from ..infer_shape import Type
 from ..op import Op, as_list, registered_ops
 from . import extents, vocabulary
 
+#: The attribute that the second argument of a stock op is.
+_ARGUMENTS = {"cast": "dtype", "reshape": "newshape", "transpose": "axes"}
+_ARGUMENTS |= dict.fromkeys(("expand_dims", "squeeze"), "axis")
+
 
 class Node:
     """A value: the result of `op` on `inputs`.
@@ -235,7 +239,7 @@ class Builder:
     def stock(self, name: str, *args: Any) -> Node:
         if name == "matmul":
             return stock("nn.dense", args[0], transpose(args[1], (1, 0)))
-        if key := {"cast": "dtype", "reshape": "newshape", "transpose": "axes"}.get(name):
+        if key := _ARGUMENTS.get(name):
             return stock(name, args[0], **{key: args[1]})
         return stock(name, *args)
 

@@ -1,11 +1,31 @@
 """The pipeline: every step between a model as it was imported and the kernels that run it."""
 
-from topi_ext.compat import Target
+import tvm
 
-from . import adopt, constants, copies, pools
+from topi_ext.compat import Target, target_option
+from topi_ext.targets.cpu import Cpu
+
+from . import (
+    absorbing,
+    activations,
+    adopt,
+    attention,
+    chains,
+    constants,
+    copies,
+    drafts,
+    layers,
+    norms,
+    pools,
+    shapes,
+    transposes,
+)
 from .graph import Graph
 from .matching import USER_RULES
 from .outputs import separate_outputs
+
+#: What keeps a graph tidy while other rules change it.
+_TIDY = (constants.fold, shapes.merge_reshapes, transposes.merge)
 
 
 def optimize(graph: Graph, target: Target | None, winograd: bool = True) -> None:
@@ -14,16 +34,32 @@ def optimize(graph: Graph, target: Target | None, winograd: bool = True) -> None
     if target is not None:
         apply_user_rules(graph)
     if target is None or target.kind.name in ("llvm", "cuda"):
+        adopt_pools_and_copies(graph)
+    if cpu := _cpu_for_layers(target):
         recognize(graph)
-        adopt_stock_ops(graph)
-    simplify(graph)
+        adopt_layers(graph)
+        make_channels_last(graph)
+        fuse_attention(graph)
+        pack_layers(graph, cpu, winograd)
+        carry_out_copies(graph)
     if graph.fills_buffers:
         separate_outputs(graph)
 
 
+def _cpu_for_layers(target: Target | None) -> Cpu | None:
+    """None if the layers are stock's: on other hardware, or for a library or a searched schedule."""
+    settings = tvm.transform.PassContext.current().config
+    searched = any(
+        settings.get(f"relay.backend.use_{each}") for each in ("auto_scheduler", "meta_schedule")
+    )
+    if target is None or target.kind.name != "llvm" or target_option(target, "libs") or searched:
+        return None
+    return Cpu.of(target)
+
+
 def fold_constants(graph: Graph) -> None:
-    """Compute what depends on no input."""
-    graph.rewrite([constants.fold])
+    """Compute what depends on no input, and follow what depends on shapes alone."""
+    graph.rewrite([constants.fold, *shapes.RULES])
 
 
 def apply_user_rules(graph: Graph) -> None:
@@ -31,19 +67,62 @@ def apply_user_rules(graph: Graph) -> None:
     graph.rewrite(USER_RULES.values())
 
 
-def recognize(graph: Graph) -> None:
-    """Find ops in their spelled-out forms."""
+def adopt_pools_and_copies(graph: Graph) -> None:
+    """Put the plugin's ops in the place of stock's; drop copies, and share work among pools."""
+    simpler = [*copies.RULES, pools.drop_unit_pool, pools.fold_padding]
+    shared = [pools.share_max_pools] * graph.flat
+    graph.rewrite([constants.fold, *shapes.RULES, *adopt.RULES, *simpler, *shared])
     graph.rewrite([pools.find_global_pool])
 
 
-def adopt_stock_ops(graph: Graph) -> None:
-    """Put the plugin's ops in the place of stock's."""
-    graph.rewrite(adopt.RULES)
-
-
-def simplify(graph: Graph) -> None:
-    """Drop copies, and share work among pools."""
-    shared = [pools.share_max_pools] * graph.flat
+def recognize(graph: Graph) -> None:
+    """Find ops in their spelled-out forms, the larger forms first."""
     graph.rewrite(
-        [constants.fold, *copies.RULES, pools.drop_unit_pool, pools.fold_padding, *shared]
+        [layers.drop_no_op, norms.find_layer_norm, norms.find_softmax, activations.find_gated]
     )
+    graph.rewrite([norms.find_rms_norm, activations.find_hard_sigmoid, transposes.find_shuffle])
+    graph.rewrite([activations.adopt_plain])
+
+
+def adopt_layers(graph: Graph) -> None:
+    """Convolutions, products, norms and resizes become the plugin's."""
+    graph.rewrite([*_TIDY, *layers.RULES, norms.adopt])
+
+
+def make_channels_last(graph: Graph) -> None:
+    """Move transpositions down until they cancel, or can go no further."""
+    graph.rewrite([*_TIDY, *transposes.SINKING])
+    graph.rewrite([*_TIDY, norms.absorb_weights, transposes.precede_upsampling])
+
+
+def fuse_attention(graph: Graph) -> None:
+    """One op for both products and the softmax, with no transposition around it."""
+    graph.rewrite(
+        [
+            *_TIDY,
+            attention.find,
+            attention.read_in_place,
+            attention.merge_heads,
+            transposes.pass_reshape,
+        ]
+    )
+
+
+def pack_layers(graph: Graph, cpu: Cpu, winograd: bool) -> None:
+    """Each layer with constant weights takes in its neighbours, gets a method, and is packed."""
+    graph.rewrite(
+        [*_TIDY, transposes.drop_unit, drafts.start, absorbing.behind, absorbing.activation]
+    )
+    if graph.flat:
+        absorbing.merge_siblings(graph)
+    ahead = [absorbing.padding, absorbing.ahead, absorbing.in_place, chains.pool_of_parts]
+    graph.rewrite([*_TIDY, *ahead, attention.read_in_place, norms.absorb_residual])
+    chains.choose_methods(graph, cpu, winograd)
+    graph.rewrite([chains.joining(cpu)])
+    graph.rewrite([drafts.pack])
+
+
+def carry_out_copies(graph: Graph) -> None:
+    """What no kernel can read in place is copied in vectors."""
+    graph.rewrite([layers.read_transposed])
+    graph.rewrite([transposes.carry_out, copies.carry_out_concat])

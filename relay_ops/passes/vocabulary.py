@@ -22,7 +22,7 @@ _EXACT = (
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 #: NumPy gives exactly what a kernel would, on floats.
 _OF_FLOATS = ("divide", "sqrt")
-_OTHERS = "cast clip copy cos erf exp floor log power round rsqrt sigmoid sign sin tanh"
+_OTHERS = "cast clip copy cos erf exp floor isnan log power round rsqrt sigmoid sign sin tanh"
 
 #: Each element of the result follows from one element of each input, after broadcasting.
 ELEMENTWISE = frozenset(
@@ -120,7 +120,9 @@ def infer(op: str, inputs: Sequence[Type], attributes: dict[str, Any]) -> Type |
     if shape is None:
         return None
     dtype = inputs[-1 if op == "where" else 0].dtype
-    return Type(tuple(shape), "bool" if op in _COMPARISONS else attributes.get("dtype", dtype))
+    return Type(
+        tuple(shape), "bool" if op in (*_COMPARISONS, "isnan") else attributes.get("dtype", dtype)
+    )
 
 
 def _lanewise(function: Callable[..., Any], *values: np.ndarray) -> Any:

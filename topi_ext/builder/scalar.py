@@ -157,3 +157,18 @@ def unravel(position: Int, shape: Sequence[Int]) -> list[Int]:
         indices.append(remainder(position, extent))
         position = quotient(position, extent)
     return [position, *reversed(indices)][: len(shape)]
+
+
+def part_of(count: Int, index: Int, parts: Int) -> tuple[Int, Int]:
+    """The range of part `index`, if [0, count) is cut into nearly equal `parts`."""
+    return quotient(count * index, parts), quotient(count * (index + 1), parts)
+
+
+def evened(extent: Int, most: Int) -> Int:
+    """The size of the fewest equal pieces of at most `most` that cover `extent`."""
+    return maximum(ceil_div(extent, maximum(ceil_div(extent, most), 1)), 1)
+
+
+def strides_of(shape: Sequence[Int]) -> list[Int]:
+    """How far apart the elements of a dense tensor lie along each axis."""
+    return [product(shape[axis + 1 :]) for axis in range(len(shape))]

@@ -1,11 +1,11 @@
 """Moving lanes between registers, so that memory is only ever touched in whole vectors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ..compat import Expr
 from .nest import Nest
-from .scalar import Int
-from .vectors import bits_of, element_of, lanes_of, shuffle
+from .scalar import Int, all_of, ceil_div, estimate, minimum
+from .vectors import bits_of, element_of, fitting_lanes, lanes_of, shuffle
 
 
 def strided(
@@ -73,3 +73,22 @@ def fold_pairs(
             for pair in zip(vectors[::2], vectors[1::2], strict=True)
         ]
     return vectors[0]
+
+
+def transposed(
+    nest: Nest, lanes: int, rows: Int, columns: Int, load: Callable[[Int, Int, int], Expr]
+) -> Iterator[tuple[Int, Int, Expr]]:
+    """Yields (row, column, vector) to cover a matrix with vectors that run down its columns.
+
+    `load(row, column, lanes)` reads along a row. The last squares overlap the ones before them.
+    """
+    size = fitting_lanes(lanes, min(estimate(rows, lanes), estimate(columns, lanes)))
+    for fits in nest.branch(all_of(rows >= size, columns >= size)):
+        side = size if fits else 1
+        for across in nest.range(ceil_div(columns, side)):
+            column = nest.keep(minimum(across * side, columns - side))
+            for down in nest.range(ceil_div(rows, side)):
+                row = nest.keep(minimum(down * side, rows - side))
+                square = [nest.keep(load(row + i, column, side)) for i in range(side)]
+                for i, vector in enumerate(transpose(nest, square)):
+                    yield row, column + i, vector

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..compat import Analyzer, Expr, Tensor, mentions, substitute, tir
 from . import stages
+from .functions import vectorizable
 from .nest import Array, Nest
 from .scalar import (
     Int,
@@ -13,11 +14,11 @@ from .scalar import (
     fold,
     known,
     minimum,
-    product,
     provably_equal,
     quotient,
     ravel,
     remainder,
+    strides_of,
 )
 from .vectors import constant, convert, element_of, lanes_of
 
@@ -101,21 +102,17 @@ class Epilogue:
         def name(tensor: Tensor, expr: Expr) -> Expr:
             if tensor not in shared:
                 return expr
-            steps.append((tir.Var("step", str(tensor.dtype)), expr))
+            steps.append((tir.Var("step", str(tensor.dtype)), vectorizable(expr)))
             return steps[-1][0]
 
         expr = stages.expand(stages.definition(output, axes), stored, read, name)
         if not regular or any(mentions(each, axes) for _, each in [*steps, (None, expr)]):
             return None
-        return cls(expr, value, tuple(operands), tuple(steps))
+        return cls(vectorizable(expr), value, tuple(operands), tuple(steps))
 
 
 def _same_shape(a: Sequence[Int], b: Sequence[Int]) -> bool:
     return len(a) == len(b) and all(map(provably_equal, a, b))
-
-
-def _dense_strides(shape: Sequence[Int]) -> list[Int]:
-    return [product(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def _is(value: Int, number: int) -> bool:
@@ -124,7 +121,7 @@ def _is(value: Int, number: int) -> bool:
 
 def _moves_alike(strides: Sequence[Int], shape: Sequence[Int]) -> bool:
     """Whether `strides` are those of a dense tensor of `shape`."""
-    pairs = zip(strides, _dense_strides(shape), shape, strict=True)
+    pairs = zip(strides, strides_of(shape), shape, strict=True)
     return all(_is(extent, 1) or provably_equal(a, b) for a, b, extent in pairs)
 
 
@@ -133,7 +130,7 @@ def _motion(
 ) -> tuple[Int, tuple[Int, ...]] | None:
     """(base, strides) of a read whose indices are each a constant or one of `axes`."""
     base, strides = 0, [0] * len(axes)
-    for index, extent, stride in zip(indices, extents, _dense_strides(extents), strict=True):
+    for index, extent, stride in zip(indices, extents, strides_of(extents), strict=True):
         while isinstance(index, tir.Cast):
             index = index.value
         axis = next((at for at, axis in enumerate(axes) if axis.same_as(index)), None)
@@ -173,6 +170,16 @@ class Output:
         """
         return dataclasses.replace(self, first_lane_axis=axis)
 
+    def first_dense_axis(self) -> int:
+        """The first axis from which on each fused operand is either dense or the same."""
+        operands = self.epilogue.operands if self.epilogue else ()
+        regular = (
+            axis
+            for axis in range(len(self.shape))
+            if None not in map(self.within(axis)._lane_step, operands)
+        )
+        return next(regular, 0)
+
     def store(self, position: Int, value: Expr) -> None:
         """Write the lanes of `value` from `position` on. Writing an element twice is harmless."""
         nest, epilogue, lanes = self.nest, self.epilogue, lanes_of(value)
@@ -210,7 +217,7 @@ class Output:
             return operand.base + position
         at = operand.base
         for stride, size, extent in zip(
-            operand.strides, _dense_strides(self.shape), self.shape, strict=True
+            operand.strides, strides_of(self.shape), self.shape, strict=True
         ):
             if not _is(stride, 0):
                 at = at + remainder(quotient(position, size), extent) * stride

@@ -1,5 +1,6 @@
-"""The computes that move elements and change none: slice and split; and is_empty."""
+"""The computes that move elements and change none: slice, split, concat and transpose."""
 
+import itertools
 from collections.abc import Sequence
 
 from tvm import te
@@ -16,7 +17,7 @@ from ..builder.scalar import (
     te_shape,
     wide,
 )
-from ..compat import Expr, Tensor
+from ..compat import Expr, Tensor, tir
 from .bounds import Run, slice_runs
 
 Shape = Sequence[Int]
@@ -91,3 +92,26 @@ def is_empty(data: Tensor, *, keepdims: bool = False) -> Tensor:
 def identity(data: Tensor, *_: Tensor, **__: object) -> Tensor:
     """The elements of `data`."""
     return te.compute(data.shape, lambda *index: data(*index), name="copy", tag="elemwise")
+
+
+def transpose(data: Tensor, *, axes: Sequence[int]) -> Tensor:
+    """`data` with its axes in the order `axes`."""
+
+    def element(*index: Expr) -> Expr:
+        return data(*(index[axes.index(axis)] for axis in range(len(axes))))
+
+    return te.compute([data.shape[axis] for axis in axes], element, "transpose", "injective")
+
+
+def concat(*parts: Tensor, axis: int, shapes: Sequence[Shape]) -> Tensor:
+    """`parts`, one after the other along `axis`."""
+    starts = [0, *itertools.accumulate(dims(part)[axis] for part in parts)]
+
+    def element(*index: Expr) -> Expr:
+        at, value = wide(index[axis]), None
+        for part, start, end in reversed(list(zip(parts, starts, starts[1:], strict=False))):
+            load = part(*index[:axis], at - start, *index[axis + 1 :])
+            value = load if value is None else tir.if_then_else(at < end, load, value)
+        return value
+
+    return te.compute(te_shape(shapes[0]), element, name="concat")

@@ -1,4 +1,4 @@
-"""The CPU schedules that move elements and change none: slice and split."""
+"""The CPU schedules that move elements and change none: slice, split, concat and transpose."""
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import mul
@@ -18,9 +18,10 @@ from ..builder.scalar import (
     minimum,
     product,
     quotient,
+    strides_of,
     unravel,
 )
-from ..builder.shuffles import strided
+from ..builder.shuffles import strided, transposed
 from ..builder.vectors import bits_of
 from ..builder.views import Output, View
 from ..targets.cpu import Cpu
@@ -30,6 +31,8 @@ from .compute import sized_runs
 UNROLL = (4, 1, 2, 8)
 #: A run longer than this many elements is shared among threads.
 _PIECE = 16384
+#: The rows that a transposition takes at a time.
+_STRIP = 64
 #: With a larger step, each vector load would give too few of the wanted elements.
 _MOST_STEP = 8
 
@@ -161,3 +164,63 @@ def schedule_split(
                 for i, lanes in stream(nest, cpu, output, target, size, unroll):
                     output.store(target + i, data.load(source.value + start + i, lanes))
                 source.set(source.value + length)
+
+
+@loop_nest(unroll=UNROLL)
+def schedule_concat(nest: Nest, cpu: Cpu, *views: Any, axis: int, unroll: int, **_: object) -> None:
+    """Write the output once, in order: each of its rows holds one run of every part."""
+    *parts, output = views
+    rows, width = product(output.shape[:axis]), product(output.shape[axis:])
+    unroll, output = unroll if len(parts) <= 8 else 1, output.within(axis)
+    for begin, end in cpu.share(nest, rows, 2 * width * (bits_of(output.dtype) // 8)):
+        for row in nest.range(begin, end):
+            target = row * width
+            for part in parts:
+                length = product(part.shape[axis:])
+                for i, lanes in stream(nest, cpu, output, target, length, unroll):
+                    output.store(target + i, part.load(row * length + i, lanes))
+                target = nest.keep(target + length)
+
+
+@loop_nest()
+def schedule_transpose(
+    nest: Nest, cpu: Cpu, data: View, output: Output, *, axes: Sequence[int]
+) -> None:
+    """Copy rows if the last axis stays; else turn squares in registers, a strip at a time."""
+    loops: list[tuple[Int, Int, Int]] = []  # extent, and strides in the input and the output
+    sources, targets, first, along = strides_of(data.shape), strides_of(output.shape), 0, 0
+    for at, axis in enumerate(axes):
+        joins = at > 0 and axis == axes[at - 1] + 1
+        extent = data.shape[axis] * (loops.pop()[0] if joins else 1)
+        loops.append((fold(extent), sources[axis], targets[at]))
+        first = first if joins else at
+        along = len(loops) - 1 if axis == len(axes) - 1 else along
+    last = None if along == len(loops) - 1 else along
+    height, pitch, _ = loops.pop()
+    width, _, out_pitch = (1, 0, 0) if last is None else loops.pop(last)
+    nest.method("rows" if last is None else "squares")
+    piece = minimum(height, _PIECE if last is None else _STRIP)
+    shape = [*(extent for extent, _, _ in loops), ceil_div(height, piece)]
+    output, lanes = output.within(first), min(cpu.lanes(data.dtype), 16)
+    for begin, end in cpu.share(
+        nest, product(shape), 2 * piece * width * (bits_of(data.dtype) // 8)
+    ):
+        for item in nest.range(begin, end):
+            *at, part = unravel(item, shape)
+            top = minimum(part * piece, height - piece)
+            source = nest.keep(
+                top * pitch + sum(i * loop[1] for i, loop in zip(at, loops, strict=True))
+            )
+            target = nest.keep(top + sum(i * loop[2] for i, loop in zip(at, loops, strict=True)))
+            if last is None:
+                for i, count in nest.sweep(piece, lanes):
+                    output.store(target + i, data.load(source + i, count))
+                continue
+            for row, column, vector in transposed(
+                nest,
+                lanes,
+                piece,
+                width,
+                lambda i, j, count: data.load(source + i * pitch + j, count),
+            ):
+                output.store(target + column * out_pitch + row, vector)

@@ -8,7 +8,7 @@ from tvm.target.codegen import llvm_get_system_triple, target_has_features
 from .. import compat
 from ..builder import loops
 from ..builder.checks import DataCheck
-from ..builder.nest import Nest
+from ..builder.nest import Array, Nest
 from ..builder.scalar import (
     Int,
     as_expr,
@@ -19,6 +19,7 @@ from ..builder.scalar import (
     minimum,
     negate,
     product,
+    select,
     unravel,
 )
 from ..builder.vectors import bits_of, constant, is_float
@@ -33,6 +34,11 @@ _LARGE_BYTES, _LEAD_BYTES = 2**20, 2048
 _PARALLEL_BYTES = 96 * 1024
 #: The least traffic of one task, so that setting up its scratch memory does not show.
 _TASK_BYTES = 32 * 1024
+#: Below this many cycles of work, the same.
+_PARALLEL_CYCLES = 12_000
+#: The second-level cache of the x86 cores that have more than is usual for their vector width.
+_CACHE_KIB = {"rapids": 2048, "icelake-server": 1280, "alderlake": 1280, "raptorlake": 1280}
+_CACHE_KIB |= dict.fromkeys(("znver1", "znver2", "znver3"), 512)
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class Cpu:
     native_float16: bool = False
     index_type: str = "int64"
     has_sse: bool = False
+    #: The size of the largest cache that a core has to itself.
+    cache_bytes: int = 2**19
 
     @classmethod
     def of(cls, target: Target) -> "Cpu":
@@ -59,7 +67,11 @@ class Cpu:
         if arch == "x86":
             width = 64 if has("avx512f") else 32 if has("avx") else 16
             narrow = 64 if has("avx512bw") else 32 if has("avx2") else 16
-            return cls(arch, width, narrow, 32 if width == 64 else 16, has_sse=has("sse2"))
+            name = str(target_option(target, "mcpu"))
+            usual = 1024 if width == 64 else 256
+            cache = next((size for key, size in _CACHE_KIB.items() if key in name), usual) * 1024
+            registers = 32 if width == 64 else 16
+            return cls(arch, width, narrow, registers, has_sse=has("sse2"), cache_bytes=cache)
         if arch == "aarch64":
             return cls(arch, 16, 16, 32, has("fullfp16"))
         return cls(arch, 16, 16, 16)
@@ -84,11 +96,11 @@ class Cpu:
             return OrderedMax(source)
         return Max(source, "mask", reduction.flip)
 
-    def prefetch(self, nest: Nest, view: View, position: Int) -> None:
+    def prefetch(self, nest: Nest, view: View | Array, position: Int, level: int = 1) -> None:
         """Start loading the cache line of `position`, which may lie outside `view`."""
         # TVM's bfloat16 passes fail on the address of an element.
         if self.arch != "other" and view.dtype != "bfloat16":
-            nest.emit(compat.prefetch(view.load(position)))
+            nest.emit(compat.prefetch(view.load(position), level))
 
     def streams(self, view: View, least_bytes: int = _LARGE_BYTES) -> bool:
         """Whether prefetching pays on `view`.
@@ -118,6 +130,19 @@ class Cpu:
         whole = grain == 1 or (known(count) and count % grain == 0)
         for task in self.tasks(nest, ceil_div(count, grain)):
             yield task * grain, (task + 1) * grain if whole else minimum((task + 1) * grain, count)
+
+    def spread(self, nest: Nest, cycles: Int) -> Iterator[tuple[Int, Int]]:
+        """One task for each thread, if about `cycles` of work are worth it; yields (task, tasks).
+
+        Unlike `share`, it leaves the division to the kernel, which may then set up only once.
+        """
+        if known(cycles) and cycles < _PARALLEL_CYCLES:
+            yield 0, 1
+            return
+        threads = as_expr(nest.keep(compat.thread_count()))
+        count = nest.keep(select(cycles < _PARALLEL_CYCLES, 1, threads))
+        for task in self.tasks(nest, count):
+            yield task, nest.keep(count)
 
     def tasks(self, nest: Nest, count: Int) -> Iterator[Int]:
         """A loop whose steps the threads share. A single one runs on the calling thread."""

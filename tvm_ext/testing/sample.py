@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 __all__ = ["Sample"]
@@ -45,3 +46,14 @@ class Sample:
         inputs = ["None" if x is None else f"{x.dtype}{list(x.shape)}" for x in self.arguments]
         attributes = [f"{name}={value!r}" for name, value in self.attributes.items()]
         return f"Sample({', '.join(inputs + attributes)})"
+
+
+def seeded(*shape: int, dtype: str = "float32") -> np.ndarray:
+    """Seeded values. Integers cover their whole range."""
+    random = np.random.default_rng(shape)
+    if "float" in dtype:
+        return random.normal(size=shape).astype(ml_dtypes.bfloat16 if dtype[0] == "b" else dtype)
+    if dtype == "bool":
+        return random.random(shape) < 0.5
+    limits: Any = np.iinfo(dtype)
+    return random.integers(limits.min, limits.max, shape, dtype, endpoint=True)  # type: ignore

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from topi_ext.window import Window
 
 from . import references
-from .sample import Sample
+from .layer_samples import layer_samples
+from .sample import Sample, seeded
 
 __all__ = ["builtin_samples"]
 
@@ -25,22 +25,12 @@ _BAD_OFFSETS = [
 
 def builtin_samples() -> dict[str, list[Sample]]:
     """The samples of each built-in op, by its name. The first of each is the most typical."""
-    return {f"ext.{name}": each for name, each in (_pools() | _slices() | _sequences()).items()}
+    samples = _pools() | _slices() | _sequences() | layer_samples()
+    return {f"ext.{name}": each for name, each in samples.items()}
 
 
 def _right(reference: Callable[..., Any]) -> Callable[..., Sample]:
     return functools.partial(Sample, reference)
-
-
-def seeded(*shape: int, dtype: str = "float32") -> np.ndarray:
-    """Seeded values. Integers cover their whole range."""
-    random = np.random.default_rng(shape)
-    if "float" in dtype:
-        return random.normal(size=shape).astype(ml_dtypes.bfloat16 if dtype[0] == "b" else dtype)
-    if dtype == "bool":
-        return random.random(shape) < 0.5
-    limits: Any = np.iinfo(dtype)
-    return random.integers(limits.min, limits.max, shape, dtype, endpoint=True)  # type: ignore
 
 
 def _spiked(data: np.ndarray) -> np.ndarray:

@@ -30,14 +30,6 @@ def as_given(data: Any, result: Any) -> Any:
     return result if isinstance(data, Ragged) else rows_of(result)
 
 
-def known_type(op: str, data: Any) -> Type:
-    """The type of the rows of `data`."""
-    found = type_of(op, data)
-    if found is None:
-        raise TypeError(f"{op}: the type of the data must be known")
-    return found
-
-
 def with_last_level(source: Ragged, rows: Expr, offsets: Expr) -> Ragged:
     """New rows and innermost offsets, below the outer levels of `source`."""
     return Ragged(rows, (*source.offsets[:-1], offsets))

@@ -12,12 +12,12 @@ from ... import host, infer_shape
 from ...arguments import integer, number
 from ...host import Expr
 from ...infer_shape import MAX_RANK, Type, Values, require
-from ...nested import rows_of
+from ...nested import known_type, rows_of
 from ...op import define_op
 from ...ragged import Ragged
 from .kernels import implement_rows
 from .offsets import lengths_to_offsets
-from .operands import as_ragged, expect_pad_value, expect_row_per_sequence, known_type, total_rows
+from .operands import as_ragged, expect_pad_value, expect_row_per_sequence, total_rows
 
 
 @define_op("ext.sequence_pad", per_sequence=True)

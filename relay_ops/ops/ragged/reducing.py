@@ -11,10 +11,11 @@ from ... import host, infer_shape
 from ...arguments import integer, number
 from ...host import Expr
 from ...infer_shape import FLOATS, MAX_RANK, NUMBERS, Type, require
+from ...nested import known_type
 from ...op import define_op
 from ...ragged import Ragged
 from .kernels import implement_bags, implement_rows
-from .operands import as_given, as_ragged, expect_pad_value, known_type
+from .operands import as_given, as_ragged, expect_pad_value
 from .repeating import sequence_expand_as_op
 
 

@@ -1,0 +1,220 @@
+"""Attention, on batches and on ragged sequences."""
+
+from typing import Any
+
+import numpy as np
+
+from topi_ext.attention import compute, cpu
+from topi_ext.attention.geometry import CAUSAL, Heads
+from topi_ext.attention.geometry import layouts as layouts_of
+from topi_ext.builder.scalar import all_of, any_of, equal, known, product
+
+from ... import host, infer_shape
+from ...arguments import flag, integer, number
+from ...host import Expr
+from ...infer_shape import FLOATS, Type, require
+from ...nested import known_type
+from ...op import define_op
+from ...ragged import Ragged
+
+
+def _expect_heads(query: Type, key: Type, value: Type, found: Heads) -> None:
+    infer_shape.expect_dtype(query, FLOATS)
+    infer_shape.expect_choice("causal", found.causal, CAUSAL)
+    shared = found.key_heads > 0 < found.heads and found.heads % found.key_heads == 0
+    require(shared, "{} heads of keys do not divide {} of queries", found.key_heads, found.heads)
+    require(found.size > 0 < found.value_size, "a head must not be empty")
+    tensors, counts = (query, key, value), (found.heads, found.key_heads, found.key_heads)
+    for each, place, count in zip(
+        tensors, layouts_of([x.shape for x in tensors], found), counts, strict=True
+    ):
+        infer_shape.expect_same_dtype(each, query)
+        if each.rank == 4:
+            infer_shape.expect_shape(each, [query.shape[0], count, place.rows, place.size])
+            continue
+        require(
+            each.rank == 2 or equal(each.shape[0], query.shape[0]),
+            "{} and query differ in their batch",
+            each.name,
+        )
+        fits = all_of(place.start >= 0, place.start + count * place.size <= place.pitch)
+        require(
+            fits,
+            "{} of shape {} does not hold {} heads of {}",
+            each.name,
+            each.shape,
+            count,
+            place.size,
+        )
+    require(
+        equal(key.shape[-2], value.shape[-2]),
+        "key has {} rows but value has {}",
+        key.shape[-2],
+        value.shape[-2],
+    )
+
+
+@define_op("ext.attention")
+def attention_op(
+    query: Type,
+    key: Type,
+    value: Type,
+    mask: Type | None = None,
+    lengths: Type | None = None,
+    *,
+    heads: Heads,
+) -> Type:
+    """``softmax(query @ key.T * scale + mask) @ value`` for each head, which is read in place.
+
+    Parameters
+    ----------
+    query, key, value : (Tensor) Floats, each of shape [batch, heads, rows, size] or [batch, rows, columns].
+    mask : (Tensor) Added to the scores, or bool; shape [batch or 1, heads or 1, queries or 1, keys].
+    lengths : (Tensor) How many of the keys each item of the batch has.
+    """
+    for each in (query, key, value):
+        infer_shape.expect_rank(each, 3, 4)
+    _expect_heads(query, key, value, heads)
+    scores = [query.shape[0], heads.heads, query.shape[-2], key.shape[-2]]
+    if mask is not None:
+        infer_shape.expect_rank(mask, 4)
+        infer_shape.expect_dtype(mask, ("bool", query.dtype))
+        pairs = zip(mask.shape[:3], scores, strict=False)
+        fits = all_of(
+            equal(mask.shape[3], scores[3]), *(any_of(equal(a, b), equal(a, 1)) for a, b in pairs)
+        )
+        require(fits, "a mask of shape {} does not fit scores of shape {}", mask.shape, scores)
+    if lengths is not None:
+        infer_shape.expect_indices(lengths, scores[0])
+    if heads.merged:
+        return query.with_shape([scores[0], scores[2], heads.heads * heads.value_size])
+    return query.with_shape([*scores[:3], heads.value_size])
+
+
+attention_op.implement(compute.attention, cpu=cpu.attention, checks=compute.check_lengths)
+attention_op.flops(
+    lambda result, _, key, *__, heads: (
+        2
+        * product(result.shape)
+        // heads.value_size
+        * key.shape[-2]
+        * (heads.size + heads.value_size)
+    )
+)
+
+
+@attention_op.sample_inputs
+def _all_keys(_: Any, query: Type, key: Type, *__: Any, **___: Any) -> dict[str, Any]:
+    return {"lengths": np.full(query.shape[0], key.shape[-2])}
+
+
+@define_op("ext.sequence_attention", keeps_rows=True, known_as="attention")
+def sequence_attention_op(
+    query: Type, key: Type, value: Type, offsets: Type, key_offsets: Type, *, heads: Heads
+) -> Type:
+    """`attention` of the queries of each sequence on the keys of the sequence of that number.
+
+    Parameters
+    ----------
+    query, key, value : (Tensor) Floats, shape [rows, columns].
+    offsets, key_offsets : (Tensor) Where each sequence starts, shape [sequences + 1].
+    """
+    for each in (query, key, value):
+        infer_shape.expect_rank(each, 2)
+    _expect_heads(query, key, value, heads)
+    infer_shape.expect_offsets(offsets)
+    infer_shape.expect_indices(key_offsets, offsets.shape[0])
+    return query.with_extent(1, heads.heads * heads.value_size)
+
+
+sequence_attention_op.implement(
+    compute.sequence_attention, cpu=cpu.sequence_attention, checks=compute.check_sequences
+)
+
+
+@sequence_attention_op.sample_inputs
+def _even_sequences(
+    _: Any, query: Type, key: Type, __: Type, offsets: Type, *___: Any, **____: Any
+) -> dict[str, Any]:
+    rows = {"offsets": query.shape[0], "key_offsets": key.shape[0]}
+    return {name: np.linspace(0, total, offsets.shape[0]).round() for name, total in rows.items()}
+
+
+def _heads_of(name: str, found: Type, count: int | None) -> tuple[int, int]:
+    """The number of heads in a tensor, and their size."""
+    if not 2 <= found.rank <= 4 or not known(
+        found.shape[-1], *found.shape[1:2] * (found.rank == 4)
+    ):
+        raise ValueError(f"attention: {name} must have rank 2 to 4, and static heads and columns")
+    if found.rank == 4:
+        return found.shape[1], found.shape[3]
+    if (count := 1 if count is None else integer("attention", "heads", count)) <= 0 or found.shape[
+        -1
+    ] % count:
+        raise ValueError(
+            f"attention: the {found.shape[-1]} columns of {name} are not {count} heads"
+        )
+    return count, found.shape[-1] // count
+
+
+def attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    mask: Expr | None = None,
+    *,
+    heads: int | None = None,
+    key_heads: int | None = None,
+    scale: float | None = None,
+    causal: bool | str = False,
+    lengths: Expr | None = None,
+    zero_if_masked: bool = False,
+) -> Any:
+    """``softmax(query @ key.T * scale + mask) @ value`` for each head, in memory that grows with the length.
+
+    Parameters
+    ----------
+    query, key, value : (Tensor) Floats of shape [batch, heads, rows, size], or [batch, rows, heads *
+        size]. The result has the form of `query`. Or each a Ragged of shape [rows, heads * size]:
+        each sequence then attends to the keys of the same number, and nothing is padded.
+    mask : (Tensor) Added to the scores; or bool, True where a key counts. It broadcasts to [batch,
+        heads, queries, keys] on all axes but the last.
+    heads, key_heads : For tensors whose heads lie side by side. Fewer heads of keys and values are
+        each shared by a group of the queries'.
+    scale : By default one over the root of the size.
+    causal : True lets query i see the keys up to i. "end" lines up the last query with the last
+        key instead, as a key-value cache needs.
+    lengths : (Tensor) How many keys each item of the batch has, shape [batch]. The rest of a cache
+        that is only partly filled is not read.
+    zero_if_masked : A query that sees no key gives zeros, as in PyTorch, and not NaN.
+    """
+    types = [known_type("attention", each) for each in (query, key, value)]
+    count, size = _heads_of("query", types[0], heads)
+    key_count, _ = _heads_of("key", types[1], count if key_heads is None else key_heads)
+    if causal not in (False, True, "end"):
+        raise ValueError(f"attention: causal {causal!r} is none of (False, True, 'end')")
+    found = Heads(
+        count,
+        key_count,
+        size,
+        _heads_of("value", types[2], key_count)[1],
+        float(number("attention", "scale", max(size, 1) ** -0.5 if scale is None else scale)),
+        merged=types[0].rank < 4,
+        causal=causal if isinstance(causal, str) else "start" * causal,
+        zero_if_masked=flag("attention", "zero_if_masked", zero_if_masked),
+    )
+    if types[1].rank < 4 and types[1].shape[-1] != key_count * size:
+        raise ValueError(
+            f"attention: key has {types[1].shape[-1]} columns, not {key_count} heads of {size}"
+        )
+    if isinstance(query, Ragged) and types[0].rank == 2:
+        if mask is not None or lengths is not None or not isinstance(key, Ragged):
+            raise TypeError(
+                "attention: ragged queries need ragged keys, and take no mask or lengths"
+            )
+        return sequence_attention_op(
+            query, key, value, query.offsets[-1], key.offsets[-1], heads=found
+        )
+    for _ in range(0 if mask is None else 4 - known_type("attention", mask).rank):
+        mask = host.current().stock("expand_dims", mask, 0)
+    return attention_op(query, key, value, mask, lengths, heads=found)

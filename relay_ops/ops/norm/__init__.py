@@ -1,0 +1,1 @@
+"""Layer and RMS norm, and softmax."""

@@ -1,0 +1,247 @@
+"""Finding attention in its products and softmax, and reading its heads in place."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from topi_ext.attention.geometry import Heads
+from topi_ext.builder.scalar import Int, known
+
+from ..infer_shape import Type
+from ..ops.attention.attention import attention_op
+from ..ops.matmul.matmul import swapped
+from . import extents, nodes, vocabulary
+from .activations import scalar_of
+from .channels import contiguous
+from .graph import rule
+from .matching import call, value
+from .nodes import Node, const, reshape, stock, transpose
+
+#: Adding a score to a number this low leaves it as it is.
+_SWALLOWS = -1e30
+_BY_ROWS = (0, 2, 1, 3)
+_GUARDED = call("where", call("isnan", value("shares")), 0, value("shares"))
+
+
+@dataclass
+class _Scores:
+    """`scale` times a `product`, plus `masks`."""
+
+    product: Node
+    scale: float
+    masks: list[Node]
+
+
+def _operand(product: Node, at: int) -> Node:
+    node = product.inputs[at]
+    return transpose(node, product.attributes[("a_axes", "b_axes")[at]] or range(node.rank))
+
+
+def _keeps_matrices(node: Node) -> bool:
+    return node.op in vocabulary.RESHAPES and extents.same_shape(
+        node.shape[-2:], node.inputs[0].shape[-2:]
+    )
+
+
+def _scaled(node: Node) -> tuple[Node, float] | None:
+    found = scalar_of(node) if node.op in ("multiply", "divide") else None
+    return (
+        found and found[1] and (found[0], found[1] ** (1 if node.op == "multiply" else -1))
+    ) or None
+
+
+def _scores(node: Node) -> _Scores | None:
+    """What lies between a product and the softmax, if nothing else reads any of it."""
+    if len(node.readers) > 1:
+        return None
+    if node.op == "ext.matmul":
+        return _Scores(node, 1, [])
+    if _keeps_matrices(node):
+        return _scores(node.inputs[0])
+    if scaled := _scaled(node):
+        found = _scores(scaled[0])
+        return (
+            _Scores(found.product, found.scale * scaled[1], [])
+            if found and not found.masks
+            else None
+        )
+    terms = {"add": [(0, 1), (1, 0)], "where": [(1, 2), (2, 1)]}.get(node.op, [])
+    for data, other in ((node.inputs[a], node.inputs[b]) for a, b in terms):
+        if node.op == "where":
+            if other.number is None or not other.number <= _SWALLOWS:
+                continue
+            zero = nodes.like(node, 0)
+            other = node.on(
+                node.inputs[0], *(zero if each is data else each for each in node.inputs[1:])
+            )
+        alike = data.rank == node.rank and all(
+            not known(a) or extents.same(a, b) for a, b in zip(data.shape, node.shape, strict=True)
+        )
+        if alike and (found := _scores(data)):
+            return _Scores(found.product, found.scale, [*found.masks, other])
+    return None
+
+
+def _narrowed(mask: Node) -> Node:
+    """`mask` without the copies that broadcasting would make anyway; its last axis stays."""
+    if mask.op in ("broadcast_to", "dyn.broadcast_to"):
+        source = mask.inputs[0]
+        return _narrowed(source) if source.rank and not extents.is_one(source.shape[-1]) else mask
+    if mask.value is not None:
+        values = mask.value
+        for axis in range(mask.rank - 1):
+            first = values.take([0], axis) if values.size else values
+            values = first if (values == first).all() else values
+        return mask if values.shape == mask.shape else const(values)
+    if mask.op in vocabulary.ELEMENTWISE:
+        inputs = list(map(_narrowed, mask.inputs))
+        return mask if inputs == mask.inputs else mask.on(*inputs)
+    return mask
+
+
+def _is_causal(mask: Node) -> bool:
+    if (
+        mask.value is None
+        or mask.rank < 2
+        or mask.value.size != math.prod(mask.shape[-2:])
+        or mask.shape[-2] == 1
+    ):
+        return False
+    seen = np.tri(*mask.shape[-2:], dtype=bool)
+    return bool(np.where(seen, mask.value == 0, mask.value <= _SWALLOWS).all())
+
+
+def _batch_and_heads(scores: _Scores, query: Node) -> Sequence[Int] | None:
+    """The two leading axes, also of a model that has flattened them into one."""
+    if query.rank != 3:
+        return query.shape[:2] if query.rank == 4 else (1, 1) if query.rank == 2 else None
+    around = [*scores.product.readers, *query.inputs[:1] * _keeps_matrices(query)]
+    apart = (each.shape[:2] for each in around if isinstance(each.type, Type) and each.rank == 4)
+    return next(apart, (query.shape[0], 1))
+
+
+@rule("ext.matmul")
+def find(node: Node) -> Node | None:
+    """softmax(query @ key.T * scale + masks) @ value, perhaps with NaN made 0."""
+    shares, guarded = node.inputs[0], False
+    while _keeps_matrices(shares) and len(shares.readers) == 1:
+        shares = shares.inputs[0]
+    if len(shares.readers) > 1 or node.attributes["a_axes"] or node.dtype != "float32":
+        return None
+    if bound := _GUARDED.match(shares):
+        shares, guarded = bound["shares"], True
+    if shares.op != "ext.softmax" or shares.attributes["log"] or len(shares.readers) > 1 + guarded:
+        return None
+    if (shares.attributes["axis"] + 1) % shares.rank or not (scores := _scores(shares.inputs[0])):
+        return None
+    query, turned, values = (
+        _operand(scores.product, 0),
+        _operand(scores.product, 1),
+        _operand(node, 1),
+    )
+    leading = _batch_and_heads(scores, query)
+    if leading is None or not known(leading[1], query.shape[-1], values.shape[-1]):
+        return None
+    tensors = []
+    for each in (query, transpose(turned, swapped(turned.rank)), values):
+        whole = extents.is_one(extents.divided(each.shape[:-2], leading))
+        single = each.rank == 4 and extents.same_shape(each.shape[:2], [leading[0], 1])
+        tensors.append(
+            each if single else reshape(each, [*leading, *each.shape[-2:]]) if whole else None
+        )
+    if (
+        None in tensors
+        or not all(each.shape[-1] for each in tensors)
+        or tensors[1].shape[1] != tensors[2].shape[1]
+    ):
+        return None
+    masks = [_narrowed(each) for each in scores.masks if not _is_causal(each)]
+    causal = "start" * (len(masks) < len(scores.masks))
+    if causal and masks:  # a row that those hide whole may be spread over the later keys too
+        masks, causal = list(map(_narrowed, scores.masks)), ""
+    masks = [_as_mask(each, leading, tensors[1].shape[2]) for each in masks]
+    if None in masks or tensors[0].shape[1] != leading[1]:
+        return None
+    sizes = tensors[0].shape[3], tensors[2].shape[3]
+    heads = Heads(
+        leading[1], tensors[1].shape[1], *sizes, scores.scale, causal=causal, zero_if_masked=guarded
+    )
+    mask = functools.reduce(Node.__add__, masks) if masks else None
+    return reshape(attention_op(*tensors, mask, heads=heads), node.shape)
+
+
+def _as_mask(mask: Node, leading: Sequence[Int], keys: Int) -> Node | None:
+    if (
+        not mask.rank
+        or known(mask.shape[-1]) != known(keys)
+        or (known(keys) and mask.shape[-1] != keys)
+    ):
+        return None
+    if mask.rank == 3 and not extents.is_one(mask.shape[0]):
+        flat = extents.is_one(extents.divided(mask.shape[:1], leading))
+        if flat or not extents.same(mask.shape[0], leading[1]):
+            return reshape(mask, [*leading, *mask.shape[1:]]) if flat else None
+    return stock("expand_dims", mask, axis=0, num_newaxis=4 - mask.rank) if mask.rank < 4 else mask
+
+
+def _unrepeated(node: Node) -> Node | None:
+    """The heads that `node` repeats, each for a group."""
+    spread = node.inputs[0] if node.op in vocabulary.RESHAPES and node.rank == 4 else node
+    if (
+        spread.op not in ("broadcast_to", "dyn.broadcast_to")
+        or not spread.rank == spread.inputs[0].rank == 5
+    ):
+        return None
+    batch, heads, one, *matrix = spread.inputs[0].shape
+    alike = extents.same_shape([batch, heads, *matrix], [*spread.shape[:2], *spread.shape[3:]])
+    if (
+        alike
+        and extents.is_one(one)
+        and known(heads)
+        and extents.same_shape(matrix, node.shape[2:])
+    ):
+        return reshape(spread.inputs[0], [batch, heads, *matrix])
+    return None
+
+
+@rule("ext.attention")
+def read_in_place(node: Node) -> Node | None:
+    """Scales, transpositions, repeats and slices of the query, key and value need not be made."""
+    inputs, found = list(node.inputs), node.attributes["heads"]
+    keys, values = map(_unrepeated, inputs[1:3])
+    if keys is not None and values is not None and keys.shape[1] == values.shape[1]:
+        heads = dataclasses.replace(found, key_heads=keys.shape[1])
+        return node.on(inputs[0], keys, values, *inputs[3:], heads=heads)
+    for at, each in enumerate(inputs[:3]):
+        starts, scale, source = list(found.starts), found.scale, None
+        turned = each.op == "transpose" and each.attributes["axes"] == _BY_ROWS
+        inner = each.inputs[0] if turned or each.op in vocabulary.RESHAPES else each
+        if at < 2 and (scaled := _scaled(inner)):
+            source, scale = scaled[0] if inner is each else each.on(scaled[0]), scale * scaled[1]
+        elif turned or each.rank == 3:
+            base, start = contiguous(inner if turned else each, 2)
+            columns = extents.divided(base.shape[2:], [])
+            if turned or base is not each:
+                source, starts[at] = reshape(base, [*base.shape[:2], columns]), starts[at] + start
+        if source is not None and source is not each:
+            heads = dataclasses.replace(found, starts=tuple(starts), scale=scale)
+            return node.on(*inputs[:at], source, *inputs[at + 1 :], heads=heads)
+    return None
+
+
+@rule("transpose")
+def merge_heads(node: Node) -> Node | None:
+    """The kernel writes the heads side by side."""
+    (result,) = node.inputs
+    if (
+        result.op != "ext.attention"
+        or node.attributes["axes"] != _BY_ROWS
+        or len(result.readers) > 1
+    ):
+        return None
+    heads = dataclasses.replace(result.attributes["heads"], merged=True)
+    return reshape(result.on(*result.inputs, heads=heads), node.shape)

@@ -1,0 +1,154 @@
+"""Layers with constant weights, while they take in their neighbours and before they are packed.
+
+A draft is a node that exists only within the packing step.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from topi_ext.activation.compute import Activation
+from topi_ext.conv import costs
+from topi_ext.conv.compute import Pick, aligned
+from topi_ext.conv.layers import Layer
+
+from ..op import registered_ops
+from ..ops.conv.conv import layer_of
+from ..ops.conv.packed import packed_conv_op, packed_matmul_op
+from . import extents
+from .graph import rule
+from .nodes import Node, const, transpose
+
+_OPTIONAL = ("scale", "shift", "residual")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stage:
+    """A layer, its weights of shape [*kernel, inputs of a group, outputs], and its biases."""
+
+    layer: Layer
+    weight: np.ndarray
+    bias: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Draft:
+    """The arguments of `ext.packed_conv`, with weights that can still be changed."""
+
+    stages: Sequence[Stage]
+    parts: Sequence[Node]
+    picks: Sequence[Pick]
+    scale: Node | None = None
+    shift: Node | None = None
+    residual: Node | None = None
+    repeat: int = 1
+    planar: bool = False
+    before: Activation = ()
+
+    @classmethod
+    def of(cls, node: Node) -> "Draft":
+        """The draft that `node` is, on its present inputs."""
+        draft, inputs = node.attributes["draft"], iter(node.inputs)
+        parts = [next(inputs) for _ in draft.parts]
+        return dataclasses.replace(
+            draft, parts=parts, **{key: next(inputs) for key in _OPTIONAL if getattr(draft, key)}
+        )
+
+    @classmethod
+    def sole(cls, node: Node) -> "Draft | None":
+        """`of`, if `node` is a draft that only one other reads."""
+        return cls.of(node) if node.op == "draft" and len(node.readers) == 1 else None
+
+    @classmethod
+    def alone(cls, stage: Stage, data: Node, repeat: int = 1) -> "Draft":
+        """One layer on all of `data`."""
+        return cls([stage], [data], [(0, 0, stage.layer.inputs // repeat)], repeat=repeat)
+
+    @property
+    def layer(self) -> Layer:
+        """The last layer."""
+        return self.stages[-1].layer
+
+    @property
+    def whole_input(self) -> Node | None:
+        """The one tensor whose channels are read, if it is all of them and as they lie."""
+        (part, *others), channels = self.parts, self.stages[0].layer.inputs // self.repeat
+        whole = (
+            not others
+            and list(self.picks) == [(0, 0, channels)]
+            and extents.same(part.shape[-1], channels)
+        )
+        return part if whole and not self.planar else None
+
+    @property
+    def is_prepared(self) -> bool:
+        """Whether anything is done to the input on its way in."""
+        return bool(self.scale or self.shift or self.before or self.repeat > 1)
+
+    def changed(self, **changes: Any) -> "Draft":
+        """With other fields. `layer`, `weight` and `bias` are those of the last stage."""
+        own = {key: changes.pop(key) for key in ("layer", "weight", "bias") if key in changes}
+        stages = [*self.stages[:-1], dataclasses.replace(self.stages[-1], **own)]
+        return dataclasses.replace(self, **{"stages": stages, **changes})
+
+    def node(self, like: Node) -> Node:
+        """As a node with the pixels of `like`."""
+        inputs = [*self.parts, *filter(None, (getattr(self, key) for key in _OPTIONAL))]
+        return Node("draft", inputs, {"draft": self}, like.type.with_extent(-1, self.layer.outputs))
+
+
+@rule("ext.conv", "ext.conv_transpose", "ext.matmul")
+def start(node: Node) -> Node | None:
+    """A float32 layer whose weights are constants."""
+    (data, weight, *bias), found = node.inputs, node.attributes
+    if node.dtype != "float32" or any(
+        each.value is None or not each.value.size for each in (weight, *bias)
+    ):
+        return None
+    if node.op != "ext.matmul":
+        op = registered_ops()[node.op]
+        values, layer = (
+            weight.value,
+            layer_of(op, data.shape, weight.shape, **op.arrange([], found)[1]),
+        )
+    elif data.rank == node.rank:
+        values = weight.value.transpose(found["b_axes"] or range(weight.rank))
+        if values.size != math.prod(values.shape[-2:]):
+            return None
+        values, data = (
+            values.reshape(values.shape[-2:]),
+            transpose(data, found["a_axes"] or range(data.rank)),
+        )
+        layer = Layer("direct", *values.shape, (), (), (), ())
+    else:
+        return None
+    layer, repeat = costs.channelwise(layer)
+    stage = Stage(layer, values, bias[0].value if bias else np.zeros(layer.outputs, "float32"))
+    return Draft.alone(stage, data, repeat).node(node)
+
+
+@rule("draft")
+def pack(node: Node) -> Node:
+    """The op that a finished draft stands for."""
+    draft = Draft.of(node)
+    packed = [
+        np.resize(s.layer.pack(s.weight, s.bias), aligned(s.layer.size)) for s in draft.stages
+    ]
+    op = packed_conv_op if draft.layer.kernel else packed_matmul_op
+    return op(
+        draft.parts[0],
+        const(np.concatenate(packed)),
+        draft.scale,
+        draft.shift,
+        draft.residual,
+        *draft.parts[1:],
+        layers=tuple(tuple(stage.layer) for stage in draft.stages),
+        picks=tuple(draft.picks),
+        repeat=draft.repeat,
+        planar=draft.planar,
+        before=draft.before,
+    )

@@ -1,0 +1,360 @@
+"""Attention in blocks, which never holds more than a few keys' scores.
+
+Lanes run across the queries of a panel. So keys and values are the rows of the register tile and
+are read where they lie, and the softmax needs no sum across lanes. As each block of keys comes,
+what has been summed is rescaled to the new maximum (Milakov and Gimelshein's online softmax).
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..builder.functions import exp, fma
+from ..builder.lowering import loop_nest
+from ..builder.nest import Nest
+from ..builder.scalar import (
+    Bool,
+    Int,
+    ceil_div,
+    clamp,
+    estimate,
+    known,
+    minimum,
+    part_of,
+    quotient,
+    ravel,
+    unravel,
+    wide,
+)
+from ..builder.shuffles import transposed
+from ..builder.vectors import constant, fold_lanes, like, ramp, splat
+from ..builder.views import Output, View
+from ..compat import Expr, tir
+from ..matmul.compute import broadcast
+from ..matmul.panels import Panels, most_rows, tile_rows
+from ..matmul.tile import Operand, Panel, multiply
+from ..targets.cpu import Cpu
+from .geometry import Heads, edges, layouts
+
+#: A mask below this hides a key from a query that has seen one above its half.
+_HIDDEN = -1e30
+_BLOCKS = (48, 24, 96, 192)
+
+
+@dataclass(frozen=True)
+class _Sequence:
+    """One item of a batch, or one ragged sequence: its first row and number of queries and keys."""
+
+    item: Int
+    queries: tuple[Int, Int]
+    keys: tuple[Int, Int]
+
+
+def _is_float32(query: View, *_: Any, **__: Any) -> bool:
+    return query.dtype == "float32"
+
+
+@loop_nest(_is_float32, block=_BLOCKS)
+def attention(
+    nest: Nest,
+    cpu: Cpu,
+    query: View,
+    key: View,
+    value: View,
+    mask: View | None,
+    lengths: View | None,
+    output: Output,
+    *,
+    heads: Heads,
+    block: int,
+    **_: Any,
+) -> None:
+    """Threads share the panels of all heads."""
+    kernel = _Kernel(nest, cpu, [query, key, value], mask, output, heads, block)
+    queries, keys = query.shape[-2], key.shape[-2]
+    shape = [query.shape[0], heads.heads, ceil_div(queries, kernel.width)]
+    count = shape[0] * shape[1] * shape[2]
+    for task, tasks in cpu.spread(nest, count * keys * kernel.cycles):
+        for number in nest.range(*map(nest.keep, part_of(count, task, tasks))):
+            item, head, panel = map(nest.keep, unravel(number, shape))
+            seen = keys if lengths is None else nest.keep(wide(lengths[item]))
+            kernel.panel(_Sequence(item, (0, queries), (0, seen)), head, panel)
+
+
+@loop_nest(_is_float32, block=_BLOCKS)
+def sequence_attention(
+    nest: Nest,
+    cpu: Cpu,
+    query: View,
+    key: View,
+    value: View,
+    offsets: View,
+    key_offsets: View,
+    output: Output,
+    *,
+    heads: Heads,
+    block: int,
+    **_: Any,
+) -> None:
+    """Threads take the heads of each sequence in turns, so that uneven lengths even out."""
+    kernel = _Kernel(nest, cpu, [query, key, value], None, output, heads, block)
+    count = (offsets.shape[0] - 1) * heads.heads
+    for task, tasks in cpu.spread(nest, query.shape[0] * heads.heads * kernel.cycles):
+        for turn in nest.range(quotient(count + tasks - 1 - task, tasks)):
+            item, head = map(
+                nest.keep, unravel(turn * tasks + task, [offsets.shape[0] - 1, heads.heads])
+            )
+            (first, queries), (start, keys) = (
+                map(nest.keep, edges(each, item)) for each in (offsets, key_offsets)
+            )
+            for panel in nest.range(ceil_div(queries, kernel.width)):
+                kernel.panel(_Sequence(0, (first, queries), (start, keys)), head, panel)
+
+
+class _Kernel:
+    def __init__(
+        self,
+        nest: Nest,
+        cpu: Cpu,
+        views: Sequence[View],
+        mask: View | None,
+        output: Output,
+        heads: Heads,
+        block: int,
+    ) -> None:
+        self.nest, self.cpu, self.views, self.mask = nest, cpu, views, mask
+        self.output, self.heads, self.block = output.within(len(output.shape) - 1), heads, block
+        self.places = layouts([each.shape for each in (*views, output)], heads)
+        self.lanes, self.vectors = cpu.lanes("float32"), 4 if cpu.registers > 16 else 2
+        self.width = self.lanes * self.vectors
+        #: Of one key, for a whole panel.
+        self.cycles = (heads.size + heads.value_size + 24) * self.vectors // 2
+        nest.method("blocks")
+
+    def panel(self, sequence: _Sequence, head: Int, panel: Int) -> None:
+        """One panel of queries. A last one that is at most half full is taken a vector at a time."""
+        nest, queries, first = self.nest, sequence.queries[1], panel * self.width
+        rest = queries - first
+        always = known(queries) and not 0 < queries % self.width <= self.width // 2
+        never = known(queries) and queries <= self.width // 2
+        for full in nest.branch(True if always else False if never else rest > self.width // 2):
+            for part in nest.range(1 if full else nest.keep(ceil_div(rest, self.lanes))):
+                shape = Panels(self.width, self.lanes, self.vectors if full else 1)
+                _Panel(self, sequence, head, nest.keep(first + part * self.lanes), shape).emit()
+
+
+class _Panel:
+    """The queries from `first` on of one head. Lanes past the last query do that one again."""
+
+    def __init__(
+        self, kernel: _Kernel, sequence: _Sequence, head: Int, first: Int, shape: Panels
+    ) -> None:
+        self.kernel, self.nest, self.heads = kernel, kernel.nest, kernel.heads
+        self.sequence, self.head, self.first, self.shape = sequence, head, first, shape
+        nest, heads = self.nest, self.heads
+        self.queries, self.scores, self.sums = (
+            nest.scratch(rows * shape.width, "float32", name)
+            for name, rows in {
+                "queries": heads.size,
+                "scores": kernel.block,
+                "sums": heads.value_size,
+            }.items()
+        )
+        self.largest, self.totals = (
+            [nest.variable(constant(start, "float32", shape.lanes)) for _ in range(shape.vectors)]
+            for start in (-math.inf, 0)
+        )
+        queries, keys = sequence.queries[1], sequence.keys[1]
+        #: How far past its own number a causal query sees.
+        self.lead = keys - queries if heads.causal == "end" else 0
+
+    def emit(self) -> None:
+        nest, shape, keys = self.nest, self.shape, self.sequence.keys[1]
+        self._load()
+        for at in nest.range(self.heads.value_size * shape.vectors):
+            nest.store(self.sums, at * shape.lanes, constant(0, "float32", shape.lanes))
+        if self.heads.causal:
+            keys = nest.keep(clamp(self.first + shape.width + self.lead, 0, keys))
+        for block in nest.range(ceil_div(keys, self.kernel.block)):
+            start = nest.keep(block * self.kernel.block)
+            count = nest.keep(minimum(keys - start, self.kernel.block))
+            masked = self._mask(start, count)
+            for _ in nest.when(self._matters(masked, count) if masked else True):
+                self._add_values(
+                    start, count, self._soften(count, self._score(start, count, masked))
+                )
+        self._store()
+
+    def _query(self, lane: Int) -> Int:
+        return minimum(self.first + lane, self.sequence.queries[1] - 1)
+
+    def _origin(self, which: int, row: Int) -> Int:
+        """The position of a row of the query (0), key (1), value (2) or result (3)."""
+        shared = which in (1, 2)
+        head = (
+            quotient(self.head, self.heads.heads // self.heads.key_heads) if shared else self.head
+        )
+        first = (self.sequence.keys if shared else self.sequence.queries)[0]
+        return self.nest.keep(
+            self.kernel.places[which].origin(self.sequence.item, head, first + row)
+        )
+
+    def _load(self) -> None:
+        nest, view, origin = self.nest, self.kernel.views[0], self._origin(0, 0)
+
+        def load(lane: Int, column: Int, lanes: int) -> Expr:
+            value = view.load(origin + self._query(lane) * view.shape[-1] + column, lanes)
+            return value * like(value, self.heads.scale)
+
+        for lane, column, value in transposed(
+            nest, self.shape.lanes, self.shape.width, self.heads.size, load
+        ):
+            nest.store(self.queries, column * self.shape.width + lane, value)
+
+    def _mask(self, start: Int, count: Int) -> Callable[[Int, int], Expr] | None:
+        """What is added to the scores of a block, by key and vector."""
+        nest, shape, mask = self.nest, self.shape, self.kernel.mask
+        if mask is None:
+            return None
+
+        def load(lane: Int, key: Int, lanes: int) -> Expr:
+            index = broadcast([self.sequence.item, self.head, self._query(lane), 0], mask.shape)
+            value = mask.load(ravel(index, mask.shape) + start + key, lanes)
+            if mask.dtype != "bool":
+                return value
+            kept, hidden = (constant(each, "float32", lanes) for each in (0, -math.inf))
+            return tir.Select(tir.NE(value, like(value, 0)), kept, hidden)
+
+        if estimate(mask.shape[2], 0) == 1:
+            return lambda key, _: splat(load(0, key, 1), shape.lanes)
+        turned = nest.scratch(self.kernel.block * shape.width, "float32", "turned")
+        for lane, key, value in transposed(nest, shape.lanes, shape.width, count, load):
+            nest.store(turned, key * shape.width + lane, value)
+        return lambda key, vector: turned.load(
+            key * shape.width + vector * shape.lanes, shape.lanes
+        )
+
+    def _matters(self, masked: Callable[[Int, int], Expr], count: Int) -> Bool:
+        """Whether the mask leaves a query anything of a block."""
+        nest, lanes = self.nest, self.shape.lanes
+        limits = [
+            nest.keep(
+                tir.Select(
+                    each.value > like(each.value, _HIDDEN / 2),
+                    like(each.value, _HIDDEN),
+                    like(each.value, -math.inf),
+                )
+            )
+            for each in self.largest
+        ]
+        found = nest.variable(constant(0, "int32", lanes))
+        for key in nest.range(count):
+            for vector, limit in enumerate(limits):
+                found.set(
+                    tir.Select(masked(key, vector) <= limit, found.value, like(found.value, 1))
+                )
+        return fold_lanes(nest.keep, found.value, tir.Max) > 0
+
+    def _score(
+        self, start: Int, count: Int, masked: Callable[[Int, int], Expr] | None
+    ) -> list[Expr]:
+        """Fill `scores`; gives the largest so far."""
+        nest, kernel, shape = self.nest, self.kernel, self.shape
+        view, origin = kernel.views[1], self._origin(1, start)
+        tops = [nest.variable(each.value) for each in self.largest]
+        nothing = constant(-math.inf, "float32", shape.lanes)
+
+        def finish(key: Int) -> Callable[[Int, Expr], None]:
+            def store(vector: Int, value: Expr) -> None:
+                if masked:
+                    term = nest.keep(masked(key, vector))
+                    value = (
+                        tir.Select(term > nothing, value, nothing)
+                        if kernel.mask.dtype == "bool"
+                        else value + term
+                    )
+                if self.heads.causal:
+                    gap = nest.int32(start + key - self.first - self.lead - vector * shape.lanes)
+                    value = tir.Select(
+                        ramp(constant(0, "int32"), shape.lanes) >= splat(gap, shape.lanes),
+                        value,
+                        nothing,
+                    )
+                value = nest.keep(value)
+                nest.store(self.scores, key * shape.width + vector * shape.lanes, value)
+                tops[vector].set(tir.Max(tops[vector].value, value))  # a NaN spoils the total
+
+            return store
+
+        keys = Operand(view.array, lambda key: origin + key * view.shape[-1], self.heads.size)
+        height = tile_rows(kernel.cpu, shape.vectors, kernel.block)
+        multiply(
+            nest,
+            kernel.cpu,
+            [keys],
+            count,
+            height,
+            Panel(self.queries, 0, self.heads.size, shape),
+            finish,
+        )
+        return [top.value for top in tops]
+
+    def _soften(self, count: Int, tops: Sequence[Expr]) -> list[Expr]:
+        """Turn `scores` into powers; gives the factors by which the earlier ones shrink."""
+        nest, shape, factors = self.nest, self.shape, []
+        bases = [
+            nest.keep(tir.Select(top > like(top, -math.inf), top, like(top, 0))) for top in tops
+        ]
+        for largest, total, top, base in zip(self.largest, self.totals, tops, bases, strict=True):
+            factors.append(nest.keep(exp(largest.value - base)))
+            largest.set(top)
+            total.set(total.value * factors[-1])
+        for key in nest.range(count):
+            for vector, (total, base) in enumerate(zip(self.totals, bases, strict=True)):
+                at = key * shape.width + vector * shape.lanes
+                power = nest.keep(exp(self.scores.load(at, shape.lanes) - base))
+                nest.store(self.scores, at, power)
+                total.set(total.value + power)
+        return factors
+
+    def _add_values(self, start: Int, count: Int, factors: Sequence[Expr]) -> None:
+        nest, kernel, shape, size = self.nest, self.kernel, self.shape, self.heads.value_size
+        view, origin = kernel.views[2], self._origin(2, start)
+        # A tile may do a row again, which must then find the old sum.
+        height = max(n for n in range(1, most_rows(kernel.cpu, shape.vectors) + 1) if size % n == 0)
+
+        def finish(column: Int) -> Callable[[Int, Expr], None]:
+            def store(vector: Int, value: Expr) -> None:
+                at = column * shape.width + vector * shape.lanes
+                nest.store(
+                    self.sums, at, fma(self.sums.load(at, shape.lanes), factors[vector], value)
+                )
+
+            return store
+
+        values = Operand(view.array, lambda column: origin + column, count, step=view.shape[-1])
+        multiply(
+            nest, kernel.cpu, [values], size, height, Panel(self.scores, 0, count, shape), finish
+        )
+
+    def _store(self) -> None:
+        nest, shape, output = self.nest, self.shape, self.kernel.output
+        size, origin = self.heads.value_size, self._origin(3, 0)
+        inverses = [nest.keep(like(total.value, 1) / total.value) for total in self.totals]
+        for column in nest.range(size):
+            for vector, (total, inverse) in enumerate(zip(self.totals, inverses, strict=True)):
+                at = column * shape.width + vector * shape.lanes
+                value = self.sums.load(at, shape.lanes) * inverse
+                if self.heads.zero_if_masked:
+                    value = tir.Select(total.value > like(value, 0), value, like(value, 0))
+                nest.store(self.sums, at, value)
+        for column, lane, value in transposed(
+            nest,
+            shape.lanes,
+            size,
+            shape.width,
+            lambda i, j, lanes: self.sums.load(i * shape.width + j, lanes),
+        ):
+            for _ in nest.when(self.first + lane < self.sequence.queries[1]):
+                output.store(origin + (self.first + lane) * output.shape[-1] + column, value)

@@ -1,0 +1,115 @@
+"""exp, erf, tanh and sigmoid of float32 vectors, which LLVM would hand to libm lane by lane.
+
+Each is one call until just before code generation, and a polynomial from there on. The
+coefficients are minimax fits. All stay within 4 ulp or 1e-7, and NaN passes through each clamp.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+
+from .. import compat
+from ..compat import Expr, dtype_of, tir
+from .scalar import Keep
+from .vectors import bitcast, constant, convert, element_of, lanes_of, like
+
+#: (e^r - 1 - r) / r^2 for |r| <= ln 2 / 2: to the accuracy that e^r needs, and that e^r - 1 does.
+_EXP = (0.499992281, 0.166671157, 0.0418905504, 0.00831247773)
+_EXPM1 = (0.49999997, 0.166665435, 0.0416672006, 0.00836658012, 0.00138825097)
+#: (2^r - 1) / r for |r| <= 1 / 2.
+_EXP2M1 = (0.693147182, 0.240226492, 0.0555035733, 0.00961823761, 0.00133907353, 0.000154035122)
+#: log2(erfc x) / x for x in [0, 4].
+_LOG2_ERFC = (
+    *(-1.62790763, -0.918433011, -0.148390517, 0.0280306134),
+    *(-0.000497167464, -0.00167076732, 0.000504502503, -5.28541204e-05),
+)
+#: ln 2 in two parts. The first is so short that its products with an exponent are exact.
+_LN2 = (0.693359375, -2.12194440e-4)
+#: Adding this rounds a small float to an integer, and leaves that in the low bits.
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+
+
+def fma(a: Expr, b: Expr, c: Expr) -> Expr:
+    """a * b + c, in the form that TVM fuses."""
+    return tir.Add(tir.Mul(a, b), c)
+
+
+def _horner(x: Expr, coefficients: Sequence[float]) -> Expr:
+    terms = [like(x, each) for each in reversed(coefficients)]
+    return functools.reduce(lambda total, term: fma(total, x, term), terms)
+
+
+def _clamped(x: Expr, low: float, high: float) -> Expr:
+    return tir.Min(like(x, high), tir.Max(like(x, low), x))
+
+
+def _power_of_two(keep: Keep, x: Expr, factor: float, less: int = 0) -> tuple[Expr, Expr]:
+    """n, the integer nearest to x * factor, and 2^(n - less)."""
+    bias = 127 - less
+    bits = keep(bitcast(fma(x, like(x, factor), like(x, _ROUNDER + bias)), "int32"))
+    n = convert(bits - like(bits, _ROUNDER_BITS + bias), "float32")
+    return keep(n), keep(bitcast(bits << like(bits, 23), "float32"))
+
+
+def _reduced(keep: Keep, x: Expr, less: int = 0) -> tuple[Expr, Expr]:
+    """r and s such that e^x is e^r * s * 2^less."""
+    n, scale = _power_of_two(keep, x, 1.44269504, less)
+    return keep(fma(n, like(x, -_LN2[1]), fma(n, like(x, -_LN2[0]), x))), scale
+
+
+def _exp(keep: Keep, x: Expr) -> Expr:
+    # Half the scale, so that it is finite for every finite result, and 0 and inf at the clamps.
+    r, half = _reduced(keep, keep(_clamped(x, -87.5, 89.4)), less=1)
+    return _horner(r, [2 * each for each in (1, 1, *_EXP)]) * half
+
+
+def _sigmoid(keep: Keep, x: Expr) -> Expr:
+    return like(x, 1) / (_exp(keep, x * like(x, -1)) + like(x, 1))
+
+
+def _tanh(keep: Keep, x: Expr) -> Expr:
+    r, scale = _reduced(keep, keep(_clamped(x + x, -20, 20)))
+    expm1 = keep(fma(fma(r * r, _horner(r, _EXPM1), r), scale, scale - like(x, 1)))
+    return expm1 / (expm1 + like(x, 2))
+
+
+def _erf(keep: Keep, x: Expr) -> Expr:
+    size = keep(tir.Min(like(x, 4), tir.abs(x)))
+    exponent = keep(_horner(size, _LOG2_ERFC) * size)
+    n, scale = _power_of_two(keep, exponent, 1)
+    r = keep(exponent - n)
+    result = fma(_horner(r, [-each for each in _EXP2M1]) * r, scale, like(x, 1) - scale)
+    sign = bitcast(x, "uint32") & constant(2**31, "uint32", lanes_of(x))
+    return bitcast(bitcast(result, "uint32") | sign, "float32")
+
+
+def _spelled(formula: Callable[[Keep, Expr], Expr], x: Expr) -> Expr:
+    lets = []
+
+    def keep(value: Expr) -> Expr:
+        lets.append((tir.Var("value", dtype_of(value)), value))
+        return lets[-1][0]
+
+    result = formula(keep, keep(x))
+    for variable, value in reversed(lets):
+        result = tir.Let(variable, value, result)
+    return result
+
+
+def _define(name: str, formula: Callable[[Keep, Expr], Expr]) -> Callable[[Expr], Expr]:
+    stock = getattr(tir, name)
+    full = compat.define_intrinsic(f"vector_{name}", functools.partial(_spelled, formula), stock)
+    return lambda x: (
+        tir.call_intrin(dtype_of(x), full, x) if element_of(x) == "float32" else stock(x)
+    )
+
+
+exp, sigmoid = _define("exp", _exp), _define("sigmoid", _sigmoid)
+tanh, erf = _define("tanh", _tanh), _define("erf", _erf)
+_FUNCTIONS = {"exp": exp, "sigmoid": sigmoid, "tanh": tanh, "erf": erf}
+
+
+def vectorizable(expr: Expr) -> Expr:
+    """`expr` with these functions in the place of TVM's."""
+    return compat.replace_calls(
+        expr, lambda name, call: _FUNCTIONS[name](call.args[0]) if name in _FUNCTIONS else None
+    )

@@ -1,0 +1,178 @@
+"""What convolutions compute. Data is [batch, *spatial, channels]."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from tvm import te
+
+from ..activation.compute import Activation, activate
+from ..builder.scalar import (
+    Int,
+    all_of,
+    as_expr,
+    dims,
+    equal,
+    inline,
+    quotient,
+    ravel,
+    remainder,
+    te_shape,
+    wide,
+)
+from ..builder.vectors import constant, convert
+from ..compat import Expr, Tensor, tir
+from ..pool.compute import max_pool
+from ..reduce.reductions import working_type
+from ..window import Slide, Window
+from . import transforms
+from .layers import CHANNELWISE, WINOGRAD, Layer
+
+#: (part, first channel, channels): a run of channels that a convolution reads.
+Pick = tuple[int, int, int]
+
+
+def _source(layer: Layer, axis: Slide, output: Int, tap: Int) -> tuple[Int, Any]:
+    """The input position that a tap of an output reads, and whether there is one."""
+    if layer.method != "transposed":
+        at = axis.start(output) + tap * axis.dilation
+        return at, all_of(at >= 0, at < axis.extent)
+    offset = output + axis.before - tap * axis.dilation
+    at = quotient(offset, axis.stride)
+    return at, all_of(offset >= 0, equal(remainder(offset, axis.stride), 0), at < axis.outputs)
+
+
+def convolve(
+    layer: Layer, data: Tensor, weight: Callable[..., Expr], bias: Callable[[Int], Expr] | None
+) -> Tensor:
+    """The sums of `layer` in their working type, given `weight(*taps, input in group, output)`."""
+    batch, *extents, _ = dims(data)
+    axes, dtype = layer.axes(extents), working_type(str(data.dtype))
+    inputs, outputs = layer.inputs // layer.groups, layer.outputs // layer.groups
+    taps = [te.reduce_axis((0, size), f"tap{i}") for i, size in enumerate(layer.kernel)]
+    inner = te.reduce_axis((0, as_expr(inputs)), "input")
+
+    def total(image: Expr, *index: Expr) -> Expr:
+        *place, output = map(wide, index)
+        offsets = [wide(tap.var) for tap in taps] or [0] * len(axes)
+        pairs = [_source(layer, *each) for each in zip(axes, place, offsets, strict=True)]
+        value = data(
+            image, *(at for at, _ in pairs), quotient(output, outputs) * inputs + inner.var
+        )
+        inside = as_expr(all_of(*(holds for _, holds in pairs)), "bool")
+        factor = convert(weight(*(tap.var for tap in taps), inner.var, output), dtype)
+        value, zero = convert(value, dtype), constant(0, dtype)
+        return te.sum(tir.if_then_else(inside, value, zero) * factor, axis=[*taps, inner])
+
+    shape = te_shape([batch, *layer.output_extents(extents), layer.outputs])
+    sums = te.compute(shape, total, name="sums")
+    if bias is None:
+        return sums
+    return te.compute(shape, lambda *i: sums(*i) + convert(bias(i[-1]), dtype), name="biased")
+
+
+def conv(data: Tensor, weight: Tensor, bias: Tensor | None, layer: Layer) -> Tensor:
+    """A convolution with weights of shape [*kernel, inputs of a group, outputs]."""
+    sums = convolve(layer, data, weight, bias)
+    return te.compute(sums.shape, lambda *i: convert(sums(*i), str(data.dtype)), name="conv")
+
+
+def _unpacked(layer: Layer, weights: Tensor, start: int) -> tuple[Callable[..., Expr], Any]:
+    """The weight and bias functions of `convolve`, on packed `weights` from `start` on."""
+    panels, inputs = layer.panels, layer.inputs // layer.groups
+
+    def element(row: Int, output: Int) -> Expr:
+        if layer.method in CHANNELWISE:
+            return weights(start + row * layer.outputs + output)
+        panel, place = panels.locate(wide(output) % panels.columns)
+        panel += wide(output) // panels.columns * panels.count
+        return weights(start + (panel * (1 + layer.depth) + row) * panels.width + place)
+
+    def weight(*index: Int) -> Expr:
+        *taps, inner, output = map(wide, index)
+        if layer.method not in WINOGRAD:
+            return element(1 + ravel(taps, layer.kernel) * inputs + inner, output)
+        # The first two points and the last say what the three taps were.
+        side = WINOGRAD[layer.method]
+        points = [0, 1, side + 1]
+        inverse = np.linalg.inv(transforms.TAPS[side][points])
+
+        def factor(tap: Int, point: int) -> Expr:
+            a, b, c = (constant(float(each), "float32") for each in inverse[:, point])
+            return tir.Select(equal(tap, 0), a, tir.Select(equal(tap, 1), b, c))
+
+        return sum(
+            factor(taps[0], i)
+            * factor(taps[1], j)
+            * element(1 + (points[i] * (side + 2) + points[j]) * inputs + inner, output)
+            for i, j in itertools.product(range(3), repeat=2)
+        )
+
+    return weight, lambda output: element(0, output)
+
+
+def _gathered(parts: Sequence[Tensor], picks: Sequence[Pick], repeat: int, planar: bool) -> Tensor:
+    shape = dims(parts[0])
+    outer = [shape[0], *shape[2:]] if planar else list(shape[:-1])
+
+    def element(*index: Expr) -> Expr:
+        image, *place, channel = index
+        channel, value, end = quotient(wide(channel), repeat), None, sum(pick[2] for pick in picks)
+        for part, first, count in reversed(picks):
+            at = first + channel - (end - count)
+            load = parts[part](image, at, *place) if planar else parts[part](image, *place, at)
+            value = load if value is None else tir.if_then_else(channel < end, load, value)
+            end -= count
+        return value
+
+    return te.compute(
+        te_shape([*outer, repeat * sum(pick[2] for pick in picks)]), element, name="picked"
+    )
+
+
+def packed_conv(
+    data: Tensor,
+    weights: Tensor,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    residual: Tensor | None,
+    *others: Tensor,
+    layers: Sequence[tuple[Any, ...]],
+    picks: Sequence[Pick],
+    repeat: int,
+    planar: bool,
+    before: Activation,
+) -> Tensor:
+    """Layers, one after the other, on channels picked from `data` and `others`."""
+    picked = _gathered([data, *others], picks, repeat, planar)
+
+    def prepared(*index: Expr) -> Expr:
+        value = picked(*index)
+        if scale is not None:
+            value *= scale(index[0], index[-1]) if scale.ndim == 2 else scale(index[-1])
+        return activate(inline, value if shift is None else value + shift(index[-1]), before)
+
+    data, start = te.compute(picked.shape, prepared, name="prepared"), 0
+    for number, layer in enumerate(itertools.starmap(Layer, layers), 1):
+        if layer.method == "max":
+            layout = f"N{'DHW'[-len(layer.kernel) :]}C"
+            window = Window(
+                layer.kernel, layer.strides, layer.padding, layer.dilation, layout=layout
+            )
+            sums = max_pool(data, window=window)
+        else:
+            sums = convolve(layer, data, *_unpacked(layer, weights, start))
+
+        def finished(*index: Expr) -> Expr:
+            adds = residual is not None and number == len(layers)
+            value = sums(*index) + residual(*index) if adds else sums(*index)
+            return activate(inline, value, layer.activation)
+
+        data, start = te.compute(sums.shape, finished, name="layer"), start + aligned(layer.size)
+    return data
+
+
+def aligned(size: int) -> int:
+    """The room for `size` weights, if the next layer's are to start on a cache line."""
+    return -(-size // 16) * 16

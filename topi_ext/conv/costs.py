@@ -1,0 +1,65 @@
+"""Choosing a layer's method and panels, by an estimate of its cycles on the target."""
+
+import math
+from collections.abc import Sequence
+
+from ..builder.scalar import Int, estimate
+from ..builder.vectors import fitting_lanes
+from ..matmul.panels import choose_panels, product_cycles
+from ..targets.cpu import Cpu
+from .layers import CHANNELWISE, WINOGRAD, Layer
+
+#: What one core gets of weights that are in no cache, in bytes per cycle.
+_COLD = 4.0
+#: Stands in for a dynamic extent of an image, and for a dynamic number of rows.
+USUAL_EXTENT, USUAL_ROWS = 56, 720
+#: The cycles of both transforms, per tile and vector of channels.
+_TRANSFORMS = {2: (42, 34), 4: (125, 100)}
+
+
+def usual(extents: Sequence[Int]) -> list[int]:
+    """`extents`, with a likely size for each that is dynamic."""
+    return [estimate(each, USUAL_EXTENT if len(extents) > 1 else USUAL_ROWS) for each in extents]
+
+
+def rows_of(layer: Layer, outputs: Sequence[int]) -> int:
+    """The rows of the products of an image: its pixels, or its tiles."""
+    return math.prod(math.ceil(each / WINOGRAD.get(layer.method, 1)) for each in outputs)
+
+
+def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
+    """About how long one image takes, with weights that are cold."""
+    rows, lanes = rows_of(layer, outputs), cpu.lanes("float32")
+    if layer.method in CHANNELWISE:
+        return rows * math.ceil(layer.outputs / lanes) * (layer.taps * 0.6 + 2)
+    work = product_cycles(cpu, layer.panels, rows) * (layer.depth + 4) * layer.groups
+    waiting = 4 * layer.size / _COLD
+    work = max(work, waiting) + 0.15 * min(work, waiting)
+    if layer.method in WINOGRAD:
+        into, out_of = _TRANSFORMS[WINOGRAD[layer.method]]
+        work += rows * (
+            into * math.ceil(layer.inputs / lanes) + out_of * math.ceil(layer.outputs / lanes)
+        )
+    return work / math.prod(layer.strides) if layer.method == "transposed" else work
+
+
+def choose(cpu: Cpu, layer: Layer, outputs: Sequence[int], winograd: bool) -> Layer:
+    """`layer` with the quickest method that computes it, and that method's panels."""
+    if layer.method in CHANNELWISE:
+        return layer._replace(lanes=fitting_lanes(cpu.lanes("float32"), layer.outputs))
+    plain = (layer.method, layer.kernel, layer.groups) == ("direct", (3, 3), 1)
+    small = plain and {*layer.strides, *layer.dilation} == {1}
+    options = []
+    for method in [layer.method, *WINOGRAD] if winograd and small else [layer.method]:
+        option = layer._replace(method=method)
+        panels = choose_panels(cpu, layer.outputs // layer.groups, rows_of(option, outputs))
+        options.append(option._replace(lanes=panels.lanes, vectors=panels.vectors))
+    return min(options, key=lambda option: cycles(cpu, option, outputs))
+
+
+def channelwise(layer: Layer) -> tuple[Layer, int]:
+    """`layer` as a depthwise one if it is that, and how often each input channel is then repeated."""
+    if layer.method != "direct" or not layer.kernel or not 1 < layer.groups == layer.inputs:
+        return layer, 1
+    depthwise = layer._replace(method="depthwise", inputs=layer.outputs, groups=layer.outputs)
+    return depthwise, layer.outputs // layer.inputs

@@ -1,0 +1,1 @@
+"""The convolution kernels for x86 and ARM."""

@@ -1,0 +1,124 @@
+"""Boxes of pixels: the unit of work of every method, sized to stay in cache."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...builder.nest import Nest
+from ...builder.scalar import (
+    Int,
+    ceil_div,
+    equal,
+    evened,
+    known,
+    maximum,
+    minimum,
+    part_of,
+    product,
+    quotient,
+    remainder,
+    select,
+    unravel,
+)
+from ...window import Slide
+
+
+class Span(NamedTuple):
+    """`count` positions along an axis from `first` on; at most `most`, which needs shapes only."""
+
+    first: Int
+    count: Int
+    most: Int
+
+
+Box = list[Span]
+
+
+def under(box: Box, axes: Sequence[Slide]) -> Box:
+    """The input that the outputs in `box` see, with its padding."""
+
+    def seen(count: Int, axis: Slide) -> Int:
+        return (count - 1) * axis.stride + ((axis.kernel - 1) * axis.dilation + 1)
+
+    return [
+        Span(axis.start(span.first), seen(span.count, axis), seen(span.most, axis))
+        for span, axis in zip(box, axes, strict=True)
+    ]
+
+
+def inside(nest: Nest, box: Box, extents: Sequence[Int]) -> Box:
+    """The part of `box` that is no padding."""
+    spans = []
+    for span, extent in zip(box, extents, strict=True):
+        first = nest.keep(minimum(maximum(span.first, 0), extent))
+        count = nest.keep(maximum(minimum(span.first + span.count, extent) - first, 0))
+        spans.append(Span(first, count, minimum(span.most, extent)))
+    return spans
+
+
+def pixels(nest: Nest, box: Sequence[Span]) -> Iterator[list[Int]]:
+    """Loops over `box`; yields each pixel's distance from its first along each axis."""
+    if not box:
+        yield []
+        return
+    for step in nest.range(box[0].count):
+        for rest in pixels(nest, box[1:]):
+            yield [step, *rest]
+
+
+def sizes(extents: Sequence[Int], budget: int, least: int, grain: int) -> list[Int]:
+    """The extents of a box of about `budget` pixels, each a multiple of `grain`.
+
+    Boxes are as wide as leaves them `least` pixels on each other axis.
+    """
+    result: list[Int] = []
+    for at, extent in reversed(list(enumerate(extents))):
+        room = quotient(budget, product(result) * least**at * grain)
+        result.insert(0, evened(ceil_div(extent, grain), maximum(room, 1)) * grain)
+    return result
+
+
+def walk(
+    nest: Nest,
+    batch: Int,
+    extents: Sequence[Int],
+    most: Sequence[Int],
+    grain: int,
+    task: Int,
+    tasks: Int,
+) -> Iterator[tuple[Int, Box]]:
+    """Yields (image, box) for a task's share of the rows, which are counted in `grain`s."""
+    height, *others = extents
+    units = ceil_div(height, grain)
+    shape = [batch, *map(ceil_div, others, most[1:])]
+    begin, end = map(nest.keep, part_of(product(shape) * units, task, tasks))
+    for strip in nest.range(nest.keep(quotient(begin, units)), nest.keep(ceil_div(end, units))):
+        image, *places = map(nest.keep, unravel(strip, shape))
+        across = [
+            Span(0, extent, size)
+            if known(count) and count == 1
+            else Span(
+                nest.keep(place * size), nest.keep(minimum(extent - place * size, size)), size
+            )
+            for place, extent, size, count in zip(places, others, most[1:], shape[1:], strict=True)
+        ]
+        first = nest.keep(maximum(begin - strip * units, 0))
+        count = nest.keep(minimum(end - strip * units, units) - first)
+        bands = nest.keep(ceil_div(count, ceil_div(most[0], grain)))
+        for band in nest.range(bands):
+            top, bottom = (
+                nest.keep((first + each) * grain) for each in part_of(count, band, bands)
+            )
+            yield image, [Span(top, nest.keep(minimum(bottom, height) - top), most[0]), *across]
+
+
+def by_panels(nest: Nest, panels: int, task: Int, tasks: Int) -> tuple[tuple[Int, Int], Int, Int]:
+    """Threads share the panels as far as those divide evenly, and the rows from there on.
+
+    Gives a task's range of panels, and its number among those that share the rows, and theirs.
+    """
+    ways: Int = 1
+    for divisor in (each for each in range(2, min(panels, 64) + 1) if panels % each == 0):
+        ways = select(equal(remainder(tasks, divisor), 0), divisor, ways)
+    ways = nest.keep(ways)
+    first, stop = map(nest.keep, part_of(panels, remainder(task, ways), ways))
+    return (first, stop), nest.keep(quotient(task, ways)), nest.keep(quotient(tasks, ways))

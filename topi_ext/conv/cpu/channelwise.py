@@ -1,0 +1,133 @@
+"""Depthwise convolutions and max pools, on planes of vectors that lie in scratch with their padding.
+
+A few outputs of a row are held in registers, and each input vector is loaded once for all of them.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+from ...builder.functions import fma
+from ...builder.nest import Nest
+from ...builder.scalar import Int, ceil_div, estimate, known, unravel
+from ...compat import Expr
+from ...reduce.reductions import Max
+from ...targets.cpu import Cpu
+from ...window import Slide
+from .boxes import Box, pixels
+from .direct import Weights
+from .patches import Patch
+from .sinks import Sink
+
+#: Gives the vector under the window at some taps of the leading axes, and a column.
+Load = Callable[[Sequence[Int], int], Expr]
+#: Longer rows of a kernel are loops.
+_MOST_UNROLLED = 9
+
+
+def chunk(cpu: Cpu, across: Slide) -> int:
+    """How many outputs of a row to take at once: eight hide the latency of a multiply-add."""
+    most = 8 if cpu.registers > 16 or across.kernel <= 5 else 6
+    width = estimate(across.outputs, most)
+    return (
+        min(range(most, most // 2, -1), key=lambda n: ceil_div(width, n) * max(n + 1, 7))
+        if width > most
+        else width
+    )
+
+
+def slide(
+    nest: Nest,
+    cpu: Cpu,
+    weights: Weights,
+    axes: Sequence[Slide],
+    planes: Patch,
+    area: Int,
+    channels: Sequence[Int] | Callable[[Int], Int],
+    vectors: Int,
+    box: Box,
+    sink: Sink,
+) -> None:
+    """The outputs in `box`, for the first `vectors` of `planes`, which start at `channels(vector)`."""
+    (run,), (*above, row), across = planes.runs, box, axes[-1]
+    size, lanes = chunk(cpu, across), run.pitch
+    for steps in pixels(nest, above):
+        place = [span.first + step for span, step in zip(above, steps, strict=True)]
+        origin = nest.keep(planes.pixel(list(map(Slide.start, axes, [*place, row.first]))))
+        target = nest.keep(sink.pixel([*place, row.first]))
+        for vector in nest.range(vectors):
+            channel = nest.keep(channels(vector))
+            for part in nest.range(ceil_div(row.count, size)):
+                first = nest.keep(vector * area + origin + part * (size * across.stride))
+
+                def load(taps: Sequence[Int], column: Int) -> Expr:
+                    down = [tap * axis.dilation for tap, axis in zip(taps, axes, strict=False)]
+                    return nest.keep(
+                        run.array.load((first + planes.distance([*down, column])) * lanes, lanes)
+                    )
+
+                for at in range(size) if sink.prepare else ():
+                    sink.prepare(target + part * size + at + ahead(box), channel)
+                if weights.layer.method == "max":
+                    results = _maxima(nest, cpu, axes, size, load)
+                else:
+                    results = _sums(nest, weights, axes, size, lanes, channel, load)
+                whole = known(row.count) and row.count % size == 0
+                for at, value in enumerate(results):
+                    for _ in nest.when(whole or at == 0 or part * size + at < row.count):
+                        sink.store(target + part * size + at, vector, channel, value)
+
+
+def ahead(box):
+    return box[-1].most
+
+
+def _sums(
+    nest: Nest,
+    weights: Weights,
+    axes: Sequence[Slide],
+    size: int,
+    lanes: int,
+    channel: Int,
+    load: Load,
+) -> list[Expr]:
+    *leading, across = axes
+
+    def weight(line: Int) -> Expr:
+        return nest.keep(
+            weights.array.load(weights.start + line * weights.layer.outputs + channel, lanes)
+        )
+
+    bias = weight(0)
+    sums = [nest.variable(bias) for _ in range(size)]
+    together = across.kernel if across.kernel <= _MOST_UNROLLED else 1
+    shape = [*(axis.kernel for axis in leading), across.kernel // together]
+    for step in nest.range(weights.layer.taps // together):
+        *taps, start = unravel(step, shape)
+        factors = [weight(1 + step * together + tap) for tap in range(together)]
+        uses = sorted(
+            (at * across.stride + tap * across.dilation, at, tap)
+            for at in range(size)
+            for tap in range(together)
+        )
+        for column, each in itertools.groupby(uses, key=lambda use: use[0]):
+            value = load(taps, (start * across.dilation if shape[-1] > 1 else 0) + column)
+            for _, at, tap in each:
+                sums[at].set(fma(value, factors[tap], sums[at].value))
+    return [total.value for total in sums]
+
+
+def _maxima(nest: Nest, cpu: Cpu, axes: Sequence[Slide], size: int, load: Load) -> list[Expr]:
+    """Down each column once, and then across."""
+    *leading, across = axes
+    combine = cpu.refine(Max("float32")).combine
+    rows = list(itertools.product(*(range(axis.kernel) for axis in leading)))
+    column = functools.cache(lambda at: nest.keep(combine([load(taps, at) for taps in rows])))
+    return [
+        nest.keep(
+            combine(
+                [column(at * across.stride + tap * across.dilation) for tap in range(across.kernel)]
+            )
+        )
+        for at in range(size)
+    ]

@@ -1,0 +1,162 @@
+"""Where a layer finds its input: in place, or staged with its padding in scratch memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...activation.compute import Activation, activate
+from ...builder.nest import Array, Nest
+from ...builder.scalar import Int, all_of, ravel, select
+from ...builder.vectors import constant, lanes_of, shuffle
+from ...builder.views import View
+from ...compat import Expr
+from .boxes import Box, inside, pixels
+
+
+class Run(NamedTuple):
+    """`count` channels from `first` on, in pixels of `pitch` elements."""
+
+    array: Array
+    pitch: Int
+    first: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Pixels in row-major order, whose channels are some runs. `base` is the one at `origin`."""
+
+    runs: Sequence[Run]
+    origin: Sequence[Int]
+    shape: Sequence[Int]
+    base: Int = 0
+
+    def pixel(self, place: Sequence[Int]) -> Int:
+        """The number of the pixel at a place in the image."""
+        return self.base + self.distance([a - b for a, b in zip(place, self.origin, strict=True)])
+
+    def distance(self, steps: Sequence[Int]) -> Int:
+        """How many pixels lie between two that are `steps` apart along each axis."""
+        return ravel(steps, self.shape)
+
+    @classmethod
+    def over(cls, array: Array, channels: int, box: Box) -> "Patch":
+        """Scratch memory that holds `box`."""
+        origin, _, shape = zip(*box, strict=True)
+        return cls([Run(array, channels, 0, channels)], origin, shape)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The input of a kernel: runs of channels, and what is done to them on the way in."""
+
+    runs: Sequence[Run]
+    extents: Sequence[Int]
+    #: Whether the one run lies channel by channel, and how many times each channel is repeated.
+    planar: bool = False
+    repeat: int = 1
+    scale: View | None = None
+    shift: View | None = None
+    activation: Activation = ()
+
+    @property
+    def channels(self) -> int:
+        """The channels of a pixel, as a layer sees it."""
+        return self.repeat * sum(run.count for run in self.runs)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a layer could read it in place."""
+        changed = self.scale is not None or self.shift is not None or self.activation
+        return not (self.planar or changed) and self.repeat == 1
+
+    def in_place(self, image: Int) -> Patch:
+        """One image of a plain source."""
+        zeros = [0] * len(self.extents)
+        return Patch(self.runs, zeros, self.extents, ravel([image, *zeros], [1, *self.extents]))
+
+    def prepared(self, nest: Nest, image: Int, channel: Int, value: Expr) -> Expr:
+        """What becomes of a vector of channels."""
+        lanes = lanes_of(value)
+        if self.scale is not None:
+            row = image * self.channels if len(self.scale.shape) == 2 else 0
+            value = value * self.scale.load(row + channel, lanes)
+        if self.shift is not None:
+            value = value + self.shift.load(channel, lanes)
+        return activate(nest.keep, value, self.activation)
+
+
+def rows_inside(
+    nest: Nest, frame: Box, extents: Sequence[Int], clear: Callable[[Int, Int], None]
+) -> Iterator[tuple[list[Int], Int, Int]]:
+    """Yields the part of each row of `frame` that is in the image: (place, pixel, pixels).
+
+    `clear(pixel, pixels)` is called for the rest. Pixels are numbered as in `Patch.over`.
+    """
+    *above, row = frame
+    (valid,) = inside(nest, [row], extents[-1:])
+    for steps in pixels(nest, above):
+        place = [span.first + step for span, step in zip(above, steps, strict=True)]
+        start = nest.keep(ravel([*steps, 0], [span.most for span in frame]))
+        pairs = zip(place, extents, strict=False)
+        real = all_of(*(all_of(at >= 0, at < extent) for at, extent in pairs), valid.count > 0)
+        count = nest.keep(select(real, valid.count, 0))
+        left = nest.keep(select(real, valid.first - row.first, 0))
+        clear(start, left)
+        clear(start + left + count, row.count - left - count)
+        for _ in nest.when(real):
+            yield [*place, valid.first], nest.keep(start + left), valid.count
+
+
+def stage(nest: Nest, lanes: int, source: Source, image: Int, frame: Box, into: Array) -> Patch:
+    """Copy `frame` of an image, with zeros where it is padding."""
+    channels, whole = source.channels, source.in_place(image)
+
+    def clear(pixel: Int, count: Int) -> None:
+        for at in nest.range(count):
+            for channel, width in nest.sweep(channels, lanes):
+                nest.store(into, (pixel + at) * channels + channel, constant(0, "float32", width))
+
+    for place, target, count in rows_inside(nest, frame, source.extents, clear):
+        if source.planar:
+            _interleave(nest, lanes, source, image, place, count, into, target)
+            continue
+        first = nest.keep(whole.pixel(place))
+        for at in nest.range(count):
+            for channel, value in _vectors(nest, lanes, source, first + at):
+                value = source.prepared(nest, image, channel, value)
+                nest.store(into, (target + at) * channels + channel, value)
+    return Patch.over(into, channels, frame)
+
+
+def _vectors(nest: Nest, lanes: int, source: Source, pixel: Int) -> Iterator[tuple[Int, Expr]]:
+    """Yields (channel, vector) to cover a pixel."""
+    done, repeat = 0, source.repeat
+    for run in source.runs:
+        for at, width in nest.sweep(run.count, lanes):
+            value = nest.keep(run.array.load(pixel * run.pitch + run.first + at, width))
+            for copy in range(repeat):
+                picks = [(copy * width + lane) // repeat for lane in range(width)]
+                yield (done + at) * repeat + copy * width, shuffle([value], picks)
+        done += run.count
+
+
+def _interleave(
+    nest: Nest,
+    lanes: int,
+    source: Source,
+    image: Int,
+    place: Sequence[Int],
+    count: Int,
+    into: Array,
+    target: Int,
+) -> None:
+    """A row of a planar image: a vector of each channel becomes as many vectors of pixels."""
+    (run,), channels = source.runs, source.channels
+    shape = [1, run.pitch, *source.extents]
+    starts = [nest.keep(ravel([image, run.first + c, *place], shape)) for c in range(channels)]
+    for at, width in nest.sweep(count, lanes):
+        planes = [nest.keep(run.array.load(start + at, width)) for start in starts]
+        for first in range(0, channels * width, width):
+            picks = [i % channels * width + i // channels for i in range(first, first + width)]
+            nest.store(into, (target + at) * channels + first, shuffle(planes, picks))

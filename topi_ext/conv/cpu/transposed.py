@@ -1,0 +1,121 @@
+"""Transposed convolution, as one direct convolution for each phase of the stride.
+
+Output `place * stride + phase` takes only the taps that fall on an input, so nothing is multiplied
+by the zeros between them. Boxes are counted in places.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ...builder.nest import Nest
+from ...builder.scalar import (
+    Int,
+    ceil_div,
+    equal,
+    maximum,
+    minimum,
+    product,
+    quotient,
+    remainder,
+    select,
+    unravel,
+)
+from ...targets.cpu import Cpu
+from ...window import Slide
+from . import direct
+from .boxes import Box, Span
+from .direct import Weights
+from .patches import Patch, Run
+from .sinks import Sink
+
+
+def phase_extents(axes: Sequence[Slide]) -> list[Int]:
+    """The places along each axis."""
+    return [ceil_div(axis.extent, axis.stride) for axis in axes]
+
+
+def _reach(axis: Slide) -> tuple[int, int]:
+    """The first and last input that a place reads, relative to itself."""
+    lowest = axis.before - (axis.kernel - 1) * axis.dilation
+    return -(-lowest // axis.stride), (axis.before + axis.stride - 1) // axis.stride
+
+
+def under(box: Box, axes: Sequence[Slide]) -> Box:
+    """The input that the places in `box` read."""
+    return [
+        Span(span.first + low, span.count + high - low, span.most + high - low)
+        for span, (low, high) in zip(box, map(_reach, axes), strict=True)
+    ]
+
+
+def convolve(
+    nest: Nest,
+    cpu: Cpu,
+    weights: Weights,
+    axes: Sequence[Slide],
+    patch: Patch,
+    box: Box,
+    panels: tuple[Int, Int],
+    sink: Sink,
+    height: int,
+) -> None:
+    """All phases of the places in `box`, from a staged `patch`."""
+    strides, inputs = [axis.stride for axis in axes], weights.layer.inputs // weights.layer.groups
+    for number in nest.range(product(strides)):
+        phases = [nest.keep(each) for each in unravel(number, strides)]
+        places = [
+            Span(
+                span.first,
+                nest.keep(
+                    maximum(
+                        minimum(
+                            span.count,
+                            ceil_div(maximum(axis.extent - phase, 0), axis.stride) - span.first,
+                        ),
+                        0,
+                    )
+                ),
+                span.most,
+            )
+            for span, axis, phase in zip(box, axes, phases, strict=True)
+        ]
+
+        def source(place: Sequence[Int]) -> Int:
+            return patch.pixel([at + _reach(axis)[0] for at, axis in zip(place, axes, strict=True)])
+
+        def target(place: Sequence[Int]) -> Int:
+            return sink.pixel(
+                [at * n + phase for at, n, phase in zip(place, strides, phases, strict=True)]
+            )
+
+        def taps(run: Run, _: int) -> tuple[Int, Int, Callable[..., Iterator[tuple[Int, Int]]]]:
+            def runs(*_: Int) -> Iterator[tuple[Int, Int]]:
+                for steps, tap in _taps(nest, axes, phases):
+                    yield nest.keep(patch.distance(steps) * run.pitch), tap * inputs
+
+            return inputs, None, runs
+
+        table = direct.tabulate(nest, places, source, target)
+        for _ in nest.when(table.count > 0):
+            for index in nest.range(*panels):
+                leads = select(index + 1 < panels[1], 1, 0)
+                direct.convolve(nest, cpu, weights, patch, taps, table, index, leads, sink, height)
+
+
+def _taps(
+    nest: Nest, axes: Sequence[Slide], phases: Sequence[Int]
+) -> Iterator[tuple[list[Int], Int]]:
+    """Yields each tap that falls on an input: its distance from the first in reach, and its number."""
+    if not axes:
+        yield [], 0
+        return
+    axis = axes[-1]
+    for steps, number in _taps(nest, axes[:-1], phases[:-1]):
+        for tap in nest.range(axis.kernel):
+            # Counted from one stride further back, so that it is never negative.
+            offset = nest.keep(
+                phases[-1]
+                + (axis.before - (_reach(axis)[0] - 1) * axis.stride)
+                - tap * axis.dilation
+            )
+            for _ in nest.when(equal(remainder(offset, axis.stride), 0)):
+                yield [*steps, quotient(offset, axis.stride) - 1], number * axis.kernel + tap

@@ -1,0 +1,115 @@
+"""The CPU schedule of a product whose right operand is no constant: it is packed panel by panel."""
+
+from collections.abc import Callable, Sequence
+from operator import mul
+from typing import Any
+
+from ..builder.lowering import loop_nest
+from ..builder.nest import Array, Nest
+from ..builder.scalar import (
+    Int,
+    ceil_div,
+    estimate,
+    evened,
+    maximum,
+    minimum,
+    part_of,
+    product,
+    quotient,
+    strides_of,
+    unravel,
+)
+from ..builder.shuffles import transposed
+from ..builder.views import Output, View
+from ..targets.cpu import Cpu
+from .compute import broadcast, ordered
+from .panels import Panels, choose_panels, most_rows, tile_rows
+from .tile import Operand, Panel, multiply
+
+#: With fewer rows in a block, packing a panel for it would show.
+_LEAST_ROWS = 96
+
+
+@loop_nest(lambda a, *_, **__: a.dtype == "float32", rows=(0, 4, 5, 6, 8))
+def schedule(
+    nest: Nest,
+    cpu: Cpu,
+    a: View,
+    b: View,
+    output: Output,
+    *,
+    a_axes: Sequence[int],
+    b_axes: Sequence[int],
+    rows: int,
+    **_: Any,
+) -> None:
+    """An item of work is one panel of one block of rows of one matrix."""
+    nest.method("tiles")
+    *batch, count, columns = output.shape
+    left, right = ordered(a.shape, a_axes), ordered(b.shape, b_axes)
+    a_steps, b_steps = ordered(strides_of(a.shape), a_axes), ordered(strides_of(b.shape), b_axes)
+    if len(right) == 2 and not a_axes:  # all matrices of `a` are one
+        batch, count, left = [], product([*batch, count]), left[-2:]
+    depth, output = left[-1], output.within(len(output.shape) - 1)
+    block = evened(count, maximum(quotient(cpu.cache_bytes // 16, maximum(depth, 1)), _LEAST_ROWS))
+    usual = choose_panels(cpu, columns, block)
+    for fits in nest.branch(columns >= usual.lanes):
+        panels = usual if fits else Panels(columns, 1, 1)
+        height = min(rows, most_rows(cpu, panels.vectors)) or tile_rows(cpu, panels.vectors, block)
+        shape = [*batch, ceil_div(count, block), panels.count]
+        cycles = quotient(product(output.shape) * depth, 2 * panels.lanes)
+        for task, tasks in cpu.spread(nest, cycles):
+            packed = nest.scratch(maximum(depth, 1) * panels.width, "float32", "panel")
+            for item in nest.range(*map(nest.keep, part_of(product(shape), task, tasks))):
+                *at, part, panel = map(nest.keep, unravel(item, shape))
+                top = nest.keep(minimum(part * block, count - block))
+                a_start = nest.keep(
+                    sum(map(mul, broadcast(at, left[:-2]), a_steps)) + top * a_steps[-2]
+                )
+                b_start = nest.keep(sum(map(mul, broadcast(at, right[:-2]), b_steps)))
+                target = nest.keep((quotient(item, product(shape[-2:])) * count + top) * columns)
+                _pack(nest, b, b_start, b_steps[-2:], depth, panels, panel, packed)
+
+                def finish(row: Int) -> Callable[..., None]:
+                    start = nest.keep(target + row * columns)
+                    return lambda vector, value: output.store(
+                        start + panels.column(panel, vector), value
+                    )
+
+                operand = Operand(
+                    a.array, lambda row: a_start + row * a_steps[-2], depth, step=a_steps[-1]
+                )
+                weights = Panel(packed, 0, depth, panels)
+                multiply(
+                    nest, cpu, [operand], block, height, weights, finish, output.epilogue is None
+                )
+
+
+def _pack(
+    nest: Nest,
+    b: View,
+    start: Int,
+    steps: Sequence[Int],
+    depth: Int,
+    panels: Panels,
+    panel: Int,
+    into: Array,
+) -> None:
+    down, across = (estimate(step, 0) == 1 for step in steps)
+    lanes = panels.lanes
+    if across:
+        for k in nest.range(depth):
+            for vector in range(panels.vectors):
+                value = b.load(start + k * steps[0] + panels.column(panel, vector), lanes)
+                nest.store(into, k * panels.width + vector * lanes, value)
+        return
+    for vector in nest.range(panels.vectors):
+        first = nest.keep(start + panels.column(panel, vector) * steps[1])
+        for column, k, value in transposed(
+            nest,
+            lanes if down else 1,
+            lanes,
+            depth,
+            lambda i, j, n: b.load(first + i * steps[1] + j * steps[0], n),
+        ):
+            nest.store(into, k * panels.width + vector * lanes + column, value)

@@ -1,0 +1,153 @@
+"""The CPU schedules of the norms. A row is read once, and then worked on in the first cache."""
+
+from ..builder.functions import exp
+from ..builder.lowering import loop_nest
+from ..builder.nest import Nest
+from ..builder.scalar import Int, as_expr, ceil_div, equal, maximum, minimum, product, unravel
+from ..builder.vectors import constant, convert, like, splat
+from ..builder.views import Output, View
+from ..compat import Expr, tir
+from ..reduce.reductions import working_type
+from ..reduce.runs import reduce_row
+from ..targets.cpu import Cpu
+
+#: Across an inner axis, threads share this many vectors at a time.
+_PIECE = 16
+
+
+@loop_nest()
+def norm(
+    nest: Nest,
+    cpu: Cpu,
+    data: View,
+    scale: View | None,
+    shift: View | None,
+    residual: View | None,
+    output: Output,
+    *,
+    axis: int,
+    epsilon: float,
+    centred: bool,
+) -> None:
+    """The variance is that of the centred values, so nothing cancels."""
+    nest.method("rows")
+    dtype, first = working_type(data.dtype), axis % len(data.shape)
+    rows, width, lanes = product(data.shape[:first]), product(data.shape[first:]), cpu.lanes(dtype)
+    output, count = output.within(first), convert(as_expr(width), dtype)
+
+    def given(at: Int, size: int) -> Expr:
+        value = data.load(at, size)
+        return convert(value if residual is None else value + residual.load(at, size), dtype)
+
+    for begin, end in cpu.share(nest, rows, 16 * width):
+        line = nest.scratch(maximum(width, 2), dtype, "line")
+        for row in nest.range(begin, end):
+            start = nest.keep(row * width)
+            origin = nest.keep(given(start, 1)) if centred else None
+
+            def stored(at: Int, size: int) -> Expr:
+                value = given(start + at, size)
+                value = nest.keep(value - splat(origin, size) if centred else value)
+                nest.store(line, at, value)
+                return value
+
+            mean = (
+                nest.keep(reduce_row(nest, "sum", stored, width, lanes, dtype) / count)
+                if centred
+                else None
+            )
+
+            def value(at: Int, size: int) -> Expr:
+                return line.load(at, size) - splat(mean, size) if centred else line.load(at, size)
+
+            def square(at: Int, size: int) -> Expr:
+                each = nest.keep(value(at, size) if centred else stored(at, size))
+                return each * each
+
+            variance = reduce_row(nest, "sum", square, width, lanes, dtype) / count
+            factor = nest.keep(constant(1, dtype) / tir.sqrt(variance + constant(epsilon, dtype)))
+            for at, size in nest.sweep(width, lanes):
+                result = value(at, size) * splat(factor, size)
+                result = result if scale is None else result * convert(scale.load(at, size), dtype)
+                result = result if shift is None else result + convert(shift.load(at, size), dtype)
+                output.store(start + at, convert(result, output.dtype))
+
+
+@loop_nest()
+def softmax(nest: Nest, cpu: Cpu, data: View, output: Output, *, axis: int, log: bool) -> None:
+    """Vectors run along the last axis, whether or not that is the one to sum over."""
+    axis %= len(data.shape)
+    shape = product(data.shape[:axis]), data.shape[axis], product(data.shape[axis + 1 :])
+    for along in nest.branch(equal(shape[2], 1)):
+        nest.method("rows" if along else "columns")
+        emit = _along_rows if along else _down_columns
+        emit(nest, cpu, data, output.within(axis + (not along)), *shape, log)
+
+
+def _along_rows(
+    nest: Nest, cpu: Cpu, data: View, output: Output, rows: Int, width: Int, _: Int, log: bool
+) -> None:
+    dtype = working_type(data.dtype)
+    lanes = cpu.lanes(dtype)
+    for begin, end in cpu.share(nest, rows, 32 * width):
+        powers = nest.scratch(maximum(width, 2), dtype, "powers")
+        for row in nest.range(begin, end):
+            start = nest.keep(row * width)
+
+            def load(at: Int, size: int) -> Expr:
+                return convert(data.load(start + at, size), dtype)
+
+            largest = nest.keep(reduce_row(nest, "max", load, width, lanes, dtype))
+
+            def power(at: Int, size: int) -> Expr:
+                value = nest.keep(exp(load(at, size) - splat(largest, size)))
+                if not log:
+                    nest.store(powers, at, value)
+                return value
+
+            total = reduce_row(nest, "sum", power, width, lanes, dtype)
+            factor = nest.keep(tir.log(total) if log else like(total, 1) / total)
+            for at, size in nest.sweep(width, lanes):
+                if log:
+                    result = nest.keep(load(at, size) - splat(largest, size)) - splat(factor, size)
+                else:
+                    result = powers.load(at, size) * splat(factor, size)
+                output.store(start + at, convert(result, output.dtype))
+
+
+def _down_columns(
+    nest: Nest,
+    cpu: Cpu,
+    data: View,
+    output: Output,
+    planes: Int,
+    height: Int,
+    width: Int,
+    log: bool,
+) -> None:
+    dtype = working_type(data.dtype)
+    piece = minimum(width, _PIECE * cpu.lanes(dtype))
+    shape = [planes, ceil_div(width, piece)]
+    for begin, end in cpu.share(nest, product(shape), 32 * height * piece):
+        for item in nest.range(begin, end):
+            plane, part = unravel(item, shape)
+            start = nest.keep(plane * height * width + minimum(part * piece, width - piece))
+            for (at,), size in nest.strips(piece, cpu.lanes(dtype), 1):
+                largest, total = (
+                    nest.variable(constant(x, dtype, size)) for x in (-float("inf"), 0)
+                )
+
+                def load(row: Int) -> Expr:
+                    return convert(data.load(start + row * width + at, size), dtype)
+
+                for row in nest.range(height):  # a NaN that is dropped here spoils the total
+                    largest.set(tir.Max(largest.value, load(row)))
+                for row in nest.range(height):
+                    total.set(total.value + exp(load(row) - largest.value))
+                factor = nest.keep(
+                    tir.log(total.value) if log else like(total.value, 1) / total.value
+                )
+                for row in nest.range(height):
+                    gap = nest.keep(load(row) - largest.value)
+                    result = gap - factor if log else exp(gap) * factor
+                    output.store(start + row * width + at, convert(result, output.dtype))

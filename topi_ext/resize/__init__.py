@@ -1,0 +1,1 @@
+"""Resizing by the nearest element, or by linear interpolation."""
