@@ -18,6 +18,13 @@ from .nodes import Node, const, reshape, stock
 _MOST_PICKS = 12
 #: With more channels than this, a transposition in squares is quicker than one while staging.
 _MOST_PLANES = 4
+#: How a constant operand becomes a term or a factor.
+_TERMS: dict[str, np.ufunc] = {
+    "add": np.positive,
+    "subtract": np.negative,
+    "multiply": np.positive,
+    "divide": np.reciprocal,
+}
 
 
 def _per_channel(node: Node, like: Node) -> np.ndarray | None:
@@ -29,43 +36,34 @@ def _per_channel(node: Node, like: Node) -> np.ndarray | None:
 
 
 def _line(node: Node) -> tuple[Node, Any, Any] | None:
-    """`node` as data, times a finite vector, plus a vector."""
-    if node.op not in ("add", "subtract", "multiply", "divide"):
+    """`node` as data times a finite vector, or plus one: (data, scale, shift)."""
+    if node.op not in _TERMS:
         return None
     for data, other in [node.inputs] + [node.inputs[::-1]] * (node.op in ("add", "multiply")):
         if (vector := _per_channel(other, data)) is None:
             continue
         with np.errstate(all="ignore"):
-            vector = {"subtract": np.negative, "divide": np.reciprocal}.get(node.op, np.positive)(
-                vector
-            )
+            vector = _TERMS[node.op](vector)
         if np.isfinite(vector).all():
-            adds = node.op in ("add", "subtract")
-            return (
-                (data, np.ones_like(vector), vector)
-                if adds
-                else (data, vector, np.zeros_like(vector))
-            )
+            if node.op in ("add", "subtract"):
+                return data, np.ones_like(vector), vector
+            return data, vector, np.zeros_like(vector)
     return None
 
 
-@rule("add", "subtract", "multiply", "divide")
+@rule(*_TERMS)
 def behind(node: Node) -> Node | None:
     """A scale or shift goes into the weights, and another term becomes the residual."""
     if (line := _line(node)) and (draft := Draft.sole(line[0])) and not draft.layer.activation:
         (_, scale, shift), stage = line, draft.stages[-1]
         if (scale == 1).all():
-            return draft.changed(bias=stage.bias + shift).node(node)
+            return draft.node_with(node, bias=stage.bias + shift)
         if draft.residual is None:
-            return draft.changed(weight=stage.weight * scale, bias=stage.bias * scale).node(node)
+            return draft.node_with(node, weight=stage.weight * scale, bias=stage.bias * scale)
     for data, other in (node.inputs, node.inputs[::-1]) if node.op == "add" else ():
-        draft = Draft.sole(data)
-        if (
-            draft
-            and not (draft.residual or draft.layer.activation)
-            and extents.same_shape(data.shape, other.shape)
-        ):
-            return draft.changed(residual=other).node(node)
+        draft, alike = Draft.sole(data), extents.same_shape(data.shape, other.shape)
+        if draft and alike and not (draft.residual or draft.layer.activation):
+            return draft.node_with(node, residual=other)
     return None
 
 
@@ -75,9 +73,8 @@ def activation(node: Node) -> Node | None:
     draft = Draft.sole(node.inputs[0])
     if draft is None or draft.layer.activation:
         return None
-    return draft.changed(layer=draft.layer._replace(activation=node.attributes["activation"])).node(
-        node
-    )
+    layer = draft.layer._replace(activation=node.attributes["activation"])
+    return draft.node_with(node, layer=layer)
 
 
 def merge_siblings(graph: Graph) -> None:
@@ -97,10 +94,8 @@ def merge_siblings(graph: Graph) -> None:
         whole.layers = tuple(name for each in family for name in each.layers)
         for each in family:
             end = start + each.shape[-1]
-            graph.replace(
-                each,
-                slice_op(whole, starts=(start,), ends=(end,), steps=(1,), axes=(each.rank - 1,)),
-            )
+            part = slice_op(whole, starts=(start,), ends=(end,), steps=(1,), axes=(each.rank - 1,))
+            graph.replace(each, part)
             start = end
 
 
@@ -109,20 +104,16 @@ def padding(node: Node) -> Node | None:
     """Zeros around the image."""
     draft = Draft.of(node)
     pad, layer = draft.whole_input, draft.layer
-    if (
-        pad is None
-        or pad.op != "nn.pad"
-        or not layer.kernel
-        or layer.method in ("transposed", "max")
-        or (draft.is_prepared and draft.repeat == 1)
-    ):
+    if pad is None or pad.op != "nn.pad" or (draft.is_prepared and draft.repeat == 1):
+        return None
+    if not layer.kernel or layer.method in ("transposed", "max") or isinstance(layer.padding, str):
         return None
     widths = np.array(pad.attributes["pad_width"])
     zeros = pad.attributes["pad_mode"] == "constant" and pad.inputs[1].number == 0
-    if not zeros or isinstance(layer.padding, str) or widths.min() < 0 or widths[[0, -1]].any():
+    if not zeros or widths.min() < 0 or widths[[0, -1]].any():
         return None
     wider = tuple((widths[1:-1].T.ravel() + layer.padding).tolist())
-    return draft.changed(layer=layer._replace(padding=wider), parts=pad.inputs[:1]).node(node)
+    return draft.node_with(node, layer=layer._replace(padding=wider), parts=pad.inputs[:1])
 
 
 @rule("draft")
@@ -132,49 +123,44 @@ def ahead(node: Node) -> Node | None:
     data = draft.whole_input
     if data is None or len(data.readers) > 1 or draft.repeat > 1 or draft.layer.method == "max":
         return None
-    if data.op == "ext.activation" and not draft.is_prepared:
-        source = data.inputs[0]
-        while line := _line(source):
-            source = line[0]
-        if len(source.readers) > 1 or source.op in (
-            "concatenate",
-            "draft",
-            "input",
-        ):  # else it joins its producer
-            return draft.changed(parts=data.inputs, before=data.attributes["activation"]).node(node)
-    elif (line := _line(data)) and (draft.scale is None or draft.scale.value is not None):
-        source, scale, shift = line
-        old_scale, old_shift = (
-            usual if each is None else each.value
-            for each, usual in ((draft.scale, 1), (draft.shift, 0))
-        )
-        layer, stage = draft.layer, draft.stages[0]
-        if not (
-            draft.is_prepared
-            or layer.groups > 1
-            or layer.method != "direct"
-            or (shift.any() and any(layer.padding))
-        ):
-            bias = stage.bias + (shift @ stage.weight).reshape(-1, layer.outputs).sum(0)
-            return draft.changed(
-                parts=[source], weight=stage.weight * scale[:, None], bias=bias
-            ).node(node)
-        scale, shift = (
-            const(scale * old_scale, "float32"),
-            const(shift * old_scale + old_shift, "float32"),
-        )
-        return draft.changed(parts=[source], scale=scale, shift=shift).node(node)
-    elif data.op == "multiply" and draft.scale is None and data.rank > 2:
-        for source, gate in (data.inputs, data.inputs[::-1]):
-            row = [source.shape[0], *[1] * (data.rank - 2), data.shape[-1]] if source.rank else ()
-            if (
-                source.rank == data.rank
-                and extents.same_shape(gate.shape, row)
-                and extents.same(source.shape[-1], data.shape[-1])
-            ):
-                return draft.changed(parts=[source], scale=reshape(gate, [row[0], row[-1]])).node(
-                    node
-                )
+    changed = _activated(draft, data) or _scaled(draft, data) or _gated(draft, data)
+    return changed.node(node) if changed else None
+
+
+def _activated(draft: Draft, data: Node) -> Draft | None:
+    if data.op != "ext.activation" or draft.is_prepared:
+        return None
+    source = data.inputs[0]
+    while line := _line(source):
+        source = line[0]
+    if len(source.readers) == 1 and source.op not in ("concatenate", "draft", "input"):
+        return None  # it joins its producer
+    return draft.changed(parts=data.inputs, before=data.attributes["activation"])
+
+
+def _scaled(draft: Draft, data: Node) -> Draft | None:
+    """By constants. Where padding does not interfere, they go into the weights."""
+    if not (line := _line(data)) or (draft.scale is not None and draft.scale.value is None):
+        return None
+    (source, scale, shift), layer, stage = line, draft.layer, draft.stages[0]
+    plain = layer.method == "direct" and layer.groups == 1 and not draft.is_prepared
+    if plain and not (shift.any() and any(layer.padding)):
+        bias = stage.bias + (shift @ stage.weight).reshape(-1, layer.outputs).sum(0)
+        return draft.changed(parts=[source], weight=stage.weight * scale[:, None], bias=bias)
+    factor = 1 if draft.scale is None else draft.scale.value
+    shift = const(shift * factor + (0 if draft.shift is None else draft.shift.value), "float32")
+    return draft.changed(parts=[source], scale=const(scale * factor, "float32"), shift=shift)
+
+
+def _gated(draft: Draft, data: Node) -> Draft | None:
+    """By a vector for each image, as in a squeeze and excitation."""
+    if data.op != "multiply" or draft.scale is not None or data.rank <= 2:
+        return None
+    for source, gate in (data.inputs, data.inputs[::-1]):
+        if source.rank == data.rank and extents.same(source.shape[-1], data.shape[-1]):
+            batch, count = source.shape[0], data.shape[-1]
+            if extents.same_shape(gate.shape, [batch, *[1] * (data.rank - 2), count]):
+                return draft.changed(parts=[source], scale=reshape(gate, [batch, count]))
     return None
 
 
@@ -187,7 +173,7 @@ def in_place(node: Node) -> Node | None:
         return None
     if data.op == "transpose" and data.attributes["axes"] == (0, *range(2, data.rank), 1):
         few = data.shape[-1] <= _MOST_PLANES and stage.layer.kernel and not draft.is_prepared
-        return draft.changed(parts=data.inputs, planar=True).node(node) if few else None
+        return draft.node_with(node, parts=data.inputs, planar=True) if few else None
     found = channels.origins(data)
     parts, picks = channels.as_picks(found)
     order = channels.in_memory_order(found)
@@ -197,17 +183,11 @@ def in_place(node: Node) -> Node | None:
     if movable and len(sorted_picks) < len(picks) and len(sorted_picks) <= _MOST_PICKS:
         draft = draft.changed(parts=sorted_parts, picks=sorted_picks)
         if not channelwise:
-            return draft.changed(weight=stage.weight[..., order, :]).node(node)
-        result = draft.changed(weight=stage.weight[..., order], bias=stage.bias[order]).node(node)
+            return draft.node_with(node, weight=stage.weight[..., order, :])
+        result = draft.node_with(node, weight=stage.weight[..., order], bias=stage.bias[order])
         result.layers = node.layers
-        return stock(
-            "take",
-            result,
-            const(np.argsort(order), "int32"),
-            axis=node.rank - 1,
-            batch_dims=0,
-            mode="clip",
-        )
+        back = const(np.argsort(order), "int32")
+        return stock("take", result, back, axis=node.rank - 1, batch_dims=0, mode="clip")
     if parts == [data] or len(picks) > _MOST_PICKS:
         return None
-    return draft.changed(parts=parts, picks=picks).node(node)
+    return draft.node_with(node, parts=parts, picks=picks)

@@ -30,9 +30,9 @@ def _is_inner(node: Node) -> bool:
 def _factors(node: Node) -> tuple[float, list[Node]]:
     """A product as a number and its other factors, as far as nothing else reads the parts."""
     if node.op in ("multiply", "divide") and (scaled := scalar_of(node)) and scaled[1]:
-        number, parts = scaled[1] ** (1 if node.op == "multiply" else -1), scaled[:1]
+        number, parts = scaled[1] ** (1 if node.op == "multiply" else -1), [scaled[0]]
     elif node.op == "multiply":
-        number, parts = 1, tuple(node.inputs)
+        number, parts = 1, list(node.inputs)
     else:
         return 1, [node]
     found = [_factors(part) if _is_inner(part) else (1, [part]) for part in parts]
@@ -74,12 +74,10 @@ def _clipped(node: Node) -> tuple[Node, float, float] | None:
     elif node.op == "clip":
         data, low, high = node.inputs[0], found["a_min"], found["a_max"]
     elif node.op in ("maximum", "minimum") and (bound := scalar_of(node)):
-        data, low, high = (
-            bound[0],
-            *((bound[1], math.inf) if node.op == "maximum" else (-math.inf, bound[1])),
-        )
+        data, number = bound
+        low, high = (number, math.inf) if node.op == "maximum" else (-math.inf, number)
     elif node.op == "ext.activation" and found["activation"][0] == "clip":
-        data, low, high = node.inputs[0], *found["activation"][1:]
+        data, (_, low, high) = node.inputs[0], found["activation"]
     else:
         return None
     if _is_inner(data) and (inner := _clipped(data)) and max(low, inner[1]) <= min(high, inner[2]):

@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from topi_ext.attention.geometry import Heads
-from topi_ext.builder.scalar import Int, known
+from topi_ext.builder.scalar import Int, estimate, known
 
 from ..infer_shape import Type
 from ..ops.attention.attention import attention_op
@@ -23,6 +23,7 @@ from .nodes import Node, const, reshape, stock, transpose
 
 #: Adding a score to a number this low leaves it as it is.
 _SWALLOWS = -1e30
+_BROADCASTS = ("broadcast_to", "dyn.broadcast_to")
 _BY_ROWS = (0, 2, 1, 3)
 _GUARDED = call("where", call("isnan", value("shares")), 0, value("shares"))
 
@@ -49,9 +50,9 @@ def _keeps_matrices(node: Node) -> bool:
 
 def _scaled(node: Node) -> tuple[Node, float] | None:
     found = scalar_of(node) if node.op in ("multiply", "divide") else None
-    return (
-        found and found[1] and (found[0], found[1] ** (1 if node.op == "multiply" else -1))
-    ) or None
+    if not found or not found[1]:
+        return None
+    return found[0], found[1] if node.op == "multiply" else 1 / found[1]
 
 
 def _scores(node: Node) -> _Scores | None:
@@ -64,11 +65,9 @@ def _scores(node: Node) -> _Scores | None:
         return _scores(node.inputs[0])
     if scaled := _scaled(node):
         found = _scores(scaled[0])
-        return (
-            _Scores(found.product, found.scale * scaled[1], [])
-            if found and not found.masks
-            else None
-        )
+        if found is None or found.masks:
+            return None
+        return _Scores(found.product, found.scale * scaled[1], [])
     terms = {"add": [(0, 1), (1, 0)], "where": [(1, 2), (2, 1)]}.get(node.op, [])
     for data, other in ((node.inputs[a], node.inputs[b]) for a, b in terms):
         if node.op == "where":
@@ -88,7 +87,7 @@ def _scores(node: Node) -> _Scores | None:
 
 def _narrowed(mask: Node) -> Node:
     """`mask` without the copies that broadcasting would make anyway; its last axis stays."""
-    if mask.op in ("broadcast_to", "dyn.broadcast_to"):
+    if mask.op in _BROADCASTS:
         source = mask.inputs[0]
         return _narrowed(source) if source.rank and not extents.is_one(source.shape[-1]) else mask
     if mask.value is not None:
@@ -104,14 +103,12 @@ def _narrowed(mask: Node) -> Node:
 
 
 def _is_causal(mask: Node) -> bool:
-    if (
-        mask.value is None
-        or mask.rank < 2
-        or mask.value.size != math.prod(mask.shape[-2:])
-        or mask.shape[-2] == 1
-    ):
+    if mask.value is None or mask.rank < 2:
         return False
-    seen = np.tri(*mask.shape[-2:], dtype=bool)
+    queries, keys = mask.shape[-2:]
+    if mask.value.size != queries * keys or queries == 1:
+        return False
+    seen = np.tri(queries, keys) > 0
     return bool(np.where(seen, mask.value == 0, mask.value <= _SWALLOWS).all())
 
 
@@ -138,48 +135,45 @@ def find(node: Node) -> Node | None:
         return None
     if (shares.attributes["axis"] + 1) % shares.rank or not (scores := _scores(shares.inputs[0])):
         return None
-    query, turned, values = (
-        _operand(scores.product, 0),
-        _operand(scores.product, 1),
-        _operand(node, 1),
-    )
-    leading = _batch_and_heads(scores, query)
-    if leading is None or not known(leading[1], query.shape[-1], values.shape[-1]):
+    fused = _fused(scores, _operand(node, 1), guarded)
+    return None if fused is None else reshape(fused, node.shape)
+
+
+def _fused(scores: _Scores, values: Node, guarded: bool) -> Node | None:
+    queries, turned = (_operand(scores.product, at) for at in (0, 1))
+    leading = _batch_and_heads(scores, queries)
+    if leading is None or not known(leading[1], queries.shape[-1], values.shape[-1]):
         return None
-    tensors = []
-    for each in (query, transpose(turned, swapped(turned.rank)), values):
-        whole = extents.is_one(extents.divided(each.shape[:-2], leading))
-        single = each.rank == 4 and extents.same_shape(each.shape[:2], [leading[0], 1])
-        tensors.append(
-            each if single else reshape(each, [*leading, *each.shape[-2:]]) if whole else None
-        )
-    if (
-        None in tensors
-        or not all(each.shape[-1] for each in tensors)
-        or tensors[1].shape[1] != tensors[2].shape[1]
-    ):
+    given = queries, transpose(turned, swapped(turned.rank)), values
+    query, key, value_ = (_by_heads(each, leading) for each in given)
+    if query is None or key is None or value_ is None:
         return None
-    masks = [_narrowed(each) for each in scores.masks if not _is_causal(each)]
-    causal = "start" * (len(masks) < len(scores.masks))
-    if causal and masks:  # a row that those hide whole may be spread over the later keys too
-        masks, causal = list(map(_narrowed, scores.masks)), ""
-    masks = [_as_mask(each, leading, tensors[1].shape[2]) for each in masks]
-    if None in masks or tensors[0].shape[1] != leading[1]:
+    if query.shape[1] != leading[1] or key.shape[1] != value_.shape[1]:
         return None
-    sizes = tensors[0].shape[3], tensors[2].shape[3]
-    heads = Heads(
-        leading[1], tensors[1].shape[1], *sizes, scores.scale, causal=causal, zero_if_masked=guarded
-    )
-    mask = functools.reduce(Node.__add__, masks) if masks else None
-    return reshape(attention_op(*tensors, mask, heads=heads), node.shape)
+    terms = [each for each in scores.masks if each.value is None or each.value.any()]
+    # Beside another mask it stays: a row that this hides whole is spread over later keys too.
+    causal = len(terms) == 1 and _is_causal(terms[0])
+    masks = [_as_mask(_narrowed(each), leading, key.shape[2]) for each in terms if not causal]
+    if None in masks:
+        return None
+    mask = functools.reduce(operator.add, masks) if masks else None
+    sizes = leading[1], key.shape[1], query.shape[3], value_.shape[3]
+    heads = Heads(*sizes, scores.scale, causal="start" * causal, zero_if_masked=guarded)
+    return attention_op(query, key, value_, mask, heads=heads)
+
+
+def _by_heads(node: Node, leading: Sequence[Int]) -> Node | None:
+    """As [batch, heads or 1, rows, size]."""
+    if not node.shape[-1]:
+        return None
+    if node.rank == 4 and extents.same_shape(node.shape[:2], [leading[0], 1]):
+        return node
+    whole = extents.is_one(extents.divided(node.shape[:-2], leading))
+    return reshape(node, [*leading, *node.shape[-2:]]) if whole else None
 
 
 def _as_mask(mask: Node, leading: Sequence[Int], keys: Int) -> Node | None:
-    if (
-        not mask.rank
-        or known(mask.shape[-1]) != known(keys)
-        or (known(keys) and mask.shape[-1] != keys)
-    ):
+    if not mask.rank or estimate(mask.shape[-1], -1) != estimate(keys, -1):
         return None
     if mask.rank == 3 and not extents.is_one(mask.shape[0]):
         flat = extents.is_one(extents.divided(mask.shape[:1], leading))
@@ -191,19 +185,12 @@ def _as_mask(mask: Node, leading: Sequence[Int], keys: Int) -> Node | None:
 def _unrepeated(node: Node) -> Node | None:
     """The heads that `node` repeats, each for a group."""
     spread = node.inputs[0] if node.op in vocabulary.RESHAPES and node.rank == 4 else node
-    if (
-        spread.op not in ("broadcast_to", "dyn.broadcast_to")
-        or not spread.rank == spread.inputs[0].rank == 5
-    ):
+    if spread.op not in _BROADCASTS or not spread.rank == spread.inputs[0].rank == 5:
         return None
     batch, heads, one, *matrix = spread.inputs[0].shape
     alike = extents.same_shape([batch, heads, *matrix], [*spread.shape[:2], *spread.shape[3:]])
-    if (
-        alike
-        and extents.is_one(one)
-        and known(heads)
-        and extents.same_shape(matrix, node.shape[2:])
-    ):
+    alike = alike and extents.same_shape(matrix, node.shape[2:])
+    if alike and extents.is_one(one) and known(heads):
         return reshape(spread.inputs[0], [batch, heads, *matrix])
     return None
 
@@ -237,11 +224,8 @@ def read_in_place(node: Node) -> Node | None:
 def merge_heads(node: Node) -> Node | None:
     """The kernel writes the heads side by side."""
     (result,) = node.inputs
-    if (
-        result.op != "ext.attention"
-        or node.attributes["axes"] != _BY_ROWS
-        or len(result.readers) > 1
-    ):
+    by_rows = node.attributes["axes"] == _BY_ROWS
+    if result.op != "ext.attention" or not by_rows or len(result.readers) > 1:
         return None
     heads = dataclasses.replace(result.attributes["heads"], merged=True)
     return reshape(result.on(*result.inputs, heads=heads), node.shape)

@@ -23,11 +23,8 @@ _MOST_TAPS = 9
 def _as_layer(pool: Node) -> Draft | None:
     """A small max pool of a channels-last image, as a layer."""
     (data,), window = pool.inputs, pool.attributes["window"]
-    if (
-        pool.dtype != "float32"
-        or window.layout != f"N{'DHW'[-window.rank :]}C"
-        or not known(data.shape[-1])
-    ):
+    last = window.layout == f"N{'DHW'[-window.rank :]}C"
+    if pool.dtype != "float32" or not last or not known(data.shape[-1]):
         return None
     if not window.kernel or math.prod(window.kernel) > _MOST_TAPS or not data.shape[-1]:
         return None
@@ -55,11 +52,10 @@ def _as_layer(pool: Node) -> Draft | None:
 def pool_of_parts(node: Node) -> Node | None:
     """As a layer, a pool can read the parts of a concatenation in place."""
     draft = _as_layer(node)
-    return (
-        draft.node(node)
-        if draft and len(channels.as_picks(channels.origins(node.inputs[0]))[0]) > 1
-        else None
-    )
+    if draft is None:
+        return None
+    parts, _ = channels.as_picks(channels.origins(node.inputs[0]))
+    return draft.node(node) if len(parts) > 1 else None
 
 
 def choose_methods(graph: Graph, cpu: Cpu, winograd: bool) -> None:
@@ -82,12 +78,8 @@ def joining(cpu: Cpu) -> Rule:
             return None
         last, layer = earlier.layer, draft.layer
         if layer.method in CHANNELWISE:
-            joins = (
-                len(earlier.stages) == 1
-                and last.method == "direct"
-                and last.groups == 1
-                and last.kernel
-            )
+            dense = last.method == "direct" and last.groups == 1
+            joins = dense and len(earlier.stages) == 1 and last.kernel
             draft = draft.changed(layer=layer._replace(lanes=last.lanes))
         else:
             # Between them lies more than stays in the cache, and all weights do stay.
@@ -97,8 +89,7 @@ def joining(cpu: Cpu) -> Rule:
             joins = pays and last.method in CHANNELWISE and layer.is_pointwise and layer.kernel
         if not joins:
             return None
-        return earlier.changed(
-            stages=[*earlier.stages, *draft.stages], residual=draft.residual
-        ).node(node)
+        stages = [*earlier.stages, *draft.stages]
+        return earlier.node_with(node, stages=stages, residual=draft.residual)
 
     return join

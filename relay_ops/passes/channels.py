@@ -39,7 +39,7 @@ def _part(node: Node, axis: int) -> tuple[Node, Run] | None:
 
 
 def contiguous(node: Node, axis: int) -> tuple[Node, int]:
-    """A tensor whose rows, from `axis` on, hold those of `node` in one run; and where that starts."""
+    """A tensor whose rows, from `axis` on, hold those of `node` in one run; and its start."""
     start = 0
     while True:
         source = node.inputs[0] if node.op in vocabulary.RESHAPES else None

@@ -100,6 +100,10 @@ class Draft:
         inputs = [*self.parts, *filter(None, (getattr(self, key) for key in _OPTIONAL))]
         return Node("draft", inputs, {"draft": self}, like.type.with_extent(-1, self.layer.outputs))
 
+    def node_with(self, like: Node, **changes: Any) -> Node:
+        """`changed`, as a `node`."""
+        return self.changed(**changes).node(like)
+
 
 @rule("ext.conv", "ext.conv_transpose", "ext.matmul")
 def start(node: Node) -> Node | None:
@@ -111,19 +115,15 @@ def start(node: Node) -> Node | None:
         return None
     if node.op != "ext.matmul":
         op = registered_ops()[node.op]
-        values, layer = (
-            weight.value,
-            layer_of(op, data.shape, weight.shape, **op.arrange([], found)[1]),
-        )
+        values = weight.value
+        layer = layer_of(op, data.shape, weight.shape, **op.arrange([], found)[1])
     elif data.rank == node.rank:
         values = weight.value.transpose(found["b_axes"] or range(weight.rank))
         if values.size != math.prod(values.shape[-2:]):
             return None
-        values, data = (
-            values.reshape(values.shape[-2:]),
-            transpose(data, found["a_axes"] or range(data.rank)),
-        )
-        layer = Layer("direct", *values.shape, (), (), (), ())
+        values = values.reshape(values.shape[-2:])
+        data = transpose(data, found["a_axes"] or range(data.rank))
+        layer = Layer("direct", len(values), values.shape[1], (), (), (), ())
     else:
         return None
     layer, repeat = costs.channelwise(layer)

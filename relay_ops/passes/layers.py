@@ -14,6 +14,8 @@ from .graph import rule
 from .nodes import Node, reshape, stock, transpose
 
 CONVOLUTIONS = [f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")]
+_NEAREST_COORDINATES = ("half_pixel", "asymmetric")
+_LINEAR_COORDINATES = (*_NEAREST_COORDINATES, "align_corners", "pytorch_half_pixel")
 
 
 def _is_float32(node: Node) -> bool:
@@ -42,20 +44,10 @@ def convolution(node: Node) -> Node | None:
     strides, dilation = (per_axis(found[key], rank) for key in ("strides", "dilation"))
     padding, groups = both_ends(found["padding"], rank), found["groups"]
     if node.op.endswith("transpose"):
-        weight, extra = (
-            transpose(weight, list(map(order.index, f"IO{letters}"))),
-            per_axis(found["output_padding"], rank),
-        )
+        weight = transpose(weight, list(map(order.index, f"IO{letters}")))
+        geometry, extra = (strides, padding, dilation), per_axis(found["output_padding"], rank)
         return conv_transpose(
-            data,
-            weight,
-            None,
-            strides,
-            padding,
-            dilation,
-            groups,
-            output_padding=extra,
-            layout=layout,
+            data, weight, None, *geometry, groups, output_padding=extra, layout=layout
         )
     weight = transpose(weight, list(map(order.index, f"{letters}IO")))
     *kernel, inputs, outputs = weight.shape
@@ -124,7 +116,7 @@ def drop_no_op(node: Node) -> Node | None:
 
 @rule("image.resize1d", "image.resize2d", "image.resize3d", "nn.upsampling")
 def resizing(node: Node) -> Node | None:
-    """Stock nudges positions before it rounds them, so only whole factors take the nearest alike."""
+    """Stock nudges positions before it rounds them, so `nearest` agrees at whole factors only."""
     data, found, layout = node.inputs[0], node.attributes, node.attributes["layout"]
     if not (_is_float32(node) and layout.isalpha() and layout.isupper()):
         return None
@@ -134,22 +126,12 @@ def resizing(node: Node) -> Node | None:
         return None
     usual = "align_corners" if found.get("align_corners") else "asymmetric"
     coordinates = found.get("coordinate_transformation_mode", usual)
-    if found["method"] in ("linear", "bilinear") and coordinates in (
-        "half_pixel",
-        "asymmetric",
-        "align_corners",
-        "pytorch_half_pixel",
-    ):
+    if found["method"] in ("linear", "bilinear") and coordinates in _LINEAR_COORDINATES:
         return resize(data, sizes, axes=axes, method="linear", coordinates=coordinates)
     whole = not any(size % extent for size, extent in zip(sizes, before, strict=True))
-    rounding = {"": "floor", "round": "round_prefer_ceil"}.get(
-        given := found.get("rounding_method", ""), given
-    )
-    if (
-        found["method"] == "nearest_neighbor"
-        and whole
-        and coordinates in ("half_pixel", "asymmetric")
-    ):
+    given = found.get("rounding_method", "")
+    rounding = {"": "floor", "round": "round_prefer_ceil"}.get(given, given)
+    if found["method"] == "nearest_neighbor" and whole and coordinates in _NEAREST_COORDINATES:
         return resize(data, sizes, axes=axes, coordinates=coordinates, rounding=rounding)
     return None
 

@@ -47,7 +47,7 @@ def optimize(graph: Graph, target: Target | None, winograd: bool = True) -> None
 
 
 def _cpu_for_layers(target: Target | None) -> Cpu | None:
-    """None if the layers are stock's: on other hardware, or for a library or a searched schedule."""
+    """None where layers stay stock's: on other hardware, for a library or a searched schedule."""
     settings = tvm.transform.PassContext.current().config
     searched = any(
         settings.get(f"relay.backend.use_{each}") for each in ("auto_scheduler", "meta_schedule")

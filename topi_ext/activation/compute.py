@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from tvm import te
 
-from ..builder.functions import erf, exp, fma, sigmoid, tanh
+from ..builder.functions import erf, exp, fma, gated, gelu, sigmoid, tanh
 from ..builder.scalar import Keep, inline
 from ..builder.vectors import convert, like
 from ..compat import Expr, Tensor, tir
@@ -28,13 +28,8 @@ def _hard_sigmoid(keep: Keep, x: Expr, slope: float, offset: float) -> Expr:
     return _clip(keep, fma(x, like(x, slope), like(x, offset)), 0, 1)
 
 
-def _gelu(_: Keep, x: Expr) -> Expr:
-    return x * fma(erf(x * like(x, math.sqrt(0.5))), like(x, 0.5), like(x, 0.5))
-
-
 def _gelu_tanh(_: Keep, x: Expr) -> Expr:
-    scale = -2 * math.sqrt(2 / math.pi)
-    return x / (exp(x * fma(x * x, like(x, 0.044715 * scale), like(x, scale))) + like(x, 1))
+    return gated(x, x * fma(x * x, like(x, 0.044715), like(x, 1)), 2 * math.sqrt(2 / math.pi))
 
 
 FORMULAS: dict[str, Callable[..., Expr]] = {
@@ -46,8 +41,8 @@ FORMULAS: dict[str, Callable[..., Expr]] = {
     "erf": lambda _, x: erf(x),
     "tanh": lambda _, x: tanh(x),
     "sigmoid": lambda _, x: sigmoid(x),
-    "silu": lambda _, x, slope: x / (exp(x * like(x, -slope)) + like(x, 1)),
-    "gelu": _gelu,
+    "silu": lambda _, x, slope: gated(x, x, slope),
+    "gelu": lambda _, x: gelu(x),
     "gelu_tanh": _gelu_tanh,
 }
 

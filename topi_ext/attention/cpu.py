@@ -8,9 +8,11 @@ what has been summed is rescaled to the new maximum (Milakov and Gimelshein's on
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import cycle
 from typing import Any
 
-from ..builder.functions import exp, fma
+from ..builder.functions import decay, fma, interleaved
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
 from ..builder.scalar import (
@@ -33,13 +35,15 @@ from ..builder.views import Output, View
 from ..compat import Expr, tir
 from ..matmul.compute import broadcast
 from ..matmul.panels import Panels, most_rows, tile_rows
-from ..matmul.tile import Operand, Panel, multiply
+from ..matmul.tile import Finish, Operand, Panel, multiply
 from ..targets.cpu import Cpu
 from .geometry import Heads, edges, layouts
 
 #: A mask below this hides a key from a query that has seen one above its half.
 _HIDDEN = -1e30
 _BLOCKS = (48, 24, 96, 192)
+#: What is added to the scores of a block, by key and vector.
+_Mask = Callable[[Int, int], Expr]
 
 
 @dataclass(frozen=True)
@@ -125,7 +129,7 @@ class _Kernel:
     ) -> None:
         self.nest, self.cpu, self.views, self.mask = nest, cpu, views, mask
         self.output, self.heads, self.block = output.within(len(output.shape) - 1), heads, block
-        self.places = layouts([each.shape for each in (*views, output)], heads)
+        self.places = layouts([*(each.shape for each in views), output.shape], heads)
         self.lanes, self.vectors = cpu.lanes("float32"), 4 if cpu.registers > 16 else 2
         self.width = self.lanes * self.vectors
         #: Of one key, for a whole panel.
@@ -133,7 +137,7 @@ class _Kernel:
         nest.method("blocks")
 
     def panel(self, sequence: _Sequence, head: Int, panel: Int) -> None:
-        """One panel of queries. A last one that is at most half full is taken a vector at a time."""
+        """One panel of queries. A last one, if at most half full, is taken a vector at a time."""
         nest, queries, first = self.nest, sequence.queries[1], panel * self.width
         rest = queries - first
         always = known(queries) and not 0 < queries % self.width <= self.width // 2
@@ -153,14 +157,9 @@ class _Panel:
         self.kernel, self.nest, self.heads = kernel, kernel.nest, kernel.heads
         self.sequence, self.head, self.first, self.shape = sequence, head, first, shape
         nest, heads = self.nest, self.heads
-        self.queries, self.scores, self.sums = (
-            nest.scratch(rows * shape.width, "float32", name)
-            for name, rows in {
-                "queries": heads.size,
-                "scores": kernel.block,
-                "sums": heads.value_size,
-            }.items()
-        )
+        self.queries = nest.scratch(heads.size * shape.width, "float32", "queries")
+        self.scores = nest.scratch(kernel.block * shape.width, "float32", "scores")
+        self.sums = nest.scratch(heads.value_size * shape.width, "float32", "sums")
         self.largest, self.totals = (
             [nest.variable(constant(start, "float32", shape.lanes)) for _ in range(shape.vectors)]
             for start in (-math.inf, 0)
@@ -212,8 +211,7 @@ class _Panel:
         ):
             nest.store(self.queries, column * self.shape.width + lane, value)
 
-    def _mask(self, start: Int, count: Int) -> Callable[[Int, int], Expr] | None:
-        """What is added to the scores of a block, by key and vector."""
+    def _mask(self, start: Int, count: Int) -> _Mask | None:
         nest, shape, mask = self.nest, self.shape, self.kernel.mask
         if mask is None:
             return None
@@ -235,19 +233,13 @@ class _Panel:
             key * shape.width + vector * shape.lanes, shape.lanes
         )
 
-    def _matters(self, masked: Callable[[Int, int], Expr], count: Int) -> Bool:
+    def _matters(self, masked: _Mask, count: Int) -> Bool:
         """Whether the mask leaves a query anything of a block."""
         nest, lanes = self.nest, self.shape.lanes
-        limits = [
-            nest.keep(
-                tir.Select(
-                    each.value > like(each.value, _HIDDEN / 2),
-                    like(each.value, _HIDDEN),
-                    like(each.value, -math.inf),
-                )
-            )
-            for each in self.largest
-        ]
+        half, low, nothing = (
+            constant(x, "float32", lanes) for x in (_HIDDEN / 2, _HIDDEN, -math.inf)
+        )
+        limits = [nest.keep(tir.Select(each.value > half, low, nothing)) for each in self.largest]
         found = nest.variable(constant(0, "int32", lanes))
         for key in nest.range(count):
             for vector, limit in enumerate(limits):
@@ -256,64 +248,48 @@ class _Panel:
                 )
         return fold_lanes(nest.keep, found.value, tir.Max) > 0
 
-    def _score(
-        self, start: Int, count: Int, masked: Callable[[Int, int], Expr] | None
-    ) -> list[Expr]:
+    def _score(self, start: Int, count: Int, masked: _Mask | None) -> list[Expr]:
         """Fill `scores`; gives the largest so far."""
         nest, kernel, shape = self.nest, self.kernel, self.shape
         view, origin = kernel.views[1], self._origin(1, start)
         tops = [nest.variable(each.value) for each in self.largest]
         nothing = constant(-math.inf, "float32", shape.lanes)
+        hides = kernel.mask is not None and kernel.mask.dtype == "bool"
 
-        def finish(key: Int) -> Callable[[Int, Expr], None]:
-            def store(vector: Int, value: Expr) -> None:
-                if masked:
-                    term = nest.keep(masked(key, vector))
-                    value = (
-                        tir.Select(term > nothing, value, nothing)
-                        if kernel.mask.dtype == "bool"
-                        else value + term
-                    )
-                if self.heads.causal:
-                    gap = nest.int32(start + key - self.first - self.lead - vector * shape.lanes)
-                    value = tir.Select(
-                        ramp(constant(0, "int32"), shape.lanes) >= splat(gap, shape.lanes),
-                        value,
-                        nothing,
-                    )
-                value = nest.keep(value)
-                nest.store(self.scores, key * shape.width + vector * shape.lanes, value)
-                tops[vector].set(tir.Max(tops[vector].value, value))  # a NaN spoils the total
-
-            return store
+        def store(key: Int, vector: int, value: Expr) -> None:
+            if masked:
+                term = nest.keep(masked(key, vector))
+                value = tir.Select(term > nothing, value, nothing) if hides else value + term
+            if self.heads.causal:
+                gap = nest.int32(start + key - self.first - self.lead - vector * shape.lanes)
+                seen = ramp(constant(0, "int32"), shape.lanes) >= splat(gap, shape.lanes)
+                value = tir.Select(seen, value, nothing)
+            value = nest.keep(value)
+            nest.store(self.scores, key * shape.width + vector * shape.lanes, value)
+            tops[vector].set(tir.Max(tops[vector].value, value))  # a NaN spoils the total
 
         keys = Operand(view.array, lambda key: origin + key * view.shape[-1], self.heads.size)
         height = tile_rows(kernel.cpu, shape.vectors, kernel.block)
-        multiply(
-            nest,
-            kernel.cpu,
-            [keys],
-            count,
-            height,
-            Panel(self.queries, 0, self.heads.size, shape),
-            finish,
-        )
+        queries = Panel(self.queries, 0, self.heads.size, shape)
+        finish = Finish(lambda key: partial(store, key))
+        multiply(nest, kernel.cpu, [keys], count, height, queries, finish)
         return [top.value for top in tops]
 
     def _soften(self, count: Int, tops: Sequence[Expr]) -> list[Expr]:
         """Turn `scores` into powers; gives the factors by which the earlier ones shrink."""
         nest, shape, factors = self.nest, self.shape, []
-        bases = [
-            nest.keep(tir.Select(top > like(top, -math.inf), top, like(top, 0))) for top in tops
-        ]
+        zero, nothing = (constant(each, "float32", shape.lanes) for each in (0, -math.inf))
+        bases = [nest.keep(tir.Select(top > nothing, top, zero)) for top in tops]
         for largest, total, top, base in zip(self.largest, self.totals, tops, bases, strict=True):
-            factors.append(nest.keep(exp(largest.value - base)))
+            factors.append(nest.keep(decay(largest.value - base)))
             largest.set(top)
             total.set(total.value * factors[-1])
-        for key in nest.range(count):
-            for vector, (total, base) in enumerate(zip(self.totals, bases, strict=True)):
-                at = key * shape.width + vector * shape.lanes
-                power = nest.keep(exp(self.scores.load(at, shape.lanes) - base))
+        for key, keys in nest.cover(count, max(4 // shape.vectors, 1)):
+            places = [key * shape.width + at for at in range(0, keys * shape.width, shape.lanes)]
+            pairs = zip(places, cycle(bases))
+            gaps = [self.scores.load(at, shape.lanes) - base for at, base in pairs]
+            powers = interleaved(nest.keep, decay, gaps)
+            for at, power, total in zip(places, powers, cycle(self.totals)):
                 nest.store(self.scores, at, power)
                 total.set(total.value + power)
         return factors
@@ -324,19 +300,13 @@ class _Panel:
         # A tile may do a row again, which must then find the old sum.
         height = max(n for n in range(1, most_rows(kernel.cpu, shape.vectors) + 1) if size % n == 0)
 
-        def finish(column: Int) -> Callable[[Int, Expr], None]:
-            def store(vector: Int, value: Expr) -> None:
-                at = column * shape.width + vector * shape.lanes
-                nest.store(
-                    self.sums, at, fma(self.sums.load(at, shape.lanes), factors[vector], value)
-                )
-
-            return store
+        def store(column: Int, vector: int, value: Expr) -> None:
+            at = column * shape.width + vector * shape.lanes
+            nest.store(self.sums, at, fma(self.sums.load(at, shape.lanes), factors[vector], value))
 
         values = Operand(view.array, lambda column: origin + column, count, step=view.shape[-1])
-        multiply(
-            nest, kernel.cpu, [values], size, height, Panel(self.scores, 0, count, shape), finish
-        )
+        powers, finish = Panel(self.scores, 0, count, shape), Finish(lambda at: partial(store, at))
+        multiply(nest, kernel.cpu, [values], size, height, powers, finish)
 
     def _store(self) -> None:
         nest, shape, output = self.nest, self.shape, self.kernel.output

@@ -16,7 +16,7 @@ class Heads:
 
     Attributes
     ----------
-    heads, key_heads : Of the queries; of the keys and values, each of which serves as many of those.
+    heads, key_heads : Of the queries; of the keys and values, which groups of those share.
     size, value_size : The width of one head of the queries and keys; of the values.
     starts : For a query, key or value whose heads lie side by side, the first of its columns.
     merged : Whether the result has its heads side by side, and not as an axis.

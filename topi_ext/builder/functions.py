@@ -1,22 +1,32 @@
-"""exp, erf, tanh and sigmoid of float32 vectors, which LLVM would hand to libm lane by lane.
+"""exp, erf, tanh and their kin on float32 vectors, which LLVM would hand to libm lane by lane.
 
 Each is one call until just before code generation, and a polynomial from there on. The
 coefficients are minimax fits. All stay within 4 ulp or 1e-7, and NaN passes through each clamp.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 from .. import compat
 from ..compat import Expr, dtype_of, tir
 from .scalar import Keep
-from .vectors import bitcast, constant, convert, element_of, lanes_of, like
+from .vectors import bitcast, constant, convert, element_of, lanes_of, like, shuffle
+
+_Function = Callable[[Expr], Expr]
 
 #: (e^r - 1 - r) / r^2 for |r| <= ln 2 / 2: to the accuracy that e^r needs, and that e^r - 1 does.
 _EXP = (0.499992281, 0.166671157, 0.0418905504, 0.00831247773)
 _EXPM1 = (0.49999997, 0.166665435, 0.0416672006, 0.00836658012, 0.00138825097)
 #: (2^r - 1) / r for |r| <= 1 / 2.
 _EXP2M1 = (0.693147182, 0.240226492, 0.0555035733, 0.00961823761, 0.00133907353, 0.000154035122)
+#: 2^r for |r| <= 1 / 2.
+_EXP2 = (1, 0.693146978, 0.24022242, 0.0555073375, 0.00967151667, 0.00132647387)
+#: log2 of the normal distribution's tail beyond x, for x in [0, 6].
+_LOG2_TAIL = (
+    *(-1, -1.15112185, -0.459041513, -0.0530276797),
+    *(0.0078235212, -0.000689349385, 2.38629022e-05),
+)
 #: log2(erfc x) / x for x in [0, 4].
 _LOG2_ERFC = (
     *(-1.62790763, -0.918433011, -0.148390517, 0.0280306134),
@@ -24,6 +34,7 @@ _LOG2_ERFC = (
 )
 #: ln 2 in two parts. The first is so short that its products with an exponent are exact.
 _LN2 = (0.693359375, -2.12194440e-4)
+_LOG2_E = math.log2(math.e)
 #: Adding this rounds a small float to an integer, and leaves that in the low bits.
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 
@@ -52,7 +63,7 @@ def _power_of_two(keep: Keep, x: Expr, factor: float, less: int = 0) -> tuple[Ex
 
 def _reduced(keep: Keep, x: Expr, less: int = 0) -> tuple[Expr, Expr]:
     """r and s such that e^x is e^r * s * 2^less."""
-    n, scale = _power_of_two(keep, x, 1.44269504, less)
+    n, scale = _power_of_two(keep, x, _LOG2_E, less)
     return keep(fma(n, like(x, -_LN2[1]), fma(n, like(x, -_LN2[0]), x))), scale
 
 
@@ -62,8 +73,34 @@ def _exp(keep: Keep, x: Expr) -> Expr:
     return _horner(r, [2 * each for each in (1, 1, *_EXP)]) * half
 
 
+def _exp2(keep: Keep, x: Expr) -> tuple[Expr, Expr]:
+    """Two factors of 2^x, for x in [-127, 128]. At the ends one is 0 or inf."""
+    n, scale = _power_of_two(keep, x, 1)
+    return _horner(keep(x - n), _EXP2), scale
+
+
+def _decay(keep: Keep, x: Expr) -> Expr:
+    fraction, scale = _exp2(keep, keep(tir.Max(like(x, -127), x * like(x, _LOG2_E))))
+    return fraction * scale
+
+
+def _gelu(keep: Keep, x: Expr) -> Expr:
+    """The positive part, less |x| times the tail beyond it."""
+    size = keep(tir.Min(like(x, 6), tir.abs(x)))
+    fraction, scale = _exp2(keep, keep(_horner(size, _LOG2_TAIL)))
+    return fma(size * scale * like(x, -1), fraction, tir.Max(like(x, 0), x))
+
+
+def _plain_gelu(x: Expr) -> Expr:
+    return x * fma(tir.erf(x * like(x, math.sqrt(0.5))), like(x, 0.5), like(x, 0.5))
+
+
+def _logistic(keep: Keep, exponent: Expr) -> Expr:
+    return fma(*_exp2(keep, keep(_clamped(exponent, -127, 128))), like(exponent, 1))
+
+
 def _sigmoid(keep: Keep, x: Expr) -> Expr:
-    return like(x, 1) / (_exp(keep, x * like(x, -1)) + like(x, 1))
+    return like(x, 1) / _logistic(keep, x * like(x, -_LOG2_E))
 
 
 def _tanh(keep: Keep, x: Expr) -> Expr:
@@ -95,17 +132,25 @@ def _spelled(formula: Callable[[Keep, Expr], Expr], x: Expr) -> Expr:
     return result
 
 
-def _define(name: str, formula: Callable[[Keep, Expr], Expr]) -> Callable[[Expr], Expr]:
-    stock = getattr(tir, name)
+def _define(name: str, formula: Callable[[Keep, Expr], Expr], stock: _Function) -> _Function:
     full = compat.define_intrinsic(f"vector_{name}", functools.partial(_spelled, formula), stock)
     return lambda x: (
         tir.call_intrin(dtype_of(x), full, x) if element_of(x) == "float32" else stock(x)
     )
 
 
-exp, sigmoid = _define("exp", _exp), _define("sigmoid", _sigmoid)
-tanh, erf = _define("tanh", _tanh), _define("erf", _erf)
+exp, sigmoid = _define("exp", _exp, tir.exp), _define("sigmoid", _sigmoid, tir.sigmoid)
+tanh, erf = _define("tanh", _tanh, tir.tanh), _define("erf", _erf, tir.erf)
+gelu = _define("gelu", _gelu, _plain_gelu)
+#: A quicker `exp` for a softmax: of x <= 0 only, and within 2e-7 absolute.
+decay = _define("decay", _decay, tir.exp)
+_one_plus_exp2 = _define("logistic", _logistic, lambda x: tir.exp2(x) + like(x, 1))
 _FUNCTIONS = {"exp": exp, "sigmoid": sigmoid, "tanh": tanh, "erf": erf}
+
+
+def gated(x: Expr, gate: Expr, slope: float) -> Expr:
+    """x * sigmoid(gate * slope), in one division."""
+    return x / _one_plus_exp2(gate * like(x, -slope * _LOG2_E))
 
 
 def vectorizable(expr: Expr) -> Expr:
@@ -113,3 +158,19 @@ def vectorizable(expr: Expr) -> Expr:
     return compat.replace_calls(
         expr, lambda name, call: _FUNCTIONS[name](call.args[0]) if name in _FUNCTIONS else None
     )
+
+
+def interleaved(keep: Keep, function: _Function, values: Sequence[Expr]) -> list[Expr]:
+    """`function` of each vector. A polynomial is one long chain, so several are run in step."""
+    results, rest = [], list(values)
+    while rest:
+        count = next(
+            n for n in (int(__import__("os").environ.get("IL", 4)), 2, 1) if n <= len(rest)
+        )
+        group, rest, lanes = rest[:count], rest[count:], lanes_of(rest[0])
+        if lanes == 1:
+            results += [keep(function(each)) for each in group]
+            continue
+        whole = keep(function(keep(shuffle(group, range(count * lanes)))))
+        results += [shuffle([whole], range(i * lanes, (i + 1) * lanes)) for i in range(count)]
+    return results

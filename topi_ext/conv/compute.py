@@ -165,8 +165,9 @@ def packed_conv(
             sums = convolve(layer, data, *_unpacked(layer, weights, start))
 
         def finished(*index: Expr) -> Expr:
-            adds = residual is not None and number == len(layers)
-            value = sums(*index) + residual(*index) if adds else sums(*index)
+            value = sums(*index)
+            if residual is not None and number == len(layers):
+                value += residual(*index)
             return activate(inline, value, layer.activation)
 
         data, start = te.compute(sums.shape, finished, name="layer"), start + aligned(layer.size)

@@ -58,7 +58,7 @@ def choose(cpu: Cpu, layer: Layer, outputs: Sequence[int], winograd: bool) -> La
 
 
 def channelwise(layer: Layer) -> tuple[Layer, int]:
-    """`layer` as a depthwise one if it is that, and how often each input channel is then repeated."""
+    """`layer` as a depthwise one if it is that, and how often each input channel is repeated."""
     if layer.method != "direct" or not layer.kernel or not 1 < layer.groups == layer.inputs:
         return layer, 1
     depthwise = layer._replace(method="depthwise", inputs=layer.outputs, groups=layer.outputs)

@@ -95,7 +95,7 @@ class Layer(NamedTuple):
         return Slide(size, extent, kernel, stride, dilation, before, after)
 
     def pack(self, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-        """Weights of shape [*kernel, inputs of a group, outputs] and biases, as the kernel reads."""
+        """Weights [*kernel, inputs of a group, outputs] and biases, as the kernel reads them."""
         if self.method == "max":
             return np.zeros(0, "float32")
         if self.method in WINOGRAD:

@@ -206,12 +206,11 @@ def schedule_transpose(
         nest, product(shape), 2 * piece * width * (bits_of(data.dtype) // 8)
     ):
         for item in nest.range(begin, end):
-            *at, part = unravel(item, shape)
+            *place, part = unravel(item, shape)
             top = minimum(part * piece, height - piece)
-            source = nest.keep(
-                top * pitch + sum(i * loop[1] for i, loop in zip(at, loops, strict=True))
-            )
-            target = nest.keep(top + sum(i * loop[2] for i, loop in zip(at, loops, strict=True)))
+            pairs = list(zip(place, loops, strict=True))
+            source = nest.keep(top * pitch + sum(i * loop[1] for i, loop in pairs))
+            target = nest.keep(top + sum(i * loop[2] for i, loop in pairs))
             if last is None:
                 for i, count in nest.sweep(piece, lanes):
                     output.store(target + i, data.load(source + i, count))

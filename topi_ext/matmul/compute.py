@@ -11,7 +11,7 @@ from ..reduce.reductions import working_type
 
 
 def ordered(values: Sequence[Int], axes: Sequence[int]) -> list[Int]:
-    """The extents or strides of an operand whose axes are in the order `axes`; () for as it lies."""
+    """The extents or strides of an operand whose axes are in the order `axes`, if given."""
     return [values[axis] for axis in axes or range(len(values))]
 
 

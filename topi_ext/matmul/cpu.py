@@ -1,6 +1,6 @@
 """The CPU schedule of a product whose right operand is no constant: it is packed panel by panel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from operator import mul
 from typing import Any
 
@@ -24,7 +24,7 @@ from ..builder.views import Output, View
 from ..targets.cpu import Cpu
 from .compute import broadcast, ordered
 from .panels import Panels, choose_panels, most_rows, tile_rows
-from .tile import Operand, Panel, multiply
+from .tile import Finish, Operand, Panel, Store, multiply
 
 #: With fewer rows in a block, packing a panel for it would show.
 _LEAST_ROWS = 96
@@ -70,19 +70,16 @@ def schedule(
                 target = nest.keep((quotient(item, product(shape[-2:])) * count + top) * columns)
                 _pack(nest, b, b_start, b_steps[-2:], depth, panels, panel, packed)
 
-                def finish(row: Int) -> Callable[..., None]:
+                def store(row: Int) -> Store:
                     start = nest.keep(target + row * columns)
-                    return lambda vector, value: output.store(
-                        start + panels.column(panel, vector), value
-                    )
+                    return lambda v, value: output.store(start + panels.column(panel, v), value)
 
                 operand = Operand(
                     a.array, lambda row: a_start + row * a_steps[-2], depth, step=a_steps[-1]
                 )
                 weights = Panel(packed, 0, depth, panels)
-                multiply(
-                    nest, cpu, [operand], block, height, weights, finish, output.epilogue is None
-                )
+                finish = Finish(store, short=output.epilogue is None)
+                multiply(nest, cpu, [operand], block, height, weights, finish)
 
 
 def _pack(

@@ -6,33 +6,36 @@ need no copy. A last tile that is too tall does its last row again.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from ..builder.functions import fma
 from ..builder.nest import Array, Nest, Variable
 from ..builder.scalar import Int, ceil_div, estimate, evened, known, minimum
-from ..builder.vectors import constant, lanes_of, splat
+from ..builder.vectors import constant, splat
 from ..compat import Expr
 from ..targets.cpu import LINE_BYTES, Cpu
 from .panels import Panels
 
 Sums = list[list[Variable]]
-#: Takes a row, and gives what takes the number of a vector of that row and its value.
-Finish = Callable[[Int], Callable[[Int, Expr], None]]
+#: Takes the number of a vector within a row, and its value.
+Store = Callable[[Int, Expr], None]
+#: Yields the runs [first, stop) of a row, each as its offset in the row and its row of weights.
+Runs = Callable[[Int, Int], Iterator[tuple[Int, Int]]]
 
 
 @dataclass(frozen=True)
 class Operand:
     """Rows in memory, whose elements meet the rows of a panel.
 
-    Each row is some runs of `length` elements that lie `step` apart. `runs(first, stop)` yields
-    the runs [first, stop) of `count`, each as its offset in the row and its first row of weights.
+    Each row is `count` runs of `length` elements that lie `step` apart. Runs that cannot be
+    counted beforehand have None.
     """
 
     array: Array
     start: Callable[[Int], Int]
     length: Int
-    count: Int = 1
-    runs: Callable[[Int, Int], Iterator[tuple[Int, Int]]] = lambda *_: iter([(0, 0)])
+    count: Int | None = 1
+    runs: Runs = lambda *_: iter([(0, 0)])
     step: Int = 1
 
 
@@ -49,144 +52,18 @@ class Panel:
     leads: Int = 0
 
 
-def accumulate(
-    nest: Nest,
-    sums: Sums,
-    array: Array,
-    starts: Sequence[Int],
-    step: Int,
-    weights: Array,
-    first: Int,
-    length: Int,
-    each: Callable[[Int], None] = lambda _: None,
-) -> None:
-    """Add `length` products to `sums`: rows of `array` from `starts`, by `weights` from `first`."""
-    lanes, vectors = lanes_of(sums[0][0].value), len(sums[0])
-    for k in nest.range(length):
-        at = nest.keep(first + k * (lanes * vectors))
-        row = [nest.keep(weights.load(at + vector * lanes, lanes)) for vector in range(vectors)]
-        along = k * step
-        for start, totals in zip(starts, sums, strict=True):
-            x = nest.keep(splat(array.load(start + along), lanes))
-            for weight, total in zip(row, totals, strict=True):
-                total.set(fma(x, weight, total.value))
-        each(k)
+@dataclass(frozen=True)
+class Finish:
+    """What becomes of the sums."""
 
-
-def multiply(
-    nest: Nest,
-    cpu: Cpu,
-    operands: Sequence[Operand],
-    count: Int,
-    height: int,
-    panel: Panel,
-    finish: Finish,
-    unrolled: bool = True,
-    most: Int | None = None,
-    prepare: Callable[[Int], None] | None = None,
-) -> None:
-    """`count` rows times `panel`, in tiles of `height` rows.
-
-    Parameters
-    ----------
-    operands : The parts of each row.
-    unrolled : Whether `finish` is short enough to be emitted for each register.
-    most : A bound on `count` that depends on shapes only. It lets a panel that is too large for
-        the cache be taken in blocks.
-    prepare : Called for each row before its tile, to prefetch what `finish` will touch.
-    """
-    shape, tiles = panel.shape, nest.keep(ceil_div(count, height))
-    lanes, vectors = shape.lanes, shape.vectors
-    limit = cpu.cache_bytes // (4 * 4 * shape.width)
-    in_blocks = most is not None and len(operands) == 1 and estimate(panel.depth, 0) > limit
-    in_blocks = in_blocks and operands[0].count is not None and estimate(most, height + 1) > height
-
-    def rows_of(tile: Int) -> list[Int]:
-        if known(count) and count % height == 0:
-            return [tile * height + row for row in range(height)]
-        if known(count) and count > height:
-            first = nest.keep(minimum(tile * height, count - height))
-            return [first + row for row in range(height)]
-        return [nest.keep(minimum(tile * height + row, count - 1)) for row in range(height)]
-
-    def initial(vector: Int) -> Expr:
-        if panel.bias is None:
-            return constant(0, "float32", lanes)
-        return panel.array.load(panel.bias + vector * lanes, lanes)
-
-    def run(tile: Int, rows: Sequence[Int], sums: Sums, block: _Block | None) -> None:
-        size = block.size if block else panel.depth
-        pace = nest.keep(minimum(ceil_div(shape.width, tiles), LINE_BYTES // 4) * panel.leads)
-        for operand in operands:
-            starts = [nest.keep(operand.start(row)) for row in rows]
-            first, length = (block.first, block.length) if block else (0, operand.length)
-            for offset, line in operand.runs(*(block.runs if block else (0, operand.count))):
-                line, origin = line + first, block.line if block else 0
-                ahead = nest.keep(
-                    panel.start
-                    + (origin + size) * shape.width
-                    + (tile * size + line - origin) * pace
-                )
-
-                def lead(k: Int) -> None:
-                    if not known(pace) or pace:
-                        cpu.prefetch(nest, panel.array, ahead + k * pace, level=2)
-
-                moved = [start + (offset + first * operand.step) for start in starts]
-                at = panel.start + line * shape.width
-                accumulate(
-                    nest, sums, operand.array, moved, operand.step, panel.array, at, length, lead
-                )
-
-    if in_blocks:
-        partial = nest.scratch((most + height) * shape.width, "float32", "partial")
-        for row in nest.range(tiles * height):
-            for vector in range(vectors):
-                nest.store(partial, row * shape.width + vector * lanes, initial(vector))
-        for block in _blocks(nest, operands[0], limit):
-            for tile in nest.range(tiles):
-                places = [
-                    [(tile * height + r) * shape.width + v * lanes for v in range(vectors)]
-                    for r in range(height)
-                ]
-                sums = [[nest.variable(partial.load(at, lanes)) for at in row] for row in places]
-                run(
-                    tile,
-                    [nest.keep(minimum(tile * height + r, count - 1)) for r in range(height)],
-                    sums,
-                    block,
-                )
-                for row, totals in zip(places, sums, strict=True):
-                    for at, total in zip(row, totals, strict=True):
-                        nest.store(partial, at, total.value)
-        _finish_from(nest, partial, 0, count, shape, finish)
-        return
-    spill = None if unrolled else nest.scratch(height * shape.width, "float32", "tile")
-    for tile in nest.range(tiles):
-        rows = rows_of(tile)
-        for row in rows if prepare else ():
-            prepare(row)
-        biases = [nest.keep(initial(vector)) for vector in range(vectors)]
-        sums = [[nest.variable(bias) for bias in biases] for _ in rows]
-        run(tile, rows, sums, None)
-        for index, (row, totals) in enumerate(zip(rows, sums, strict=True)):
-            store = finish(row) if spill is None else None
-            for vector, total in enumerate(totals):
-                if store:
-                    store(vector, total.value)
-                else:
-                    nest.store(spill, index * shape.width + vector * lanes, total.value)
-        if spill is not None:
-            _finish_from(nest, spill, rows[0], minimum(count - rows[0], height), shape, finish)
-
-
-def _finish_from(
-    nest: Nest, sums: Array, first: Int, count: Int, shape: Panels, finish: Finish
-) -> None:
-    for row in nest.range(count):
-        store = finish(first + row)
-        for vector in nest.range(shape.vectors):
-            store(vector, sums.load(row * shape.width + vector * shape.lanes, shape.lanes))
+    #: Gives the store of a row.
+    row: Callable[[Int], Store]
+    #: Whether a store is so short that it may be emitted for each register.
+    short: bool = True
+    #: Is applied to several vectors at once, before they are stored.
+    ready: Callable[[Sequence[Expr]], Sequence[Expr]] = list
+    #: Prefetches what the store of a row will touch.
+    prepare: Callable[[Int], None] = lambda _: None
 
 
 @dataclass(frozen=True)
@@ -201,6 +78,30 @@ class _Block:
     size: Int
 
 
+def multiply(
+    nest: Nest,
+    cpu: Cpu,
+    operands: Sequence[Operand],
+    count: Int,
+    height: int,
+    panel: Panel,
+    finish: Finish,
+    most: Int | None = None,
+) -> None:
+    """`count` rows, whose parts are `operands`, times `panel`, in tiles of `height` rows.
+
+    `most` is a bound on `count` that depends on shapes only. With it, a panel that is too large
+    for the cache is taken in blocks.
+    """
+    product = _Product(nest, cpu, operands, count, height, panel, finish)
+    limit = cpu.cache_bytes // (4 * 4 * panel.shape.width)
+    deep = len(operands) == 1 and operands[0].count is not None and estimate(panel.depth, 0) > limit
+    if deep and most is not None and estimate(most, height + 1) > height:
+        product.in_blocks(_blocks(nest, operands[0], limit), most)
+    else:
+        product.at_once()
+
+
 def _blocks(nest: Nest, operand: Operand, limit: int) -> Iterator[_Block]:
     """Blocks of at most `limit` rows of weights: several short runs, or a piece of a long one."""
     piece = evened(operand.length, limit)
@@ -208,10 +109,115 @@ def _blocks(nest: Nest, operand: Operand, limit: int) -> Iterator[_Block]:
     for group in nest.range(ceil_div(operand.count, together)):
         runs = group * together, minimum((group + 1) * together, operand.count)
         for part in nest.range(ceil_div(operand.length, piece)):
-            first = part * piece
-            length = (
-                piece
-                if operand.length % piece == 0
-                else nest.keep(minimum(operand.length - first, piece))
-            )
+            first, even = part * piece, operand.length % piece == 0
+            length = piece if even else nest.keep(minimum(operand.length - first, piece))
             yield _Block(runs, first, length, runs[0] * operand.length + first, piece * together)
+
+
+@dataclass
+class _Product:
+    nest: Nest
+    cpu: Cpu
+    operands: Sequence[Operand]
+    count: Int
+    height: int
+    panel: Panel
+    finish: Finish
+
+    def __post_init__(self) -> None:
+        self.tiles = self.nest.keep(ceil_div(self.count, self.height))
+        self.lanes, self.width = self.panel.shape.lanes, self.panel.shape.width
+        #: Where each vector of a row starts.
+        self.columns = range(0, self.width, self.lanes)
+
+    def at_once(self) -> None:
+        """Each tile runs through the whole depth, and is finished from its registers."""
+        nest, finish, vectors = self.nest, self.finish, len(self.columns)
+        for tile in nest.range(self.tiles):
+            rows = self._rows(tile)
+            for row in rows:
+                finish.prepare(row)
+            biases = [nest.keep(self._bias(column)) for column in self.columns]
+            sums = [[nest.variable(bias) for bias in biases] for _ in rows]
+            self._add(sums, tile, rows, None)
+            values = [total.value for totals in sums for total in totals]
+            if finish.short:
+                ready = iter(finish.ready(values))
+                for store in map(finish.row, rows):
+                    for vector in range(vectors):
+                        store(vector, next(ready))
+                continue
+            spill = nest.scratch(self.height * self.width, "float32", "tile")
+            for at, value in enumerate(values):
+                nest.store(spill, at * self.lanes, value)
+            self._finish_from(spill, rows[0], minimum(self.count - rows[0], self.height))
+
+    def in_blocks(self, blocks: Iterator[_Block], most: Int) -> None:
+        """All tiles take one block of the depth, and keep their sums in memory for the next."""
+        nest, height, width = self.nest, self.height, self.width
+        partial = nest.scratch((most + height) * width, "float32", "partial")
+        for row in nest.range(self.tiles * height):
+            for column in self.columns:
+                nest.store(partial, row * width + column, self._bias(column))
+        for block in blocks:
+            for tile in nest.range(self.tiles):
+                places = [
+                    [(tile * height + r) * width + c for c in self.columns] for r in range(height)
+                ]
+                sums = [
+                    [nest.variable(partial.load(at, self.lanes)) for at in row] for row in places
+                ]
+                self._add(sums, tile, self._clamped_rows(tile), block)
+                for at, total in zip(chain(*places), chain(*sums), strict=True):
+                    nest.store(partial, at, total.value)
+        self._finish_from(partial, 0, self.count)
+
+    def _rows(self, tile: Int) -> list[Int]:
+        count, height = self.count, self.height
+        if not known(count) or count < height:
+            return self._clamped_rows(tile)
+        first = tile * height
+        first = self.nest.keep(minimum(first, count - height)) if count % height else first
+        return [first + row for row in range(height)]
+
+    def _clamped_rows(self, tile: Int) -> list[Int]:
+        rows = (tile * self.height + row for row in range(self.height))
+        return [self.nest.keep(minimum(row, self.count - 1)) for row in rows]
+
+    def _bias(self, column: int) -> Expr:
+        if self.panel.bias is None:
+            return constant(0, "float32", self.lanes)
+        return self.panel.array.load(self.panel.bias + column, self.lanes)
+
+    def _add(self, sums: Sums, tile: Int, rows: Sequence[Int], part: _Block | None) -> None:
+        """Add the products of `part` of the depth. The tiles share the prefetch of the next."""
+        nest, panel, width = self.nest, self.panel, self.width
+        pace = nest.keep(minimum(ceil_div(width, self.tiles), LINE_BYTES // 4) * panel.leads)
+        for operand in self.operands:
+            block = part or _Block((0, operand.count), 0, operand.length, 0, panel.depth)
+            behind = panel.start + (block.line + block.size) * width
+            starts = [nest.keep(operand.start(row) + block.first * operand.step) for row in rows]
+            for offset, first in operand.runs(*block.runs):
+                line = first + block.first
+                ahead = nest.keep(behind + (tile * block.size + line - block.line) * pace)
+                for k in nest.range(block.length):
+                    inputs = (operand.array.load(at + offset + k * operand.step) for at in starts)
+                    self._step(sums, inputs, nest.keep(panel.start + (line + k) * width))
+                    if not known(pace) or pace:
+                        self.cpu.prefetch(nest, panel.array, ahead + k * pace, level=2)
+
+    def _step(self, sums: Sums, inputs: Iterator[Expr], at: Int) -> None:
+        """One element of each row, times the row of weights `at`."""
+        keep, lanes = self.nest.keep, self.lanes
+        weights = [keep(self.panel.array.load(at + column, lanes)) for column in self.columns]
+        for element, totals in zip(inputs, sums, strict=True):
+            x = keep(splat(element, lanes))
+            for weight, total in zip(weights, totals, strict=True):
+                total.set(fma(x, weight, total.value))
+
+    def _finish_from(self, sums: Array, first: Int, count: Int) -> None:
+        for row in self.nest.range(count):
+            store = self.finish.row(first + row)
+            for vector in self.nest.range(len(self.columns)):
+                value = sums.load(row * self.width + vector * self.lanes, self.lanes)
+                store(vector, *self.finish.ready([value]))

@@ -1,4 +1,4 @@
-"""The CPU schedule of a resize: each input row is stretched once, and output rows are made of those."""
+"""The CPU schedule of a resize: input rows are stretched once, and blended into output rows."""
 
 from typing import Any
 
@@ -51,11 +51,9 @@ def schedule(
                     ]
                     for at, size in nest.sweep(inner, lanes):
                         values = [convert(data.load(start + at, size), dtype) for start in starts]
-                        value = (
-                            blend(*values, splat(weights.load(pixel), size))
-                            if linear
-                            else values[0]
-                        )
+                        value = values[0]
+                        if linear:
+                            value = blend(value, values[1], splat(weights.load(pixel), size))
                         nest.store(rows, slot * width + pixel * inner + at, value)
 
         for item in nest.range(begin, end):
@@ -70,9 +68,9 @@ def schedule(
             starts = [nest.keep(remainder(row, 2) * width) for row in sources]
             for at, size in nest.sweep(width, lanes):
                 values = [rows.load(start + at, size) for start in starts]
-                value = (
-                    blend(*values, splat(convert(weight, dtype), size)) if values[1:] else values[0]
-                )
+                value = values[0]
+                if values[1:]:
+                    value = blend(value, values[1], splat(convert(weight, dtype), size))
                 cpu.lead(nest, output.view, item * width + at)
                 output.store(item * width + at, convert(value, storage_type(output.dtype)))
 

@@ -14,7 +14,8 @@ def with_checked_dimensions(
     mod: tvm.IRModule, declared: Mapping[str, Sequence[int | str]]
 ) -> tvm.IRModule:
     """`mod`, with each dynamic extent of an input checked against the first of the same name."""
-    main, first, checked = mod["main"], {}, {}
+    main, checked = mod["main"], {}
+    first: dict[str, tuple[relay.Var, int]] = {}
     for var in (each for each in main.params if each.name_hint in declared):
         shape, value = from_relay(var.type_annotation).shape, var
         for axis, (name, extent) in enumerate(zip(declared[var.name_hint], shape, strict=False)):

@@ -1,4 +1,4 @@
-"""What the layers of a network compute, in plain float64 NumPy that shares no code with the kernels."""
+"""What a network's layers compute, in float64 NumPy that shares no code with the kernels."""
 
 import itertools
 import math
@@ -63,7 +63,7 @@ def conv(
         _grouped(padded[_cells(tap, counts, strides, dilation)], weight[tap], groups)
         for tap in np.ndindex(kernel)
     )
-    return sum(parts) + (0 if bias is None else _exact(bias))
+    return np.asarray(sum(parts) + (0 if bias is None else _exact(bias)))
 
 
 def conv_transpose(

@@ -228,14 +228,22 @@ def _attention() -> dict[str, list[Sample]]:
     attend = functools.partial(Sample, references.attention)
     query, key, value = seeded(2, 4, 5, 6), seeded(2, 2, 7, 6), seeded(2, 2, 7, 3)
     grouped, joint, rows = Heads(4, 2, 6, 3, 0.4), seeded(2, 9, 24), seeded(12, 24)
-    fused, offsets = Heads(2, 2, 4, 4, 0.5, (0, 8, 16), True, "start"), np.int32([0, 0, 5, 12])
+    fused, offsets = (
+        Heads(2, 2, 4, 4, 0.5, (0, 8, 16), True, "start"),
+        np.array([0, 0, 5, 12], "int32"),
+    )
     return {
         "attention": [
             attend(query, key, value, seeded(2, 1, 1, 7), heads=grouped),
             attend(
-                joint, joint, joint, seeded(1, 2, 9, 9, dtype="bool"), np.int32([9, 4]), heads=fused
+                joint,
+                joint,
+                joint,
+                seeded(1, 2, 9, 9, dtype="bool"),
+                np.array([9, 4], "int32"),
+                heads=fused,
             ),
-            _bad(query, key, value, None, np.int32([7, 8]), heads=grouped),
+            _bad(query, key, value, None, np.array([7, 8], "int32"), heads=grouped),
         ],
         "sequence_attention": [
             Sample(references.sequence_attention, rows, rows, rows, offsets, offsets, heads=fused),

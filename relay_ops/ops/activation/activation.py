@@ -18,7 +18,9 @@ def activation_op(data: Type, *, activation: tuple[Any, ...]) -> Type:
     data : (Tensor) Floats.
     """
     infer_shape.expect_dtype(data, FLOATS)
-    infer_shape.expect_choice("activation", activation and activation[0], tuple(compute.FORMULAS))
+    infer_shape.expect_choice(
+        "activation", activation[0] if activation else "", tuple(compute.FORMULAS)
+    )
     return data
 
 

@@ -68,8 +68,8 @@ def attention_op(
 
     Parameters
     ----------
-    query, key, value : (Tensor) Floats, each of shape [batch, heads, rows, size] or [batch, rows, columns].
-    mask : (Tensor) Added to the scores, or bool; shape [batch or 1, heads or 1, queries or 1, keys].
+    query, key, value : (Tensor) Floats, [batch, heads, rows, size] or [batch, rows, columns].
+    mask : (Tensor) Added to the scores, or bool; [batch or 1, heads or 1, queries or 1, keys].
     lengths : (Tensor) How many of the keys each item of the batch has.
     """
     for each in (query, key, value):
@@ -92,15 +92,12 @@ def attention_op(
 
 
 attention_op.implement(compute.attention, cpu=cpu.attention, checks=compute.check_lengths)
-attention_op.flops(
-    lambda result, _, key, *__, heads: (
-        2
-        * product(result.shape)
-        // heads.value_size
-        * key.shape[-2]
-        * (heads.size + heads.value_size)
-    )
-)
+
+
+@attention_op.flops
+def _flops(result: Type, _: Type, key: Type, *__: Any, heads: Heads) -> Any:
+    scores = product(result.shape) // heads.value_size * key.shape[-2]
+    return 2 * scores * (heads.size + heads.value_size)
 
 
 @attention_op.sample_inputs
@@ -142,19 +139,14 @@ def _even_sequences(
 
 def _heads_of(name: str, found: Type, count: int | None) -> tuple[int, int]:
     """The number of heads in a tensor, and their size."""
-    if not 2 <= found.rank <= 4 or not known(
-        found.shape[-1], *found.shape[1:2] * (found.rank == 4)
-    ):
-        raise ValueError(f"attention: {name} must have rank 2 to 4, and static heads and columns")
-    if found.rank == 4:
+    if found.rank == 4 and known(found.shape[1], found.shape[3]):
         return found.shape[1], found.shape[3]
-    if (count := 1 if count is None else integer("attention", "heads", count)) <= 0 or found.shape[
-        -1
-    ] % count:
-        raise ValueError(
-            f"attention: the {found.shape[-1]} columns of {name} are not {count} heads"
-        )
-    return count, found.shape[-1] // count
+    if found.rank not in (2, 3) or not known(columns := found.shape[-1]):
+        raise ValueError(f"attention: {name} must have rank 2 to 4, and static heads and columns")
+    count = 1 if count is None else integer("attention", "heads", count)
+    if count <= 0 or columns % count:
+        raise ValueError(f"attention: the {columns} columns of {name} are not {count} heads")
+    return count, columns // count
 
 
 def attention(
@@ -170,13 +162,13 @@ def attention(
     lengths: Expr | None = None,
     zero_if_masked: bool = False,
 ) -> Any:
-    """``softmax(query @ key.T * scale + mask) @ value`` for each head, in memory that grows with the length.
+    """``softmax(query @ key.T * scale + mask) @ value`` for each head. No score matrix is stored.
 
     Parameters
     ----------
-    query, key, value : (Tensor) Floats of shape [batch, heads, rows, size], or [batch, rows, heads *
-        size]. The result has the form of `query`. Or each a Ragged of shape [rows, heads * size]:
-        each sequence then attends to the keys of the same number, and nothing is padded.
+    query, key, value : (Tensor) Floats of shape [batch, heads, rows, size], or [batch, rows,
+        heads * size]. The result has the form of `query`. Or each a Ragged of shape [rows, heads *
+        size]: each sequence then attends to the keys of the same number, and nothing is padded.
     mask : (Tensor) Added to the scores; or bool, True where a key counts. It broadcasts to [batch,
         heads, queries, keys] on all axes but the last.
     heads, key_heads : For tensors whose heads lie side by side. Fewer heads of keys and values are

@@ -34,7 +34,7 @@ def _define(name: str, doc: str) -> Op:
 
         Parameters
         ----------
-        data, others : (Tensor) float32, shape [batch, *spatial, channels], or channels first if `planar`.
+        data, others : (Tensor) float32, [batch, *spatial, channels]; channels first if `planar`.
         weights : (Tensor) Those of each layer, packed as it says.
         scale : (Tensor) Shape [channels] or [batch, channels].
         shift : (Tensor) Shape [channels].

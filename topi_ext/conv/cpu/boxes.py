@@ -1,7 +1,7 @@
 """Boxes of pixels: the unit of work of every method, sized to stay in cache."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ...builder.nest import Nest
 from ...builder.scalar import (
@@ -22,7 +22,8 @@ from ...builder.scalar import (
 from ...window import Slide
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class Span:
     """`count` positions along an axis from `first` on; at most `most`, which needs shapes only."""
 
     first: Int
@@ -93,14 +94,7 @@ def walk(
     begin, end = map(nest.keep, part_of(product(shape) * units, task, tasks))
     for strip in nest.range(nest.keep(quotient(begin, units)), nest.keep(ceil_div(end, units))):
         image, *places = map(nest.keep, unravel(strip, shape))
-        across = [
-            Span(0, extent, size)
-            if known(count) and count == 1
-            else Span(
-                nest.keep(place * size), nest.keep(minimum(extent - place * size, size)), size
-            )
-            for place, extent, size, count in zip(places, others, most[1:], shape[1:], strict=True)
-        ]
+        across = [_piece(nest, *each) for each in zip(places, others, most[1:], strict=True)]
         first = nest.keep(maximum(begin - strip * units, 0))
         count = nest.keep(minimum(end - strip * units, units) - first)
         bands = nest.keep(ceil_div(count, ceil_div(most[0], grain)))
@@ -109,6 +103,17 @@ def walk(
                 nest.keep((first + each) * grain) for each in part_of(count, band, bands)
             )
             yield image, [Span(top, nest.keep(minimum(bottom, height) - top), most[0]), *across]
+
+
+def _piece(nest: Nest, place: Int, extent: Int, size: Int) -> Span:
+    if known(extent, size) and extent <= size:
+        return Span(0, extent, size)
+    return Span(nest.keep(place * size), nest.keep(minimum(extent - place * size, size)), size)
+
+
+def whole(span: Span, grain: int) -> Span:
+    """`span`, continued to a multiple of `grain`."""
+    return Span(span.first, *(ceil_div(each, grain) * grain for each in (span.count, span.most)))
 
 
 def by_panels(nest: Nest, panels: int, task: Int, tasks: Int) -> tuple[tuple[Int, Int], Int, Int]:

@@ -1,4 +1,4 @@
-"""Depthwise convolutions and max pools, on planes of vectors that lie in scratch with their padding.
+"""Depthwise convolutions and max pools, on planes of vectors in scratch memory, padding included.
 
 A few outputs of a row are held in registers, and each input vector is loaded once for all of them.
 """
@@ -29,11 +29,8 @@ def chunk(cpu: Cpu, across: Slide) -> int:
     """How many outputs of a row to take at once: eight hide the latency of a multiply-add."""
     most = 8 if cpu.registers > 16 or across.kernel <= 5 else 6
     width = estimate(across.outputs, most)
-    return (
-        min(range(most, most // 2, -1), key=lambda n: ceil_div(width, n) * max(n + 1, 7))
-        if width > most
-        else width
-    )
+    sizes = range(most, most // 2, -1) if width > most else [width]
+    return min(sizes, key=lambda n: ceil_div(width, n) * max(n + 1, 7))
 
 
 def slide(
@@ -43,12 +40,12 @@ def slide(
     axes: Sequence[Slide],
     planes: Patch,
     area: Int,
-    channels: Sequence[Int] | Callable[[Int], Int],
+    channels: Callable[[Int], Int],
     vectors: Int,
     box: Box,
     sink: Sink,
 ) -> None:
-    """The outputs in `box`, for the first `vectors` of `planes`, which start at `channels(vector)`."""
+    """The outputs in `box`, of the first `vectors` planes. Each starts at `channels(vector)`."""
     (run,), (*above, row), across = planes.runs, box, axes[-1]
     size, lanes = chunk(cpu, across), run.pitch
     for steps in pixels(nest, above):
@@ -62,24 +59,19 @@ def slide(
 
                 def load(taps: Sequence[Int], column: Int) -> Expr:
                     down = [tap * axis.dilation for tap, axis in zip(taps, axes, strict=False)]
-                    return nest.keep(
-                        run.array.load((first + planes.distance([*down, column])) * lanes, lanes)
-                    )
+                    pixel = first + planes.distance([*down, column])
+                    return nest.keep(run.array.load(pixel * lanes, lanes))
 
-                for at in range(size) if sink.prepare else ():
-                    sink.prepare(target + part * size + at + ahead(box), channel)
+                for at in range(size):  # of the next row
+                    sink.prepare(target + part * size + at + row.most, channel)
                 if weights.layer.method == "max":
                     results = _maxima(nest, cpu, axes, size, load)
                 else:
                     results = _sums(nest, weights, axes, size, lanes, channel, load)
                 whole = known(row.count) and row.count % size == 0
-                for at, value in enumerate(results):
+                for at, value in enumerate(sink.ready(results)):
                     for _ in nest.when(whole or at == 0 or part * size + at < row.count):
                         sink.store(target + part * size + at, vector, channel, value)
-
-
-def ahead(box):
-    return box[-1].most
 
 
 def _sums(
@@ -94,9 +86,8 @@ def _sums(
     *leading, across = axes
 
     def weight(line: Int) -> Expr:
-        return nest.keep(
-            weights.array.load(weights.start + line * weights.layer.outputs + channel, lanes)
-        )
+        at = weights.start + line * weights.layer.outputs + channel
+        return nest.keep(weights.array.load(at, lanes))
 
     bias = weight(0)
     sums = [nest.variable(bias) for _ in range(size)]
@@ -123,11 +114,6 @@ def _maxima(nest: Nest, cpu: Cpu, axes: Sequence[Slide], size: int, load: Load) 
     combine = cpu.refine(Max("float32")).combine
     rows = list(itertools.product(*(range(axis.kernel) for axis in leading)))
     column = functools.cache(lambda at: nest.keep(combine([load(taps, at) for taps in rows])))
-    return [
-        nest.keep(
-            combine(
-                [column(at * across.stride + tap * across.dilation) for tap in range(across.kernel)]
-            )
-        )
-        for at in range(size)
-    ]
+    offsets = [tap * across.dilation for tap in range(across.kernel)]
+    starts = [at * across.stride for at in range(size)]
+    return [nest.keep(combine([column(at + each) for each in offsets])) for at in starts]

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from operator import mul
 
 from ...builder.nest import Array, Nest
 from ...builder.scalar import (
@@ -10,12 +12,11 @@ from ...builder.scalar import (
     known,
     product,
     provably_equal,
-    quotient,
     ravel,
-    remainder,
+    select,
     unravel,
 )
-from ...matmul.tile import Operand, Panel, multiply
+from ...matmul.tile import Finish, Operand, Panel, Runs, Store, multiply
 from ...targets.cpu import LINE_BYTES, Cpu
 from ...window import Slide
 from ..layers import Layer
@@ -55,9 +56,8 @@ def tabulate(
     """The table of `box`, given the two pixels of each place. A line needs no memory."""
     count, most = nest.keep(product(span.count for span in box)), product(span.most for span in box)
     if len(box) == 1:
-        return Table(
-            *(lambda row, f=f: f([box[0].first + row]) for f in (source, target)), count, most
-        )
+        first = box[0].first
+        return Table(lambda r: source([first + r]), lambda r: target([first + r]), count, most)
     table = nest.scratch(2 * most, "int32", "table")
     for steps in pixels(nest, box):
         place = [span.first + step for span, step in zip(box, steps, strict=True)]
@@ -80,27 +80,22 @@ def windows(nest: Nest, box: Box, axes: Sequence[Slide], patch: Patch, sink: Sin
 
 
 #: Given a run of channels and their number among all: (length, count, runs) of its `Operand`.
-Taps = Callable[[Run, int], tuple[Int, Int, Callable[[Int, Int], Iterator[tuple[Int, Int]]]]]
+Taps = Callable[[Run, int], tuple[Int, Int | None, Runs]]
 
 
 def sliding(nest: Nest, layer: Layer, axes: Sequence[Slide], patch: Patch) -> Taps:
     """The taps of a window. Those along a row are one run if nothing lies between them."""
 
-    def taps(run: Run, done: int) -> tuple[Int, Int, Callable[..., Iterator[tuple[Int, Int]]]]:
+    def taps(run: Run, done: int) -> tuple[Int, Int, Runs]:
         inputs, kernel = layer.inputs // layer.groups, [axis.kernel for axis in axes]
         length = run.count // layer.groups
-        joined = (
-            kernel[-1]
-            if axes[-1].dilation == 1 and provably_equal(run.pitch, length) and length == inputs
-            else 1
-        )
+        dense = axes[-1].dilation == 1 and provably_equal(run.pitch, length) and length == inputs
+        joined = kernel[-1] if dense else 1
         kernel[-1] //= joined
 
         def runs(first: Int, stop: Int) -> Iterator[tuple[Int, Int]]:
             for tap in nest.range(first, stop):
-                steps = [
-                    at * axis.dilation for at, axis in zip(unravel(tap, kernel), axes, strict=True)
-                ]
+                steps = list(map(mul, unravel(tap, kernel), [axis.dilation for axis in axes]))
                 yield nest.keep(patch.distance(steps) * run.pitch), tap * (joined * inputs) + done
 
         return joined * length, product(kernel), runs
@@ -108,61 +103,49 @@ def sliding(nest: Nest, layer: Layer, axes: Sequence[Slide], patch: Patch) -> Ta
     return taps
 
 
-def convolve(
-    nest: Nest,
-    cpu: Cpu,
-    weights: Weights,
-    patch: Patch,
-    taps: Taps,
-    table: Table,
-    index: Int,
-    leads: Int,
-    sink: Sink,
-    height: int,
-) -> None:
-    """Panel `index` of each row of `table`, in tiles of `height` rows."""
-    layer, shape = weights.layer, weights.layer.panels
-    group, panel = (
-        (0, index)
-        if layer.groups == 1
-        else (quotient(index, shape.count), remainder(index, shape.count))
-    )
-    operands, done = [], 0
-    for run in patch.runs:
-        first = nest.keep(run.first + group * (layer.inputs // layer.groups))
-        start = lambda row, run=run, first=first: table.source(row) * run.pitch + first  # noqa: E731
-        operands.append(Operand(run.array, start, *taps(run, done)))
-        done += run.count
-    columns = [
-        nest.keep(group * shape.columns + shape.column(panel, v)) for v in range(shape.vectors)
-    ]
+@dataclass(frozen=True)
+class Convolution:
+    """The rows of `table`, read from `patch`, going into `sink` in tiles of `height` rows."""
 
-    def column(vector: Int) -> Int:
-        return (
-            columns[vector]
-            if known(vector) and shape.columns % shape.width
-            else group * shape.columns + shape.column(panel, vector)
+    weights: Weights
+    patch: Patch
+    taps: Taps
+    table: Table
+    sink: Sink
+    height: int
+
+    def panel(self, nest: Nest, cpu: Cpu, index: Int, stop: Int) -> None:
+        """Emit panel `index`, of those before `stop`."""
+        layer, table, sink = self.weights.layer, self.table, self.sink
+        shape = layer.panels
+        group, panel = (
+            unravel(index, [layer.groups, shape.count]) if layer.groups > 1 else (0, index)
         )
 
-    def finish(row: Int) -> Callable[..., None]:
-        pixel = nest.keep(table.target(row))
-        return lambda vector, value: sink.store(pixel, vector, column(vector), value)
+        def start(pitch: Int, first: Int, row: Int) -> Int:
+            return table.source(row) * pitch + first
 
-    def prepare(row: Int) -> None:
-        pixel = nest.keep(table.target(row))
-        for vector in range(0, shape.vectors, max(LINE_BYTES // 4 // shape.lanes, 1)):
-            sink.prepare(pixel, column(vector))
+        operands, done = [], 0
+        for run in self.patch.runs:
+            first = nest.keep(run.first + group * (layer.inputs // layer.groups))
+            operands.append(
+                Operand(run.array, partial(start, run.pitch, first), *self.taps(run, done))
+            )
+            done += run.count
 
-    panel_ = weights.panel(index, leads)
-    multiply(
-        nest,
-        cpu,
-        operands,
-        table.count,
-        height,
-        panel_,
-        finish,
-        sink.cheap,
-        table.most,
-        prepare if sink.prepare else None,
-    )
+        def column(vector: Int) -> Int:
+            return group * shape.columns + shape.column(panel, vector)
+
+        kept = {vector: nest.keep(column(vector)) for vector in range(shape.vectors)}
+
+        def store(row: Int) -> Store:
+            pixel = nest.keep(table.target(row))
+            return lambda v, value: sink.store(pixel, v, kept[v] if known(v) else column(v), value)
+
+        def prepare(row: Int) -> None:
+            for vector in range(0, shape.vectors, max(LINE_BYTES // 4 // shape.lanes, 1)):
+                sink.prepare(table.target(row), kept[vector])
+
+        weights = self.weights.panel(index, select(index + 1 < stop, 1, 0))
+        finish = Finish(store, sink.short, sink.ready, prepare)
+        multiply(nest, cpu, operands, table.count, self.height, weights, finish, table.most)

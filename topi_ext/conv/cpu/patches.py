@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ...activation.compute import Activation, activate
 from ...builder.nest import Array, Nest
@@ -13,7 +12,8 @@ from ...compat import Expr
 from .boxes import Box, inside, pixels
 
 
-class Run(NamedTuple):
+@dataclass(frozen=True)
+class Run:
     """`count` channels from `first` on, in pixels of `pitch` elements."""
 
     array: Array
@@ -42,7 +42,7 @@ class Patch:
     @classmethod
     def over(cls, array: Array, channels: int, box: Box) -> "Patch":
         """Scratch memory that holds `box`."""
-        origin, _, shape = zip(*box, strict=True)
+        origin, shape = [span.first for span in box], [span.most for span in box]
         return cls([Run(array, channels, 0, channels)], origin, shape)
 
 

@@ -1,10 +1,10 @@
 """Where a layer puts its results: in the output, or in scratch memory for the next layer."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...activation.compute import Activation, activate, is_cheap
+from ...builder.functions import interleaved
 from ...builder.nest import Nest
 from ...builder.scalar import Int
 from ...builder.vectors import lanes_of
@@ -16,16 +16,26 @@ from .patches import Patch
 
 @dataclass(frozen=True)
 class Sink:
-    """Takes the vectors of a layer, before its activation."""
+    """Takes the sums of a layer: a few at a time through `ready`, and then each by `store`."""
 
     #: The number of the pixel at a place in the image.
     pixel: Callable[[Sequence[Int]], Int]
+    ready: Callable[[Sequence[Expr]], Sequence[Expr]]
     #: Takes a pixel, the number of a vector within its panel, its first channel, and its value.
     store: Callable[[Int, Int, Int, Expr], None]
     #: Whether `store` is short.
-    cheap: bool
+    short: bool = True
     #: Prefetches what `store` will touch at a pixel and channel.
-    prepare: Callable[[Int, Int], None] | None = None
+    prepare: Callable[[Int, Int], None] = lambda *_: None
+
+
+def _activating(nest: Nest, activation: Activation) -> Callable[[Sequence[Expr]], list[Expr]]:
+    def function(value: Expr) -> Expr:
+        return activate(nest.keep, value, activation)
+
+    if is_cheap(activation):
+        return lambda values: list(map(function, values))
+    return lambda values: interleaved(nest.keep, function, values)
 
 
 def into_output(
@@ -38,24 +48,21 @@ def into_output(
 ) -> Sink:
     """The sink of a last layer. `image` numbers the pixels."""
     channels, output = output.shape[-1], output.within(len(output.shape) - 1)
+    early, late = (activation, ()) if residual is None else ((), activation)
+    far = cpu.streams(output.view, cpu.cache_bytes // 4)
 
     def store(pixel: Int, _: Int, channel: Int, value: Expr) -> None:
         at = pixel * channels + channel
         if residual is not None:
             value = value + residual.load(at, lanes_of(value))
-        output.store(at, activate(nest.keep, value, activation))
+        output.store(at, activate(nest.keep, value, late))
 
     def prepare(pixel: Int, channel: Int) -> None:
-        for view in filter(None, (output.view, residual)):
-            cpu.prefetch(nest, view, pixel * channels + channel, int(os.environ.get("PL", 1)))
+        for view in filter(None, (output.view, residual) * far):
+            cpu.prefetch(nest, view, pixel * channels + channel)
 
-    far = cpu.streams(output.view, int(os.environ.get("PF", cpu.cache_bytes // 4)))
-    return Sink(
-        image.pixel,
-        store,
-        is_cheap(activation) and output.epilogue is None,
-        prepare if far else None,
-    )
+    short = is_cheap(late) and output.epilogue is None
+    return Sink(image.pixel, _activating(nest, early), store, short, prepare)
 
 
 def into_patch(nest: Nest, patch: Patch, activation: Activation) -> Sink:
@@ -63,9 +70,9 @@ def into_patch(nest: Nest, patch: Patch, activation: Activation) -> Sink:
     (run,) = patch.runs
 
     def store(pixel: Int, _: Int, channel: Int, value: Expr) -> None:
-        nest.store(run.array, pixel * run.pitch + channel, activate(nest.keep, value, activation))
+        nest.store(run.array, pixel * run.pitch + channel, value)
 
-    return Sink(patch.pixel, store, is_cheap(activation))
+    return Sink(patch.pixel, _activating(nest, activation), store)
 
 
 def into_planes(nest: Nest, patch: Patch, area: Int, activation: Activation) -> Sink:
@@ -73,7 +80,6 @@ def into_planes(nest: Nest, patch: Patch, area: Int, activation: Activation) -> 
     (run,) = patch.runs
 
     def store(pixel: Int, vector: Int, _: Int, value: Expr) -> None:
-        at = (vector * area + pixel) * run.pitch
-        nest.store(run.array, at, activate(nest.keep, value, activation))
+        nest.store(run.array, (vector * area + pixel) * run.pitch, value)
 
-    return Sink(patch.pixel, store, is_cheap(activation))
+    return Sink(patch.pixel, _activating(nest, activation), store)

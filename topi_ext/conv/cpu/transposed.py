@@ -4,21 +4,21 @@ Output `place * stride + phase` takes only the taps that fall on an input, so no
 by the zeros between them. Boxes are counted in places.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from ...builder.nest import Nest
 from ...builder.scalar import (
     Int,
     ceil_div,
+    clamp,
     equal,
     maximum,
-    minimum,
     product,
     quotient,
     remainder,
-    select,
     unravel,
 )
+from ...matmul.tile import Runs
 from ...targets.cpu import Cpu
 from ...window import Slide
 from . import direct
@@ -62,22 +62,7 @@ def convolve(
     strides, inputs = [axis.stride for axis in axes], weights.layer.inputs // weights.layer.groups
     for number in nest.range(product(strides)):
         phases = [nest.keep(each) for each in unravel(number, strides)]
-        places = [
-            Span(
-                span.first,
-                nest.keep(
-                    maximum(
-                        minimum(
-                            span.count,
-                            ceil_div(maximum(axis.extent - phase, 0), axis.stride) - span.first,
-                        ),
-                        0,
-                    )
-                ),
-                span.most,
-            )
-            for span, axis, phase in zip(box, axes, phases, strict=True)
-        ]
+        places = [_within(nest, *each) for each in zip(box, axes, phases, strict=True)]
 
         def source(place: Sequence[Int]) -> Int:
             return patch.pixel([at + _reach(axis)[0] for at, axis in zip(place, axes, strict=True)])
@@ -87,7 +72,7 @@ def convolve(
                 [at * n + phase for at, n, phase in zip(place, strides, phases, strict=True)]
             )
 
-        def taps(run: Run, _: int) -> tuple[Int, Int, Callable[..., Iterator[tuple[Int, Int]]]]:
+        def taps(run: Run, _: int) -> tuple[Int, None, Runs]:
             def runs(*_: Int) -> Iterator[tuple[Int, Int]]:
                 for steps, tap in _taps(nest, axes, phases):
                     yield nest.keep(patch.distance(steps) * run.pitch), tap * inputs
@@ -95,16 +80,22 @@ def convolve(
             return inputs, None, runs
 
         table = direct.tabulate(nest, places, source, target)
+        convolution = direct.Convolution(weights, patch, taps, table, sink, height)
         for _ in nest.when(table.count > 0):
             for index in nest.range(*panels):
-                leads = select(index + 1 < panels[1], 1, 0)
-                direct.convolve(nest, cpu, weights, patch, taps, table, index, leads, sink, height)
+                convolution.panel(nest, cpu, index, panels[1])
+
+
+def _within(nest: Nest, span: Span, axis: Slide, phase: Int) -> Span:
+    """The places of `span` at which `phase` is still inside the output."""
+    places = ceil_div(maximum(axis.extent - phase, 0), axis.stride)
+    return Span(span.first, nest.keep(clamp(places - span.first, 0, span.count)), span.most)
 
 
 def _taps(
     nest: Nest, axes: Sequence[Slide], phases: Sequence[Int]
 ) -> Iterator[tuple[list[Int], Int]]:
-    """Yields each tap that falls on an input: its distance from the first in reach, and its number."""
+    """Yields each tap that falls on an input: how far past the first in reach, and its number."""
     if not axes:
         yield [], 0
         return
@@ -112,10 +103,7 @@ def _taps(
     for steps, number in _taps(nest, axes[:-1], phases[:-1]):
         for tap in nest.range(axis.kernel):
             # Counted from one stride further back, so that it is never negative.
-            offset = nest.keep(
-                phases[-1]
-                + (axis.before - (_reach(axis)[0] - 1) * axis.stride)
-                - tap * axis.dilation
-            )
+            origin = axis.before - (_reach(axis)[0] - 1) * axis.stride
+            offset = nest.keep(phases[-1] + origin - tap * axis.dilation)
             for _ in nest.when(equal(remainder(offset, axis.stride), 0)):
                 yield [*steps, quotient(offset, axis.stride) - 1], number * axis.kernel + tap

@@ -1,11 +1,11 @@
 """Winograd's method for 3×3 windows: each point of a transformed tile is a matrix product."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ...builder.nest import Nest
 from ...builder.scalar import Int, all_of, ceil_div, select
 from ...compat import Expr
-from ...matmul.tile import Operand, Panel, multiply
+from ...matmul.tile import Finish, Operand, Panel, Store, multiply
 from ...targets.cpu import Cpu
 from .. import transforms
 from ..layers import WINOGRAD
@@ -15,107 +15,98 @@ from .patches import Patch
 from .sinks import Sink
 
 
-def tiles_of(box: Box, side: int) -> Box:
-    """The tiles that cover `box`."""
-    return [Span(span.first, ceil_div(span.count, side), ceil_div(span.most, side)) for span in box]
+class Tiles:
+    """The tiles that cover `box`, with scratch memory for their points."""
 
+    def __init__(self, nest: Nest, cpu: Cpu, weights: Weights, box: Box) -> None:
+        self.nest, self.cpu, self.weights, self.box = nest, cpu, weights, box
+        self.inputs, self.shape = weights.layer.inputs, weights.layer.panels
+        self.side = side = WINOGRAD[weights.layer.method]
+        self.points = side + 2
+        self.spans = [
+            Span(0, nest.keep(ceil_div(span.count, side)), ceil_div(span.most, side))
+            for span in box
+        ]
+        self.count = nest.keep(self.spans[0].count * self.spans[1].count)
+        self.most = self.spans[0].most * self.spans[1].most
+        # An odd number of cache lines apart, the points of a tile do not evict each other.
+        self.in_apart = ceil_div(self.most * self.inputs, 32) * 32 + 16
+        self.out_apart = ceil_div(self.most * self.shape.width, 32) * 32 + 16
+        self.spread = nest.scratch(self.points**2 * self.in_apart, "float32", "points")
+        self.sums = nest.scratch(self.points**2 * self.out_apart, "float32", "products")
+        self.between = nest.scratch(self.points**2 * cpu.lanes("float32"), "float32", "between")
 
-def _both_ways(
-    nest: Nest, transform: transforms.Transform, side: int, lanes: int, load, between
-) -> Iterator[tuple[Int, list[Expr]]]:
-    """Yields each row of `transform` applied down and across the square that `load(i, j)` gives."""
-    rows = 0
-    for j in nest.range(side):
-        column = transform(nest.keep, [nest.keep(load(i, j)) for i in range(side)])
-        rows = len(column)
-        for i, value in enumerate(column):
-            nest.store(between, (i * side + j) * lanes, value)
-    for i in nest.range(rows):
-        yield (
-            i,
-            transform(
-                nest.keep,
-                [nest.keep(between.load((i * side + j) * lanes, lanes)) for j in range(side)],
-            ),
-        )
+    def convolve(self, patch: Patch, panels: tuple[Int, Int], sink: Sink, height: int) -> None:
+        """From a staged `patch` that reaches to the end of the last tiles."""
+        self._transform_inputs(patch)
+        for index in self.nest.range(*panels):
+            panel = self.weights.panel(index, 1)
+            for point in self.nest.range(self.points**2):
+                last = all_of(index + 1 >= panels[1], point + 1 >= self.points**2)
+                self._multiply(panel, point, select(last, 0, 1), height)
+            self._transform_sums(panel, index, sink)
 
+    def _each(self) -> Iterator[tuple[Int, Int, Int]]:
+        """Yields the number of each tile, and its top and left within the box."""
+        for down, across in pixels(self.nest, self.spans):
+            number = self.nest.keep(down * self.spans[1].count + across)
+            yield number, down * self.side, across * self.side
 
-def convolve(
-    nest: Nest,
-    cpu: Cpu,
-    weights: Weights,
-    patch: Patch,
-    box: Box,
-    panels: tuple[Int, Int],
-    sink: Sink,
-    height: int,
-) -> None:
-    """The outputs in `box`, from a staged `patch` that reaches to the end of its last tiles."""
-    layer, (run,) = weights.layer, patch.runs
-    side, shape, inputs = WINOGRAD[layer.method], layer.panels, layer.inputs
-    points, native = side + 2, cpu.lanes("float32")
-    tiles = [Span(first, nest.keep(count), most) for first, count, most in tiles_of(box, side)]
-    count, most = nest.keep(tiles[0].count * tiles[1].count), tiles[0].most * tiles[1].most
-    # An odd number of cache lines apart, the points of a tile do not evict each other.
-    apart, out_apart = (ceil_div(most * width, 32) * 32 + 16 for width in (inputs, shape.width))
-    spread = nest.scratch(points**2 * apart, "float32", "points")
-    sums = nest.scratch(points**2 * out_apart, "float32", "products")
-    between = nest.scratch(points**2 * native, "float32", "between")
+    def _transform_inputs(self, patch: Patch) -> None:
+        nest, inputs, (run,) = self.nest, self.inputs, patch.runs
+        for number, top, left in self._each():
+            corner = nest.keep(patch.distance([top, left]) * inputs)
+            for (channel,), lanes in nest.strips(inputs, self.cpu.lanes("float32"), 1):
 
-    for down, across in pixels(nest, tiles):
-        corner = nest.keep(patch.distance([down * side, across * side]) * inputs)
-        tile = nest.keep((down * tiles[1].count + across) * inputs)
-        for channel, lanes in (
-            nest.sweep(inputs, native)
-            if inputs % native == 0
-            else ((at, width) for (at,), width in nest.strips(inputs, native, 1))
-        ):
+                def cell(i: Int, j: Int) -> Expr:
+                    return run.array.load(corner + patch.distance([i, j]) * inputs + channel, lanes)
 
-            def cell(i: Int, j: Int) -> Expr:
-                return run.array.load(corner + patch.distance([i, j]) * inputs + channel, lanes)
+                for i, row in self._both_ways(transforms.INPUT[self.side], lanes, cell):
+                    for j, value in enumerate(row):
+                        point = (i * self.points + j) * self.in_apart
+                        nest.store(self.spread, point + number * inputs + channel, value)
 
-            for i, row in _both_ways(nest, transforms.INPUT[side], points, lanes, cell, between):
-                for j, value in enumerate(row):
-                    nest.store(spread, (i * points + j) * apart + tile + channel, value)
+    def _multiply(self, whole: Panel, point: Int, leads: Int, height: int) -> None:
+        nest, inputs, shape = self.nest, self.inputs, self.shape
+        start = whole.start + point * (inputs * shape.width)
+        panel = Panel(whole.array, start, inputs, shape, None, leads)
+        operand = Operand(self.spread, lambda row: point * self.in_apart + row * inputs, inputs)
 
-    for index in nest.range(*panels):
-        whole = weights.panel(index, 1)
-        for point in nest.range(points**2):
-            leads = select(all_of(index + 1 >= panels[1], point + 1 >= points**2), 0, 1)
-            panel = Panel(
-                whole.array,
-                whole.start + point * (inputs * shape.width),
-                inputs,
-                shape,
-                None,
-                leads,
-            )
-            operand = Operand(spread, lambda row: point * apart + row * inputs, inputs)
+        def store(row: Int) -> Store:
+            at = nest.keep(point * self.out_apart + row * shape.width)
+            return lambda vector, value: nest.store(self.sums, at + vector * shape.lanes, value)
 
-            def finish(row: Int):
-                at = nest.keep(point * out_apart + row * shape.width)
-                return lambda vector, value: nest.store(sums, at + vector * shape.lanes, value)
+        multiply(nest, self.cpu, [operand], self.count, height, panel, Finish(store))
 
-            multiply(nest, cpu, [operand], count, height, panel, finish)
-        for down, across in pixels(nest, tiles):
-            tile = nest.keep((down * tiles[1].count + across) * shape.width)
-            top, left = down * side, across * side
-            for vector in nest.range(shape.vectors):
-                bias = nest.keep(whole.array.load(whole.bias + vector * shape.lanes, shape.lanes))
-                channel = nest.keep(shape.column(index, vector))
+    def _transform_sums(self, panel: Panel, index: Int, sink: Sink) -> None:
+        nest, lanes, (rows, columns) = self.nest, self.shape.lanes, self.box
+        for number, top, left in self._each():
+            for vector in nest.range(self.shape.vectors):
+                bias = nest.keep(panel.array.load(panel.bias + vector * lanes, lanes))
+                channel = nest.keep(self.shape.column(index, vector))
+                first = number * self.shape.width + vector * lanes
 
-                def product_(i: Int, j: Int) -> Expr:
-                    return sums.load(
-                        (i * points + j) * out_apart + tile + vector * shape.lanes, shape.lanes
-                    )
+                def total(i: Int, j: Int) -> Expr:
+                    return self.sums.load((i * self.points + j) * self.out_apart + first, lanes)
 
-                for i, row in _both_ways(
-                    nest, transforms.OUTPUT[side], points, shape.lanes, product_, between
-                ):
-                    pixel = nest.keep(sink.pixel([box[0].first + top + i, box[1].first + left]))
-                    for _ in nest.when(top + i < box[0].count):
-                        for j, value in enumerate(row):
-                            for _ in nest.when(j == 0 or left + j < box[1].count):
-                                if sink.prepare:
-                                    sink.prepare(pixel + j + side, channel)
-                                sink.store(pixel + j, vector, channel, value + bias)
+                for i, row in self._both_ways(transforms.OUTPUT[self.side], lanes, total):
+                    pixel = nest.keep(sink.pixel([rows.first + top + i, columns.first + left]))
+                    for _ in nest.when(top + i < rows.count):
+                        for j, value in enumerate(sink.ready([each + bias for each in row])):
+                            for _ in nest.when(j == 0 or left + j < columns.count):
+                                sink.prepare(pixel + j + self.side, channel)
+                                sink.store(pixel + j, vector, channel, value)
+
+    def _both_ways(
+        self, transform: transforms.Transform, lanes: int, load: Callable[[Int, Int], Expr]
+    ) -> Iterator[tuple[Int, list[Expr]]]:
+        """Yields each row of `transform`, applied down and across the square of `load(i, j)`."""
+        nest, side, rows = self.nest, self.points, 0
+        for j in nest.range(side):
+            column = transform(nest.keep, [nest.keep(load(i, j)) for i in range(side)])
+            rows = len(column)
+            for i, value in enumerate(column):
+                nest.store(self.between, (i * side + j) * lanes, value)
+        for i in nest.range(rows):
+            row = [nest.keep(self.between.load((i * side + j) * lanes, lanes)) for j in range(side)]
+            yield i, transform(nest.keep, row)

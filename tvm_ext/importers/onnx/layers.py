@@ -1,4 +1,4 @@
-"""Converters of products, softmax and norms. Stock spells them in many ops, some of them wrongly."""
+"""Converters of products, softmax and norms. Stock spells them in many ops, some wrongly."""
 
 from typing import Any
 

@@ -1,0 +1,108 @@
+"""How a few layers are cut into boxes and panels, for the cache and for threads.
+
+The layers are one that stands alone, or any part of: dense, channelwise, pointwise.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...builder.nest import Array
+from ...builder.scalar import Int, ceil_div, estimate, product
+from ...matmul.panels import Panels, most_rows, tile_rows
+from ...targets.cpu import Cpu
+from ...window import Slide
+from .. import costs
+from ..compute import aligned
+from ..layers import CHANNELWISE, WINOGRAD, Layer
+from . import boxes, transposed
+from .direct import Weights
+
+#: The share of the cache that a box takes: of a direct layer, of Winograd's points, of a chain.
+_SHARES = {"direct": 0.25, "winograd": 0.4, "chain": 0.375}
+#: With fewer pixels or tiles in a box, weights that come from afar do not keep up.
+_LEAST_PIXELS, _LEAST_TILES = 48, 16
+#: Below this many pixels, threads share the channels of a layer that has no panels.
+_FEW_PIXELS = 1000
+
+
+@dataclass(frozen=True)
+class Step:
+    """A layer with its geometry."""
+
+    layer: Layer
+    weights: Weights
+    axes: Sequence[Slide]
+    extents: Sequence[Int]
+    outputs: Sequence[Int]
+
+
+def steps_of(layers: Sequence[Layer], weights: Array, extents: Sequence[Int]) -> list[Step]:
+    """`layers`, on an image of `extents`."""
+    steps, start = [], 0
+    for layer in layers:
+        outputs = layer.output_extents(extents)
+        own = Weights(layer, weights, start)
+        steps.append(Step(layer, own, layer.axes(extents), extents, outputs))
+        extents, start = outputs, start + aligned(layer.size)
+    return steps
+
+
+class Plan:
+    """A tile has `rows` rows, and a box takes a `share` of the cache. At 0, a rule picks them."""
+
+    def __init__(self, cpu: Cpu, steps: Sequence[Step], rows: int, share: float) -> None:
+        self.cpu, self.steps, self._rows = cpu, steps, rows
+        first, last = steps[0], steps[-1]
+        layer = first.layer
+        self.dense = None if layer.method in CHANNELWISE else first
+        self.middle = next((each for each in steps if each.layer.method in CHANNELWISE), None)
+        self.pointwise = last if self.middle and last is not self.middle else None
+        #: How the channels of the first layer are cut.
+        self.panels, self.panel_count = layer.panels, layer.panels.count * layer.groups
+        if not self.dense:
+            vectors = min(4, ceil_div(layer.outputs, layer.lanes))
+            self.panels = Panels(layer.outputs, layer.lanes, vectors)
+            self.panel_count = self.panels.count
+        #: What is cut into boxes, the largest box, and what its rows are a multiple of.
+        self.extents = last.outputs
+        if layer.method == "transposed":
+            self.extents = transposed.phase_extents(last.axes)
+        self.grain = WINOGRAD.get(layer.method, 1)
+        least = 1 if layer.is_pointwise and not self.middle else 4
+        self.most = boxes.sizes(self.extents, self._budget(share), least, self.grain)
+        if len(self.extents) == 1 and not self.middle:
+            self.grain = self.height(first, self.most[0])
+            self.most = [ceil_div(self.most[0], self.grain) * self.grain]
+
+    def height(self, step: Step, count: Int) -> int:
+        """The rows of the register tile, for products of `count` rows."""
+        vectors = step.layer.vectors
+        return min(self._rows, most_rows(self.cpu, vectors)) or tile_rows(self.cpu, vectors, count)
+
+    def cycles(self, batch: Int) -> Int:
+        """About how long the kernel takes."""
+        outputs = self.steps[-1].outputs
+        usual = sum(costs.cycles(self.cpu, s.layer, costs.usual(s.outputs)) for s in self.steps)
+        return batch * product(outputs) * math.ceil(usual / math.prod(costs.usual(outputs)))
+
+    def shares_panels(self, batch: Int) -> bool:
+        """Threads that share the rows each read all weights; if they share panels, all rows."""
+        first = self.steps[0]
+        pixels = estimate(batch, 1) * math.prod(costs.usual(first.extents))
+        heavy = first.layer.size > pixels * first.layer.inputs
+        return not self.pointwise and (heavy or (not self.dense and pixels < _FEW_PIXELS))
+
+    def _budget(self, share: float) -> int:
+        """How many output pixels fit the cache, with all that they need."""
+        first, kind, least = self.steps[0].layer, "direct", _LEAST_PIXELS
+        below = math.prod(self.middle.layer.strides) if self.middle else 1
+        spread = 1 if first.method == "transposed" else math.prod(first.strides)
+        floats: float = first.inputs * spread * below if self.dense else 0
+        if side := WINOGRAD.get(first.method):
+            floats = (first.inputs + self.panels.width) * (side + 2) ** 2 / side**2
+            kind, least = "winograd", _LEAST_TILES * side**2
+        if self.middle:
+            between = self.middle.layer.outputs if self.pointwise else 0
+            floats, kind = floats + self.panels.width * below + between, "chain"
+        return max(int(self.cpu.cache_bytes * (share or _SHARES[kind]) / (4 * floats)), least)
