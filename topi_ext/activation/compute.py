@@ -54,7 +54,7 @@ def activate(keep: Keep, x: Expr, activation: Activation) -> Expr:
 
 def is_cheap(activation: Activation) -> bool:
     """Whether it takes so few instructions that it may be repeated for each vector of a tile."""
-    return not activation or activation[0] in ("clip", "leaky_relu")
+    return not activation or activation[0] in ("clip", "leaky_relu", "hard_sigmoid", "hard_swish")
 
 
 def compute(data: Tensor, *, activation: Activation) -> Tensor:

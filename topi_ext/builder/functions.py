@@ -164,9 +164,7 @@ def interleaved(keep: Keep, function: _Function, values: Sequence[Expr]) -> list
     """`function` of each vector. A polynomial is one long chain, so several are run in step."""
     results, rest = [], list(values)
     while rest:
-        count = next(
-            n for n in (int(__import__("os").environ.get("IL", 4)), 2, 1) if n <= len(rest)
-        )
+        count = next(n for n in (4, 2, 1) if n <= len(rest))
         group, rest, lanes = rest[:count], rest[count:], lanes_of(rest[0])
         if lanes == 1:
             results += [keep(function(each)) for each in group]

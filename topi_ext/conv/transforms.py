@@ -1,4 +1,8 @@
-"""The transforms of Winograd's F(2, 3) and F(4, 3), at the points 0, ±1, ±2 and infinity."""
+"""The transforms of Winograd's F(2, 3) and F(4, 3).
+
+The points of F(4, 3) are 0, ±2/3, ±3/2 and infinity. They cost one more instruction than the usual
+±1 and ±2, and leave less than half the rounding error.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -12,10 +16,17 @@ from ..compat import Expr
 #: Along one axis: from vectors to vectors.
 Transform = Callable[[Keep, Sequence[Expr]], list[Expr]]
 
+_A, _B = 2 / 3, 3 / 2
+
+
+def _pair(point: float, other: float) -> np.ndarray:
+    return np.vander([point, -point], 3, increasing=True) / (2 * point * (point**2 - other**2))
+
+
 #: By the side of an output tile: from three taps to the weights of each point.
 TAPS = {
     2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
-    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
+    4: np.array([[1, 0, 0], *_pair(_A, _B), *_pair(_B, _A), [0, 0, 1]]),
 }
 
 
@@ -30,15 +41,18 @@ def _plus(a: Expr, factor: float, b: Expr) -> Expr:
 
 
 def _input4(keep: Keep, d: Sequence[Expr]) -> list[Expr]:
-    a, b = keep(_plus(d[4], -4, d[2])), keep(_plus(d[3], -4, d[1]))
-    c, e = keep(d[4] - d[2]), keep(d[3] - d[1])
-    first, last = _plus(c, 4, d[0] - d[2]), _plus(d[5] - d[3], -4, e)
-    return [first, a + b, a - b, _plus(c, 2, e), _plus(c, -2, e), last]
+    first, last = (_plus(d[i] + d[i + 4], -(_A**2) - _B**2, d[i + 2]) for i in (0, 1))
+    middle = []
+    for point, other in ((_A, _B), (_B, _A)):
+        odd, even = (keep(_plus(d[i + 2], -(other**2), d[i])) for i in (1, 2))
+        middle += [_plus(even, point, odd), _plus(even, -point, odd)]
+    return [first, *middle, last]
 
 
 def _output4(keep: Keep, m: Sequence[Expr]) -> list[Expr]:
     a, b, c, e = map(keep, (m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]))
-    return [m[0] + a + c, _plus(b, 2, e), _plus(a, 4, c), _plus(b, 8, e) + m[5]]
+    first, last = _plus(_plus(m[0], _B, a), _A, c), _plus(_plus(m[5], _A**2, b), _B**2, e)
+    return [first, b + e, _plus(a * like(a, _A), _B, c), last]
 
 
 INPUT: dict[int, Transform] = {

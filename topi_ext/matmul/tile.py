@@ -10,7 +10,7 @@ from itertools import chain
 
 from ..builder.functions import fma
 from ..builder.nest import Array, Nest, Variable
-from ..builder.scalar import Int, ceil_div, estimate, evened, known, minimum
+from ..builder.scalar import Int, ceil_div, estimate, evened, known, maximum, minimum
 from ..builder.vectors import constant, splat
 from ..compat import Expr
 from ..targets.cpu import LINE_BYTES, Cpu
@@ -192,7 +192,9 @@ class _Product:
     def _add(self, sums: Sums, tile: Int, rows: Sequence[Int], part: _Block | None) -> None:
         """Add the products of `part` of the depth. The tiles share the prefetch of the next."""
         nest, panel, width = self.nest, self.panel, self.width
-        pace = nest.keep(minimum(ceil_div(width, self.tiles), LINE_BYTES // 4) * panel.leads)
+        pace = nest.keep(
+            minimum(ceil_div(width, maximum(self.tiles, 1)), LINE_BYTES // 4) * panel.leads
+        )
         for operand in self.operands:
             block = part or _Block((0, operand.count), 0, operand.length, 0, panel.depth)
             behind = panel.start + (block.line + block.size) * width
@@ -216,8 +218,9 @@ class _Product:
                 total.set(fma(x, weight, total.value))
 
     def _finish_from(self, sums: Array, first: Int, count: Int) -> None:
-        for row in self.nest.range(count):
+        nest, lanes = self.nest, self.lanes
+        for row in nest.range(count):
             store = self.finish.row(first + row)
-            for vector in self.nest.range(len(self.columns)):
-                value = sums.load(row * self.width + vector * self.lanes, self.lanes)
-                store(vector, *self.finish.ready([value]))
+            values = [sums.load(row * self.width + column, lanes) for column in self.columns]
+            for vector, value in enumerate(self.finish.ready(values)):
+                store(vector, value)

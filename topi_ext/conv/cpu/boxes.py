@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ...builder.nest import Nest
 from ...builder.scalar import (
+    Bool,
     Int,
     ceil_div,
     equal,
@@ -86,8 +87,11 @@ def walk(
     grain: int,
     task: Int,
     tasks: Int,
-) -> Iterator[tuple[Int, Box]]:
-    """Yields (image, box) for a task's share of the rows, which are counted in `grain`s."""
+) -> Iterator[tuple[Int, Box, Bool]]:
+    """A task's share of the rows, which are counted in `grain`s.
+
+    Yields each box with its image, and whether it lies right below the one before.
+    """
     height, *others = extents
     units = ceil_div(height, grain)
     shape = [batch, *map(ceil_div, others, most[1:])]
@@ -102,7 +106,8 @@ def walk(
             top, bottom = (
                 nest.keep((first + each) * grain) for each in part_of(count, band, bands)
             )
-            yield image, [Span(top, nest.keep(minimum(bottom, height) - top), most[0]), *across]
+            rows = Span(top, nest.keep(minimum(bottom, height) - top), most[0])
+            yield image, [rows, *across], band > 0
 
 
 def _piece(nest: Nest, place: Int, extent: Int, size: Int) -> Span:

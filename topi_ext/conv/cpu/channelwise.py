@@ -9,14 +9,15 @@ from collections.abc import Callable, Sequence
 
 from ...builder.functions import fma
 from ...builder.nest import Nest
-from ...builder.scalar import Int, ceil_div, estimate, known, unravel
+from ...builder.scalar import Int, ceil_div, known, unravel
 from ...compat import Expr
 from ...reduce.reductions import Max
 from ...targets.cpu import Cpu
 from ...window import Slide
 from .boxes import Box, pixels
 from .direct import Weights
-from .patches import Patch
+from .plan import Step
+from .planes import Planes
 from .sinks import Sink
 
 #: Gives the vector under the window at some taps of the leading axes, and a column.
@@ -25,47 +26,36 @@ Load = Callable[[Sequence[Int], int], Expr]
 _MOST_UNROLLED = 9
 
 
-def chunk(cpu: Cpu, across: Slide) -> int:
-    """How many outputs of a row to take at once: eight hide the latency of a multiply-add."""
-    most = 8 if cpu.registers > 16 or across.kernel <= 5 else 6
-    width = estimate(across.outputs, most)
-    sizes = range(most, most // 2, -1) if width > most else [width]
-    return min(sizes, key=lambda n: ceil_div(width, n) * max(n + 1, 7))
-
-
 def slide(
     nest: Nest,
-    cpu: Cpu,
-    weights: Weights,
-    axes: Sequence[Slide],
-    planes: Patch,
-    area: Int,
+    step: Step,
+    planes: Planes,
     channels: Callable[[Int], Int],
     vectors: Int,
     box: Box,
     sink: Sink,
 ) -> None:
     """The outputs in `box`, of the first `vectors` planes. Each starts at `channels(vector)`."""
-    (run,), (*above, row), across = planes.runs, box, axes[-1]
-    size, lanes = chunk(cpu, across), run.pitch
+    (*above, row), weights, axes, patch = box, step.weights, step.axes, planes.patch
+    size, lanes, across = planes.chunk, planes.shape.lanes, axes[-1]
     for steps in pixels(nest, above):
-        place = [span.first + step for span, step in zip(above, steps, strict=True)]
-        origin = nest.keep(planes.pixel(list(map(Slide.start, axes, [*place, row.first]))))
+        place = [span.first + at for span, at in zip(above, steps, strict=True)]
+        origin = nest.keep(patch.pixel(list(map(Slide.start, axes, [*place, row.first]))))
         target = nest.keep(sink.pixel([*place, row.first]))
         for vector in nest.range(vectors):
             channel = nest.keep(channels(vector))
             for part in nest.range(ceil_div(row.count, size)):
-                first = nest.keep(vector * area + origin + part * (size * across.stride))
+                first = nest.keep(vector * planes.area + origin + part * (size * across.stride))
 
                 def load(taps: Sequence[Int], column: Int) -> Expr:
                     down = [tap * axis.dilation for tap, axis in zip(taps, axes, strict=False)]
-                    pixel = first + planes.distance([*down, column])
-                    return nest.keep(run.array.load(pixel * lanes, lanes))
+                    pixel = first + patch.distance([*down, column])
+                    return nest.keep(planes.array.load(pixel * lanes, lanes))
 
                 for at in range(size):  # of the next row
                     sink.prepare(target + part * size + at + row.most, channel)
                 if weights.layer.method == "max":
-                    results = _maxima(nest, cpu, axes, size, load)
+                    results = _maxima(nest, planes.cpu, axes, size, load)
                 else:
                     results = _sums(nest, weights, axes, size, lanes, channel, load)
                 whole = known(row.count) and row.count % size == 0

@@ -6,13 +6,11 @@ pointwise one. `plan` says how large the boxes are.
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...builder.nest import Array, Nest
-from ...builder.scalar import Int, ceil_div, known, minimum, product
-from ...builder.vectors import constant
+from ...builder.scalar import Bool, Int, ceil_div, known, minimum, product
 from ...builder.views import Output, View
 from ...targets.cpu import Cpu
 from ..layers import WINOGRAD, Layer
@@ -20,6 +18,7 @@ from . import boxes, channelwise, direct, patches, sinks, transposed, winograd
 from .boxes import Box
 from .patches import Patch, Source
 from .plan import Plan, Step, steps_of
+from .planes import Planes
 from .sinks import Sink
 
 #: More runs of channels than this are staged, since each is a loop of its own in the tile.
@@ -52,11 +51,12 @@ def run(
         panels: tuple[Int, Int] = 0, plan.panel_count
         if plan.shares_panels(batch):
             panels, task, tasks = boxes.by_panels(nest, plan.panel_count, task, tasks)
-        for image, box in boxes.walk(nest, batch, plan.extents, plan.most, plan.grain, task, tasks):
+        walk = boxes.walk(nest, batch, plan.extents, plan.most, plan.grain, task, tasks)
+        for image, box, follows in walk:
             sink = sinks.into_output(
                 nest, cpu, output, result.in_place(image), residual, activation
             )
-            _Work(nest, cpu, plan, source, image, panels).emit(box, sink)
+            _Work(nest, cpu, plan, source, image, panels, follows).emit(box, sink)
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,8 @@ class _Work:
     source: Source
     image: Int
     panels: tuple[Int, Int]
+    #: Whether the box lies right below the one before.
+    follows: Bool
 
     def emit(self, box: Box, sink: Sink) -> None:
         nest, middle, last = self.nest, self.plan.middle, self.plan.pointwise
@@ -111,43 +113,22 @@ class _Work:
     def _through(self, middle: Step, box: Box, sink: Sink) -> None:
         """Each panel is computed or copied into planes, and the channelwise layer reads those."""
         nest, cpu, dense, shape = self.nest, self.cpu, self.plan.dense, self.plan.panels
-        planes, area = self._planes(middle, box)
-        valid = boxes.inside(nest, boxes.under(box, middle.axes), middle.extents)
-        into = sinks.into_planes(nest, planes, area, dense.layer.activation if dense else ())
+        planes = Planes(nest, cpu, middle, shape, box, self.follows if dense else False)
+        into = planes.sink(dense.layer.activation if dense else ())
         fill: Callable[[Int], None]
         if dense:
-            convolution = self._direct(dense, self._input(dense, valid), valid, into)
+            convolution = self._direct(dense, self._input(dense, planes.new), planes.new, into)
             fill = functools.partial(convolution.panel, nest, cpu, stop=self.panels[1])
         else:
             plain = self.source.is_plain and len(self.source.runs) == 1
-            patch = self.source.in_place(self.image) if plain else self._staged(valid)
-            fill = functools.partial(self._copy, patch, valid, into)
+            patch = self.source.in_place(self.image) if plain else self._staged(planes.new)
+            fill = functools.partial(self._copy, patch, planes.new, into)
         for index in nest.range(*self.panels):
             fill(index)
+            planes.carry(index)
             left = ceil_div(shape.columns, shape.lanes) - index * shape.vectors
             vectors, channel = minimum(left, shape.vectors), functools.partial(shape.column, index)
-            channelwise.slide(
-                nest, cpu, middle.weights, middle.axes, planes, area, channel, vectors, box, sink
-            )
-
-    def _planes(self, middle: Step, box: Box) -> tuple[Patch, Int]:
-        """Room for a panel of what lies under `box`, with its padding; and the size of a plane."""
-        nest, shape = self.nest, self.plan.panels
-        row = boxes.whole(box[-1], channelwise.chunk(self.cpu, middle.axes[-1]))
-        frame = boxes.under([*box[:-1], row], middle.axes)
-        area = product(span.most for span in frame)
-        area += 1 - area % 2  # so that the planes do not evict each other
-        array = nest.scratch(shape.width * area, "float32", "planes")
-        padding = constant(-math.inf if middle.layer.method == "max" else 0, "float32", shape.lanes)
-
-        def clear(pixel: Int, count: Int) -> None:
-            for at in nest.range(count):
-                for vector in range(shape.vectors):
-                    nest.store(array, (vector * area + pixel + at) * shape.lanes, padding)
-
-        for _ in patches.rows_inside(nest, frame, middle.extents, clear):
-            pass
-        return Patch.over(array, shape.lanes, frame), area
+            channelwise.slide(nest, middle, planes, channel, vectors, box, sink)
 
     def _copy(self, patch: Patch, box: Box, sink: Sink, index: Int) -> None:
         nest, shape, (run,) = self.nest, self.plan.panels, patch.runs

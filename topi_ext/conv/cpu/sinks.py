@@ -23,7 +23,7 @@ class Sink:
     ready: Callable[[Sequence[Expr]], Sequence[Expr]]
     #: Takes a pixel, the number of a vector within its panel, its first channel, and its value.
     store: Callable[[Int, Int, Int, Expr], None]
-    #: Whether `store` is short.
+    #: Whether both are short.
     short: bool = True
     #: Prefetches what `store` will touch at a pixel and channel.
     prepare: Callable[[Int, Int], None] = lambda *_: None
@@ -61,7 +61,7 @@ def into_output(
         for view in filter(None, (output.view, residual) * far):
             cpu.prefetch(nest, view, pixel * channels + channel)
 
-    short = is_cheap(late) and output.epilogue is None
+    short = is_cheap(activation) and output.epilogue is None
     return Sink(image.pixel, _activating(nest, early), store, short, prepare)
 
 
@@ -72,7 +72,7 @@ def into_patch(nest: Nest, patch: Patch, activation: Activation) -> Sink:
     def store(pixel: Int, _: Int, channel: Int, value: Expr) -> None:
         nest.store(run.array, pixel * run.pitch + channel, value)
 
-    return Sink(patch.pixel, _activating(nest, activation), store)
+    return Sink(patch.pixel, _activating(nest, activation), store, is_cheap(activation))
 
 
 def into_planes(nest: Nest, patch: Patch, area: Int, activation: Activation) -> Sink:
@@ -82,4 +82,4 @@ def into_planes(nest: Nest, patch: Patch, area: Int, activation: Activation) -> 
     def store(pixel: Int, vector: Int, _: Int, value: Expr) -> None:
         nest.store(run.array, (vector * area + pixel) * run.pitch, value)
 
-    return Sink(patch.pixel, _activating(nest, activation), store)
+    return Sink(patch.pixel, _activating(nest, activation), store, is_cheap(activation))
