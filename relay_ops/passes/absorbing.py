@@ -179,9 +179,10 @@ def in_place(node: Node) -> Node | None:
     order = channels.in_memory_order(found)
     sorted_parts, sorted_picks = channels.as_picks([found[at] for at in order])
     channelwise = stage.layer.method in CHANNELWISE and not draft.residual
-    movable = not draft.is_prepared and (channelwise or stage.layer.groups == 1)
+    movable = not (draft.scale or draft.shift) and (channelwise or stage.layer.groups == 1)
     if movable and len(sorted_picks) < len(picks) and len(sorted_picks) <= _MOST_PICKS:
         draft = draft.changed(parts=sorted_parts, picks=sorted_picks)
+        order = [at * draft.repeat + copy for at in order for copy in range(draft.repeat)]
         if not channelwise:
             return draft.node_with(node, weight=stage.weight[..., order, :])
         result = draft.node_with(node, weight=stage.weight[..., order], bias=stage.bias[order])

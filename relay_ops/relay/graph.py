@@ -12,7 +12,10 @@ from ..host import Expr
 
 def op_name(expr: Expr) -> str:
     """The name of the op that `expr` calls; "" if it is anything else."""
-    return expr.op.name if isinstance(expr, relay.Call) and isinstance(expr.op, tvm.ir.Op) else ""
+    if not (isinstance(expr, relay.Call) and isinstance(expr.op, tvm.ir.Op)):
+        return ""
+    stem, _, count = expr.op.name.rpartition(".")
+    return str(stem if count.isdigit() else expr.op.name)  # see `calls.spread_name`
 
 
 def nodes_of(expr: Expr) -> list[Expr]:

@@ -1,6 +1,7 @@
 """Derives Relay's type relation, shape function and strategy from an op's definition."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,9 +14,10 @@ from topi_ext.builder.lowering import Anchor, LoopNest
 from topi_ext.compat import Target, Tensor
 
 from .. import kernel
+from ..host import Expr
 from ..infer_shape import Type
 from ..op import Op, as_list
-from . import attrs, bridge, hooks, templates
+from . import attrs, bridge, calls, hooks, templates
 from .types import fields_of, from_relay, to_relay
 
 _PATTERNS = {
@@ -32,18 +34,37 @@ _registered: set[str] = set()
 
 def register(op: Op) -> None:
     """Add `op` to Relay's registry, or bring its entry up to date."""
-    if op.name not in _registered:
-        if op.name in tvm.ir.Op.list_op_names():
-            raise ValueError(f"{op.name} is already a Relay op")
-        registry.register(op.name, op.__doc__ or "")
-        for name in ["inputs"] if op.is_flexible else op.inputs:
-            relay.op.get(op.name).add_argument(name, "Tensor", "")
-        _registered.add(op.name)
+    if op.name not in _registered and op.name in tvm.ir.Op.list_op_names():
+        raise ValueError(f"{op.name} is already a Relay op")
     _inferred.clear()
-    entry = relay.op.get(op.name)
-    entry.set_num_inputs(1 if op.is_flexible else len(op.inputs))
+    own = hooks.attributes_of(op)
+    if op.is_flexible:
+        own["FTVMLegalize"] = functools.partial(_spread, op, own["FTVMLegalize"])
+    _enter(op, op.name, ["inputs"] if op.is_flexible else op.inputs, own)
+    templates.register(op)
+
+
+def _spread(op: Op, legalize: Any, found: Any, args: Sequence[Expr], types: Any) -> Expr:
+    """Legalize a call that takes a tuple to an op that takes its fields. See `calls`."""
+    if legalize and (new := legalize(found, args, types)) is not None:
+        return new
+    inputs = calls.inputs_of(op, args)
+    name, own = calls.spread_name(op, len(inputs)), hooks.attributes_of(op)
+    _enter(op, name, [f"input{at}" for at in range(len(inputs))], own | {"FTVMLegalize": None})
+    return relay.Call(relay.op.get(name), inputs, found)
+
+
+def _enter(op: Op, name: str, arguments: Sequence[str], own: Mapping[str, Any]) -> None:
+    if name not in _registered:
+        registry.register(name, op.__doc__ or "")
+        for each in arguments:
+            relay.op.get(name).add_argument(each, "Tensor", "")
+        _registered.add(name)
+    entry = relay.op.get(name)
+    entry.set_num_inputs(len(arguments))
     entry.set_attrs_type_key("DictAttrs")
-    entry.add_type_rel(op.name, lambda types, found: _relation(op, types, found))
+    in_tuple = op.is_flexible and name == op.name
+    entry.add_type_rel(name, lambda types, found: _relation(op, types, found, in_tuple))
 
     def strategy(found: Any, inputs: Any, out_type: Any, target: Target) -> OpStrategy:
         return _strategy(op, attrs.decode(op, found), target)
@@ -51,9 +72,9 @@ def register(op: Op) -> None:
     def shapes(found: Any, inputs: Sequence[Tensor], ranks: Sequence[Any]) -> list[Tensor]:
         return shape_function(op, attrs.decode(op, found), inputs, ranks)
 
-    generic = tvm.target.override_native_generic_func(f"{op.name}_strategy")(strategy)
+    generic = tvm.target.override_native_generic_func(f"{name}_strategy")(strategy)
     reads = [any(op.reads_values)] if op.is_flexible else op.reads_values
-    attributes = hooks.attributes_of(op) | {
+    attributes = {
         "TOpPattern": _pattern(op),
         "TOpIsStateful": False,
         "TReshapeOp": op.fusion == "view",
@@ -61,11 +82,10 @@ def register(op: Op) -> None:
         "FShapeFunc": shapes,
         "FTVMStrategy": generic.generic_func_node,
     }
-    for key, value in attributes.items():
+    for key, value in {**own, **attributes}.items():
         entry.reset_attr(key)
         if value is not None:
             entry.set_attr(key, value)
-    templates.register(op)
 
 
 def _pattern(op: Op) -> int:
@@ -85,13 +105,13 @@ def infer(op: Op, types: Sequence[Type], attributes: Mapping[str, Any]) -> Any:
     return fields[0] if isinstance(result, Type) else relay.TupleType(fields)
 
 
-def _relation(op: Op, types: Sequence[Any], found: Any) -> Any:
+def _relation(op: Op, types: Sequence[Any], found: Any, in_tuple: bool) -> Any:
     # A build asks about each call some sixty times.
     question = tvm.runtime.convert([types, found])
     key = op, tvm.ir.structural_hash(question)
     if key in _inferred and tvm.ir.structural_equal(_inferred[key][0], question):
         return _inferred[key][1]
-    types = fields_of(types[0]) if op.is_flexible else types
+    types = fields_of(types[0]) if in_tuple else types
     if any(isinstance(each, tvm.ir.IncompleteType) for each in types):
         return None
     attributes = attrs.decode(op, found)

@@ -1,0 +1,109 @@
+"""Every method and chain of methods against PyTorch, on seeded odd shapes, each access checked.
+
+The cache is made so small that images are cut into many boxes, and deep panels into blocks.
+"""
+
+import dataclasses
+import math
+import os
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from relay_ops.op import registered_ops
+from tests.executors import HOST
+from topi_ext import methods
+from topi_ext.builder.vectors import fitting_lanes
+from topi_ext.conv.layers import CHANNELWISE, Layer
+from topi_ext.targets.cpu import Cpu
+from tvm_ext.testing import layer_samples, opcheck
+from tvm_ext.testing.sample import seeded
+
+CHAINS = [
+    *("direct", "transposed", "depthwise", "winograd2", "winograd4"),
+    *("direct+depthwise", "direct+max+direct", "direct+depthwise+direct", "max+direct"),
+]
+ACTIVATIONS = [(), ("clip", 0.0, 6.0), ("silu", 1.0), ("gelu",), ("hard_swish", 1 / 6, 0.5)]
+ROUNDS = int(os.environ.get("TVM_EXT_ROUNDS", 1))
+
+
+def in_pytorch(layer, x, weight, bias):
+    rank = len(layer.kernel)
+    x, weight, bias = (torch.tensor(np.array(each, "float64")) for each in (x, weight, bias))
+    x, pads = x.movedim(-1, 1), np.reshape(layer.padding, (2, -1)).T[::-1].ravel()
+    steps = {"stride": layer.strides, "dilation": layer.dilation}
+    if layer.method == "max":
+        x = functional.pad(x, pads.tolist(), value=-math.inf)
+        x = getattr(functional, f"max_pool{rank}d")(x, layer.kernel, **steps)
+    elif layer.method == "transposed":
+        weight = torch.cat(weight.chunk(layer.groups, -1), -2).permute(-2, -1, *range(rank))
+        x = getattr(functional, f"conv_transpose{rank}d")(x, weight, groups=layer.groups, **steps)
+        x = functional.pad(x, (-pads).tolist()) + bias.reshape(-1, *[1] * rank)
+    else:
+        x, weight = functional.pad(x, pads.tolist()), weight.permute(-1, -2, *range(rank))
+        x = getattr(functional, f"conv{rank}d")(x, weight, bias, groups=layer.groups, **steps)
+    return x.movedim(1, -1).numpy()
+
+
+def draw_layer(draw, method, inputs, rank, lanes, alone, pointwise):
+    def per_axis(*choices):
+        return tuple(draw.choice(choices) for _ in range(rank))
+
+    ones, grouped = (1,) * rank, alone and method in ("direct", "transposed")
+    kernel, strides, dilation = per_axis(1, 2, 3, 3, 5), per_axis(1, 1, 2, 3), per_axis(1, 1, 2)
+    if pointwise or method.startswith("winograd"):
+        kernel, strides, dilation = (1 if pointwise else 3,) * rank, ones, ones
+    if method == "max":
+        kernel, dilation = per_axis(2, 3), ones
+    reach = [size - (method == "max" or pointwise) for size in kernel]
+    padding = tuple(draw.randint(-(method == "transposed"), each) for each in reach * 2)
+    groups = draw.choice([n for n in (1, 1, 2, 3) if inputs % n == 0]) if grouped else 1
+    outputs = groups * draw.choice([1, 3, 8, 13, 24, 37])
+    if method in CHANNELWISE:
+        groups = outputs = inputs
+    lanes = fitting_lanes(lanes, outputs if method in CHANNELWISE else outputs // groups)
+    geometry = kernel, strides, padding, dilation, groups
+    return Layer(
+        method, inputs, outputs, *geometry, lanes, draw.randint(1, 3), draw.choice(ACTIVATIONS)
+    )
+
+
+def draw_sample(draw, chain, lanes):
+    names = chain.split("+")
+    while True:
+        rank = 2 if "winograd" in chain else draw.choice([1, 2, 2, 2, 3])
+        size = [draw.randint(1, (150, 33, 9)[rank - 1]) for _ in range(rank)]
+        data = seeded(draw.randint(1, 2), *size, draw.choice([1, 3, 6, 17, 36]))
+        layers = []
+        for at, name in enumerate(names):
+            inputs = layers[-1].outputs if layers else data.shape[-1]
+            pointwise = at > 0 and name == "direct"
+            layers.append(draw_layer(draw, name, inputs, rank, lanes, names == [name], pointwise))
+        try:
+            shape = layer_samples.packed_sample(layers, data).expected()[0].shape
+        except RuntimeError:  # PyTorch finds the image too small
+            continue
+        if all(shape):
+            residual = seeded(*shape) if draw.random() < 0.3 else None
+            return layer_samples.packed_sample(layers, data, None, None, residual)
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize("chain", CHAINS)
+@pytest.mark.parametrize("width", [32, 64])
+def test_against_pytorch(monkeypatch, width, chain, seed):
+    draw = random.Random(f"{width} {chain} {seed}")
+    cpu = Cpu("x86", width, width, width // 2, has_sse=True)
+    cpu = dataclasses.replace(cpu, cache_bytes=draw.choice([2**12, 2**14, 2**17]))
+    monkeypatch.setattr(Cpu, "of", lambda _: cpu)
+    monkeypatch.setattr(layer_samples, "_apply", in_pytorch)
+    sample, checks = draw_sample(draw, chain, width // 4), ["bounds", "values"]
+    checks += ["dynamic"] * (draw.random() < 0.25 and sample.inputs[0].ndim < 5)
+    op = registered_ops()["ext.packed_conv"]
+    with methods() as chosen:
+        passed = opcheck(op, sample, HOST, checks=checks, tolerance=1e-4)
+    assert set(chosen) == {chain}
+    assert passed == dict.fromkeys(checks, 1)

@@ -1,0 +1,80 @@
+"""Whole networks of stock ops, through the pipeline, against PyTorch."""
+
+import os
+
+import numpy as np
+import pytest
+import tvm
+from tvm import relay
+
+import tvm_ext
+from tests.executors import HOST, as_module, on_aot, on_graph, on_vm
+from tests.networks import BLOCKS, Network
+
+ROUNDS = int(os.environ.get("TVM_EXT_ROUNDS", 1))
+
+
+def check(executor, x, *outputs, **options):
+    with tvm_ext.enabled(**options):
+        run = executor(as_module(each.expr for each in outputs), target=HOST)
+    for ours, theirs in zip(run({"x": x.value.float().numpy()}), outputs, strict=True):
+        right = theirs.value.numpy()
+        np.testing.assert_allclose(ours, right, 0, 1e-4 * np.nanmax(np.abs(right)))
+
+
+def calls(y, **options):
+    found = []
+    body = tvm_ext.optimize(as_module([y.expr]), HOST, **options)["main"].body
+    relay.analysis.post_order_visit(body, found.append)
+    return [each for each in found if isinstance(each, relay.Call)]
+
+
+def names(y):
+    return [call.op.name.removeprefix("ext.") for call in calls(y)]
+
+
+@pytest.mark.parametrize("seed", range(4 * ROUNDS))
+def test_seeded_networks(seed):
+    net = Network(seed)
+    size = [net.draw.randint(5, 24) for _ in "HW"]
+    x = net.input(net.draw.randint(1, 2), net.draw.choice([1, 3, 10]), *size)
+    steps = [net.conv(x)]
+    for block in net.draw.sample(BLOCKS[seed % 4 :: 4] if seed < 4 else BLOCKS, 3):
+        steps.append(getattr(net, block)(steps[-1]))
+    check(
+        on_aot if seed % 4 == 1 else on_graph, x, steps[-1], *net.draw.sample(steps[:-1], seed % 2)
+    )
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_dynamic_batch_and_image(seed):
+    net = Network(seed)
+    y = x = net.input(2, 3, 13, 18, declared=(relay.Any(), 3, relay.Any(), relay.Any()))
+    for block in ["conv", *net.draw.sample(BLOCKS[:8], 2)]:
+        y = getattr(net, block)(y)
+    assert "nn.conv2d" not in names(y)
+    check(on_vm, x, y)
+
+
+@pytest.mark.parametrize("block", [each for each in BLOCKS if each != "pool"])
+def test_no_copy_stands_between_layers(block):
+    net = Network(0)
+    y = net.conv(getattr(net, block)(net.conv(net.input(1, 3, 12, 12), 16)), 8, 1)
+    *inner, last = names(y)
+    assert last == "transpose"
+    assert set(inner) <= {"packed_conv", "avg_pool", "max_pool", "resize", "reshape"}
+
+
+def test_winograd_can_be_turned_off():
+    net = Network(3)
+    x = net.input(1, 32, 24, 24)
+    x.value[0, 0, 5, 5] = np.nan
+    y = net.conv(x, 32, 3)
+    assert "winograd" in str(calls(y)[1].attrs)
+    check(on_graph, x, y, winograd=False)
+
+
+def test_a_library_target_keeps_stocks_layers():
+    net = Network(0)
+    mod = as_module([net.conv(net.input(1, 3, 8, 8)).expr])
+    assert "nn.conv2d" in tvm_ext.optimize(mod, tvm.target.Target("llvm -libs=cblas")).astext()
