@@ -55,7 +55,7 @@ def _read(expr: Expr, found: dict[Expr, Node]) -> Node:
         return Node("item", inputs, {"index": expr.index}, kind, expr)
     if not (name := op_name(expr)):
         return Node(f"host.{type(expr).__name__}", inputs, type=kind, source=expr)
-    if _takes_a_tuple(name):
+    if _takes_a_tuple(expr.op.name):
         inputs = nodes.items(inputs[0])
     if op := registered_ops().get(name):
         attributes = attrs.decode(op, expr.attrs)
