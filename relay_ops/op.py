@@ -206,6 +206,14 @@ class Op:
         """
         return self._hook("sample_inputs", rule)
 
+    def sample_extents(self, rule: Hook) -> Hook:
+        """Decorator: the sizes at which a tuner measures inputs whose first axis is dynamic.
+
+        ``rule(**attributes)`` gives, by the name of an input, extents to try in order until the
+        op's rule accepts them.
+        """
+        return self._hook("sample_extents", rule)
+
     def flops(self, rule: Hook) -> Hook:
         """Decorator: ``rule(result, *types, **attributes)`` counts the arithmetic, for profiles."""
         return self._hook("flops", rule)

@@ -7,6 +7,8 @@ import pytest
 
 os.environ["TOPHUB_LOCATION"] = "NONE"  # or relay.build downloads tuning logs
 os.environ.setdefault("TVM_NUM_THREADS", "2")
+os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "1000")  # a profiler waits for idle workers
+pytest.register_assert_rewrite("tests.served")
 
 
 @pytest.hookimpl(wrapper=True)

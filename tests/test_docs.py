@@ -4,6 +4,7 @@ import re
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import tvm
 from tvm import relay
@@ -11,6 +12,7 @@ from tvm.driver import tvmc
 
 from scripts import operator_reference
 from tests.documents import FENCE, PAGES, ROOT, TUTORIALS, needs_relax, run_page
+from tests.onnx_models import parse
 
 WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text()]
 
@@ -72,6 +74,15 @@ def test_the_tvmc_wrapper_compiles_with_the_plugin(tmp_path, monkeypatch):
     x = np.float32([[[np.nan, 1, -np.inf, -np.inf]]])  # stock gets both windows wrong
     result = tvmc.run(tvmc.TVMCPackage("module.tar"), "cpu", inputs={"x": x})
     np.testing.assert_array_equal(result.get_output("output_0"), [[[np.nan, -np.inf]]])
+
+
+def test_the_readme_compiles_and_calls_a_model(tmp_path, monkeypatch):
+    blocks = FENCE.finditer((ROOT / "README.md").read_text())
+    [example] = [block["code"] for block in blocks if block["language"] == "py"]
+    monkeypatch.chdir(tmp_path)
+    onnx.save(parse("g (float[2] x) => (y) { y = Relu (x) }"), "model.onnx")
+    exec(example, names := {"image": np.float32([-1, 2])})
+    assert names["scores"].tolist() == [0, 2]
 
 
 def test_a_wrong_page_is_caught(tmp_path):

@@ -7,17 +7,31 @@ from typing import Any
 
 from . import environment
 
-__all__ = ["enabled", "from_onnx", "from_paddle", "from_pytorch", "optimize", "testing", "tune"]
+__all__ = [
+    "Model",
+    "compile",
+    "enabled",
+    "from_onnx",
+    "from_paddle",
+    "from_pytorch",
+    "load",
+    "optimize",
+    "testing",
+    "tune",
+]
 
 #: Subpackages that load on first use. Each says itself which TVM it needs.
-_PACKAGES = ("relax", "testing", "tuning")
+_PACKAGES = ("relax", "serving", "testing", "tuning")
 
 #: Where each name lives, and the IR that it needs. Each loads on first use.
 _NAMES = {
+    "Model": ("tvm_ext.serving", None),
+    "compile": ("tvm_ext.serving.compiling", None),
     "enabled": ("relay_ops.relay.scope", "Relay"),
     "from_onnx": ("tvm_ext.importers.onnx", "Relay"),
     "from_paddle": ("tvm_ext.importers.paddle", "Relay"),
     "from_pytorch": ("tvm_ext.importers.pytorch", "Relay"),
+    "load": ("tvm_ext.serving", None),
     "optimize": ("tvm_ext.pipeline", None),
     "tune": ("tvm_ext.tuning", "Relay"),
 }

@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.metadata
 import importlib.util
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -28,7 +29,7 @@ def report() -> list[Finding]:
         "LLVM CPU": _llvm_cpu,
         "C++ compiler": _cxx,
         "CUDA toolkit": _cuda_toolkit,
-        "CUDA driver": lambda: f"runs CUDA up to {nvidia.driver_version()}",
+        "CUDA driver": _cuda_driver,
         "CUDA build": _cuda_build,
     }
     for name, triple in compiler.GNU_TRIPLES.items():
@@ -89,6 +90,25 @@ def _qemu(triple: str) -> str:
 def _cuda_toolkit() -> str:
     toolkit = nvidia.find_toolkit()
     return f"{toolkit.release}, {toolkit.nvcc}"
+
+
+def _cuda_driver() -> str:
+    """A driver runs machine code from any toolkit of its major release, but no newer PTX."""
+    driver = nvidia.driver_version()
+    found = f"runs CUDA up to {driver}"
+    try:
+        toolkit = nvidia.find_toolkit().release
+    except ToolchainError:
+        return found
+    runs, needed = (list(map(int, re.findall(r"\d+", each))) for each in (driver, toolkit))
+    if runs[:1] < needed[:1]:
+        raise ToolchainError(
+            f"{found}, but the toolkit is {toolkit}: update the driver, "
+            f"or set CUDA_PATH to a toolkit of CUDA {runs[0]}"
+        )
+    if runs < needed:
+        return f"{found}; with the toolkit {toolkit}, build for exactly your GPU's -arch"
+    return found
 
 
 def _cuda_build() -> str:

@@ -116,6 +116,19 @@ def _describe(tensor: Tensor) -> Any:
     return (_DYNAMIC, shape, str(tensor.dtype)) if None in shape else tensor
 
 
+def is_variant(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
+    """Whether two workloads of the plugin differ only in which extents they leave dynamic."""
+    if (one[0], one[-1], len(one)) != (other[0], other[-1], len(other)):
+        return False
+    if not template_of(autotvm.task.Task(one[0], one[1:])):
+        return False
+    return all(
+        (a[2], len(a[1])) == (b[2], len(b[1]))
+        and all(x is None or y is None or x == y for x, y in zip(a[1], b[1], strict=True))
+        for a, b in zip(one[1:-1], other[1:-1], strict=True)
+    )
+
+
 def announce(key: tuple[Any, ...]) -> None:
     """Report a workload to `autotvm.task.extract_from_program`, if that is running."""
     extraction = autotvm.task.TaskExtractEnv.current

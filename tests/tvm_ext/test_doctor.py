@@ -1,7 +1,11 @@
+import re
 import subprocess
 import sys
 
+import pytest
+
 from tvm_ext import doctor
+from tvm_ext.toolchain import nvidia
 
 
 def findings():
@@ -26,9 +30,21 @@ def test_names_the_package_of_each_missing_tool(monkeypatch, tmp_path):
         assert f"install the package {package}" in found[name].detail
 
 
-def test_works_without_tvm():
+@pytest.mark.parametrize(
+    ("driver", "ok", "advice"),
+    [("12.10", False, "update the driver"), ("13.0", True, "exactly"), ("13.10", True, "13.10$")],
+)
+def test_the_driver_must_run_what_the_toolkit_builds(monkeypatch, driver, ok, advice):
+    monkeypatch.setattr(nvidia, "driver_version", lambda: driver)
+    monkeypatch.setattr(nvidia, "find_toolkit", lambda: nvidia.Toolkit("nvcc", "13.2", (), ()))
+    found = findings()["CUDA driver"]
+    assert found.ok == ok and re.search(advice, found.detail)
+
+
+def test_works_without_tvm_and_fcntl():
     script = (
         "import sys; sys.modules['tvm'] = sys.modules['torch'] = sys.modules['xgboost'] = None\n"
+        "sys.modules['fcntl'] = None\n"
         "from tvm_ext.doctor import report\n"
         "for row in report(): print(row.name, row.ok, row.detail)"
     )

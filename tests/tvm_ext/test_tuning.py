@@ -95,14 +95,27 @@ def test_a_wrong_or_broken_candidate_never_wins(tmp_path):
 
 
 def test_all_tasks_adds_convolutions_and_the_layouts_behind_them(tmp_path):
-    x, identity = relay.var("x", shape=X.shape), np.eye(4, dtype="float32").reshape(4, 4, 1, 1)
-    mod = as_module([pool(relay.nn.conv2d(x, relay.const(identity), channels=4, kernel_size=1))])
+    # The plugin leaves a convolution of float64 to stock.
+    x, identity = relay.var("x", shape=X.shape, dtype="float64"), np.eye(4).reshape(4, 4, 1, 1)
+    weight = relay.const(identity, "float64")
+    mod = as_module([pool(relay.nn.conv2d(x, weight, channels=4, kernel_size=1))])
     report = tvm_ext.tune(mod, "llvm", log=tmp_path / "log", trials=2, all_tasks=True, **OPTIONS)
     convolution, *pools = (row.task for row in report.rows)
     assert convolution.startswith("conv2d_NCHWc") and not report.skipped
-    assert ["layout='NCHW'" in each for each in pools] == [False, True]
-    with tvm_ext.enabled(), apply_log(tmp_path / "log"):
-        np.testing.assert_array_equal(on_graph(mod)(FEEDS)[0], POOLED)
+    assert ["layout='NCHW'" in each for each in pools] == [False]
+    model = tvm_ext.compile(mod, "llvm", log=tmp_path / "log")
+    assert model.applied_records == len(report.rows)
+    np.testing.assert_array_equal(model(X), POOLED)
+
+
+def test_a_packed_convolution_is_tuned_as_it_builds(tmp_path):
+    x, identity = relay.var("x", shape=X.shape), np.eye(4, dtype="float32").reshape(4, 4, 1, 1)
+    mod = as_module([pool(relay.nn.conv2d(x, relay.const(identity), channels=4, kernel_size=1))])
+    report = tvm_ext.tune(mod, "llvm", log=tmp_path / "log", trials=1, **OPTIONS)
+    assert report.rows[0].task.startswith("ext.packed_conv") and not report.skipped
+    model = tvm_ext.compile(mod, "llvm", log=tmp_path / "log")
+    assert model.applied_records == len(report.rows)
+    np.testing.assert_array_equal(model(X), POOLED)
 
 
 def test_the_budget_ends_a_run(tmp_path):
@@ -129,12 +142,20 @@ def test_bad_arguments(target, options, message, tmp_path):
 def test_samples_are_valid_and_uneven():
     ids, offsets = (relay.var(n, shape=(s,), dtype="int32") for n, s in [("i", 900), ("o", 101)])
     bags = relay_ops.embedding_bag(relay.var("table", shape=(50, 8)), ids, offsets)
-    with apply_log(os.devnull):
-        (task,) = tasks.plugin_tasks(as_module([bags]), tvm.target.Target("llvm"), None)
+    (task,) = tasks.plugin_tasks(as_module([bags]), tvm.target.Target("llvm"), None)
     _, ids, offsets, output = sample_inputs(task)
     lengths = np.diff(offsets)
     assert (offsets[0], offsets[-1], ids.min(), ids.max()) == (0, 900, 0, 49)
     assert lengths.min() == 0 and lengths.max() > 3 * lengths.mean() and output.shape == (100, 8)
+
+
+def test_a_dynamic_recommender_has_tasks_of_realistic_size():
+    ids, offsets = (relay.var(name, shape=(relay.Any(),), dtype="int64") for name in "io")
+    table, weight = (relay.const(np.ones((rows, 16), "float32")) for rows in (50, 8))
+    mod = as_module([relay.nn.dense(relay_ops.embedding_bag(table, ids, offsets), weight)])
+    (task,) = autotvm.task.extract_from_program(mod, {}, "llvm")
+    assert [each.shape for each in sample_inputs(task)] == [(50, 16), (4096,), (257,), (256, 16)]
+    assert tasks.stock_tasks(mod, tvm.target.Target("llvm"), None) == []
 
 
 @pytest.fixture(scope="module")

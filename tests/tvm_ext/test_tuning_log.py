@@ -61,13 +61,19 @@ def test_anything_else_is_refused_and_left_as_it_is(text, line, tmp_path):
     assert path.read_text() == text
 
 
-def knobs_used(path, monkeypatch):
+def test_a_tidied_log_keeps_its_mode(tmp_path):
+    (path := tmp_path / "log").write_text(TEXT.replace("\n", "\n\n"))
+    path.chmod(0o640)
+    Log(path)
+    assert (path.read_text(), path.stat().st_mode & 0o777) == (TEXT, 0o640)
+
+
+def knobs_used(path, monkeypatch, shape=(1, 8, 28, 28)):
     used, lower = [], bridge.lower
     monkeypatch.setattr(bridge, "lower", lambda *args: used.append(args[-1]) or lower(*args))
     with apply_log(path):
-        relay.build(
-            as_module([relay_ops.max_pool(relay.var("x", shape=(1, 8, 28, 28)), 3, 2)]), "llvm"
-        )
+        mod = as_module([relay_ops.max_pool(relay.var("x", shape=shape), 3, 2)])
+        relay.vm.VMCompiler().lower(mod, "llvm")
     return used
 
 
@@ -84,3 +90,12 @@ def test_knobs_and_values_that_are_gone_fall_back_on_defaults(tmp_path, monkeypa
     record["config"]["entity"] = [["unroll", "ot", 2], ["method", "ot", "gone"], ["gone", "ot", 1]]
     (tmp_path / "log").write_text(json.dumps(record))
     assert knobs_used(tmp_path / "log", monkeypatch) == [{"unroll": 2}]
+
+
+def test_a_record_serves_dynamic_extents_but_no_other_static_ones(tmp_path, monkeypatch):
+    record = json.loads(LINES[0])
+    record["config"]["entity"] = [["unroll", "ot", 2]]
+    (log := tmp_path / "log").write_text(json.dumps(record))
+    assert knobs_used(log, monkeypatch, (relay.Any(), 8, 28, 28)) == [{"unroll": 2}]
+    with pytest.warns(UserWarning, match="no record of .*log was applied: it holds 1 tasks"):
+        assert knobs_used(log, monkeypatch, (relay.Any(), 4, 28, 28)) == [{}]

@@ -3,9 +3,12 @@
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
-from .console import one_line
+from .. import environment
+from ..console import printable
+from ..errors import cause_of
 from .parser import make_parser
 
 __all__ = ["main"]
@@ -16,12 +19,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(argv)
     os.environ.setdefault("TOPHUB_LOCATION", "NONE")  # or relay.build downloads tuning logs
     try:
-        importlib.import_module(f"{__name__}.commands.{options.command}").execute(options)
+        if options.command != "doctor":
+            environment.require(None, f"tvm-ext {options.command}")
+        command = importlib.import_module(f"{__name__}.commands.{options.command}")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            command.execute(options)
     except KeyboardInterrupt:
         return 130
     except Exception as error:
         if options.traceback:
             raise
-        print(f"tvm-ext: error: {one_line(error)}", file=sys.stderr)
+        print(f"tvm-ext: error: {printable(cause_of(error))}", file=sys.stderr)
         return 1
     return 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"tvm-ext: warning: {message}", file=sys.stderr)

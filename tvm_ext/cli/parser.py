@@ -31,13 +31,16 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         "model",
         nargs="?",
         type=pathlib.Path,
-        help="an .onnx or .pdmodel file (default: a small built-in network)",
+        help="an ONNX or Paddle model (default: a small built-in network)",
     )
     for flag, kind, form, text in (
         ("--shape", _shape, "INPUT=1,3,224,224", "fix the shape of an input"),
         ("--dim", _dim, "NAME=4", "fix a named dynamic dimension, in all inputs"),
     ):
         parser.add_argument(flag, type=kind, action="append", default=[], metavar=form, help=text)
+    parser.add_argument(
+        "--no-winograd", dest="winograd", action="store_false", help="convolve directly"
+    )
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
 
@@ -45,7 +48,7 @@ def _add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target",
         help="a TVM target, such as 'llvm -mtriple=aarch64-linux-gnu' or 'cuda -arch=sm_90' "
-        "(default: this CPU)",
+        "(default: native, which is this CPU)",
     )
 
 
@@ -65,12 +68,21 @@ def make_parser() -> argparse.ArgumentParser:
         added.add_argument("--traceback", action="store_true", help="show where an error arose")
         return added
 
-    run = command("run", "run a model on this CPU, and compare it with stock TVM")
+    run = command("run", "profile a model on this CPU, beside stock TVM and ONNX Runtime")
     _add_model(run)
     run.add_argument("--inputs", type=pathlib.Path, metavar="IN.npz", help="the inputs, by name")
     run.add_argument("--seed", type=int, default=0, help="for the inputs that are not given")
     run.add_argument("-o", "--outputs", type=pathlib.Path, metavar="OUT.npz", help="save outputs")
     run.add_argument("--repeat", type=_positive, default=5, help="timing rounds (default: 5)")
+    run.add_argument(
+        "--trace", type=pathlib.Path, metavar="TRACE.json", help="save the profile for Perfetto"
+    )
+    run.add_argument(
+        "--no-stock",
+        dest="stock",
+        action="store_false",
+        help="build the model once, and nothing to compare with stock TVM",
+    )
 
     build = command("build", "compile a model to a library that loads without the plugin")
     _add_model(build)

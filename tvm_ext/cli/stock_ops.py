@@ -9,6 +9,7 @@ from tvm import relay
 from relay_ops.host import Expr
 from relay_ops.infer_shape import Type
 from relay_ops.op import registered_ops
+from relay_ops.ops.copy import views
 from relay_ops.relay import attrs
 from relay_ops.relay.types import fields_of, from_relay
 from topi_ext.builder.scalar import known
@@ -86,3 +87,8 @@ def _register(name: str) -> None:
 
 for _name in ("ext.max_pool", "ext.avg_pool", "ext.slice", "ext.split"):
     _register(_name)
+# These give their input, and stock goes without them: it drops a cast that changes nothing.
+for _op in (views.output_op, views.same_extent_op):
+    relay.op.get(_op.name).set_attr(
+        _ATTRIBUTE, lambda found, args, types: relay.cast(args[0], types[0].dtype)
+    )

@@ -2,12 +2,13 @@
 
 import os
 import pathlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
+from onnx import external_data_helper as external
 
 __all__ = ["declared_inputs", "declared_shape", "graphs_in", "load", "opset_of", "subgraphs"]
 
@@ -15,21 +16,26 @@ __all__ = ["declared_inputs", "declared_shape", "graphs_in", "load", "opset_of",
 DeclaredShape = tuple[int | str, ...]
 
 
-def load(source: Any, inline: bool = True) -> onnx.ModelProto:
-    """A private copy of a model or model file, with its weights read; `inline` its functions."""
+def load(
+    source: Any, inline: bool = True, reading: Callable[[pathlib.Path], object] = lambda _: None
+) -> onnx.ModelProto:
+    """A private copy of a model or model file, with its weights read; `inline` its functions.
+
+    `reading` is told of each other file that holds weights.
+    """
     if isinstance(source, str | os.PathLike):
-        model = _read(pathlib.Path(source))
+        model = _read(pathlib.Path(source), reading)
     elif isinstance(source, onnx.ModelProto):
         model = onnx.ModelProto()
         model.CopyFrom(source)
-        if any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer)):
+        if any(map(external.uses_external_data, model.graph.initializer)):
             raise ValueError("the model's weights are in another file: give the model's path")
     else:
         raise TypeError(f"expected an onnx.ModelProto or a path, not {type(source).__name__}")
     return onnx.inliner.inline_local_functions(model) if inline and model.functions else model
 
 
-def _read(path: pathlib.Path) -> onnx.ModelProto:
+def _read(path: pathlib.Path, reading: Callable[[pathlib.Path], object]) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(path.read_bytes())
     except DecodeError:
@@ -37,11 +43,46 @@ def _read(path: pathlib.Path) -> onnx.ModelProto:
     # A file that is cut between two fields still parses. The opsets come after the graph.
     if not (model.graph.output and model.opset_import):
         raise ValueError(f"{path} is truncated, or is not an ONNX model")
+    files: dict[str, pathlib.Path] = {}
     try:
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (onnx.checker.ValidationError, OSError, ValueError) as error:
+        for tensor in filter(external.uses_external_data, external._get_all_tensors(model)):
+            place = external.ExternalDataInfo(tensor)
+            if place.location not in files:
+                files[place.location] = _weights_file(path, place.location)
+                reading(files[place.location])
+            _read_tensor(tensor, files[place.location], place.offset or 0, place.length)
+    except (OSError, ValueError) as error:
         raise ValueError(f"cannot read the external weights of {path}: {error}") from None
     return model
+
+
+def _weights_file(model: pathlib.Path, location: str) -> pathlib.Path:
+    """onnx refuses all links, lest a model read any file. A download cache consists of them.
+
+    So links may lead anywhere in the folder that holds both the model's name and its contents, and
+    into the `blobs` beside that folder, which Hugging Face's repositories share.
+    """
+    if os.path.isabs(location) or ".." in pathlib.PurePath(location).parts:
+        raise ValueError(f"{location} lies outside the model's folder")
+    found = (model.parent / location).resolve(strict=True)
+    home = pathlib.Path(os.path.commonpath([model.parent.resolve(), model.resolve()]))
+    if not (found.is_relative_to(home) or found.is_relative_to(home.parent / "blobs")):
+        raise ValueError(f"{location} is a link that leads out of {home}; put the file there")
+    if not found.is_file():
+        raise ValueError(f"{location} is not a file")
+    return found
+
+
+def _read_tensor(
+    tensor: onnx.TensorProto, path: pathlib.Path, offset: int, length: int | None
+) -> None:
+    if min(offset, length or 0) < 0 or offset + (length or 0) > path.stat().st_size:
+        raise ValueError(f"{path} is too short to hold {tensor.name}")
+    with path.open("rb") as file:
+        file.seek(offset)
+        tensor.raw_data = file.read(-1 if length is None else length)
+    tensor.data_location = onnx.TensorProto.DEFAULT
+    del tensor.external_data[:]
 
 
 def opset_of(model: onnx.ModelProto) -> int:

@@ -12,7 +12,7 @@ from relay_ops import kernel
 from relay_ops.attributes import from_strings, to_strings
 from relay_ops.host import Expr
 from relay_ops.op import Op, registered_ops
-from topi_ext import compat
+from topi_ext import compat, methods
 from topi_ext.builder.lowering import is_single_pass, lower
 from topi_ext.builder.scalar import Int, dims, fold
 from topi_ext.compat import Buffer, PrimFunc, Stmt, Target, Tensor, tir
@@ -23,6 +23,8 @@ from .types import fields_of, has_shape
 
 #: Marks a function that `Legalize` may lower again: it holds the op's name and attributes.
 USE = "tvm_ext.use"
+#: For profiles: the same record, and the methods that the function's schedule chose.
+DESCRIPTION = "tvm_ext.description"
 #: Keeps Relax's pipeline off a function: dlight schedules any that does not say it has been, and
 #: FuseOps merges neighbours into any whose pattern is not 8, `kOpaque`.
 FINISHED = {"op_pattern": 8, "tirx.is_scheduled": True}
@@ -96,7 +98,10 @@ class Kernel:
         op, anchor, outputs = self.use.op, self._anchor, self._outputs
         arguments, tensors = zip(*self._arguments, strict=True)
         schedule, machine = kernel.schedule_of(op, target), kernel.machine_of(target)
-        function = lower(tensors, outputs, anchor, schedule, machine, {})
+        with methods() as chosen:
+            function = lower(tensors, outputs, anchor, schedule, machine, {})
+        described = json.dumps([self.use.record(), list(dict.fromkeys(chosen))])
+        function = function.with_attr(DESCRIPTION, described)
         buffers, body = _with_plain_extents(op, function)
         scalars, parameters = self._symbols.scalars(buffers[: len(tensors)])
         buffers[len(tensors) : len(tensors)] = parameters

@@ -1,6 +1,5 @@
 """A store of build results that many processes can share."""
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -29,6 +28,8 @@ def cached(name: str, key: Iterable[str], build: Callable[[Path], object]) -> Pa
     result = entry / name
     if result.exists():
         return result
+
+    import fcntl  # Windows has none, and must still be able to import this module.
 
     entry.mkdir(parents=True, exist_ok=True)
     with open(entry / ".lock", "w") as lock:

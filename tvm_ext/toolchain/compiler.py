@@ -18,6 +18,7 @@ __all__ = [
     "build",
     "find_compiler",
     "find_qemu",
+    "is_local",
     "run",
     "version",
 ]
@@ -38,9 +39,14 @@ def architecture(triple: str) -> str:
     return "arm" if cpu.startswith(("arm", "thumb")) else cpu
 
 
+def is_local(triple: str | None) -> bool:
+    """Tell whether code for `triple` is for the architecture of this machine."""
+    return not triple or architecture(triple) == architecture(platform.machine())
+
+
 def find_compiler(triple: str | None = None) -> list[str]:
     """Return the command that compiles C++ for `triple`, or for this machine."""
-    if not triple or architecture(triple) == architecture(platform.machine()):
+    if triple is None or is_local(triple):
         return _host_compiler()
     prefix = GNU_TRIPLES.get(architecture(triple))
     if prefix is None or "linux" not in triple or "android" in triple:

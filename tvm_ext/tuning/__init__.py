@@ -4,7 +4,8 @@ from .. import environment
 
 environment.require("Relay", "tvm_ext.tuning")
 
-from .log import apply_log, read_log  # noqa: E402
+from .applying import apply_log  # noqa: E402
+from .log import read_log  # noqa: E402
 from .report import Report, Row, Trial  # noqa: E402
 from .samples import sample_inputs  # noqa: E402
 from .session import tune  # noqa: E402

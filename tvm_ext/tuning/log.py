@@ -1,13 +1,13 @@
 """AutoTVM logs, also as editors and interrupted runs leave them."""
 
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from tvm import autotvm
 
-PathLike = str | os.PathLike[str]
+from ..files import PathLike, replacing
+
 Record = tuple[autotvm.MeasureInput, autotvm.MeasureResult]
 
 _RECORD_START = '{"input"'
@@ -20,11 +20,6 @@ def read_log(path: PathLike) -> list[Record]:
     over. Any other line that is no record raises ValueError.
     """
     return [record for _, record in _lines(Path(path)) if record is not None]
-
-
-def apply_log(path: PathLike) -> autotvm.task.ApplyHistoryBest:
-    """A context in which builds use the best records of a log; see `read_log`."""
-    return autotvm.apply_history_best(read_log(path))
 
 
 def _lines(path: Path) -> Iterator[tuple[str, Record | None]]:
@@ -57,9 +52,8 @@ class Log:
         self.records = [record for _, record in lines if record is not None]
         strict = "".join(f"{line}\n" for line, _ in lines).encode()
         if strict != self.path.read_bytes():
-            draft = self.path.with_name(f"{self.path.name}.{os.getpid()}")
-            draft.write_bytes(strict)
-            draft.replace(self.path)
+            with replacing(self.path) as draft:
+                draft.write_bytes(strict)
 
     def append(self, record: Record) -> None:
         """Add a record, and write it out at once."""

@@ -17,6 +17,7 @@ from tvm.contrib import tar
 
 from relay_ops.relay.templates import template_of
 
+from ..errors import cause_of
 from .samples import noise, sample_inputs
 from .tracker import Tracker
 
@@ -82,8 +83,7 @@ def _measure(
 
 
 def _failure(number: int, error: Exception) -> Outcome:
-    lines = str(error).strip().splitlines() or [type(error).__name__]
-    return Outcome(error=number, message=lines[-1].strip())
+    return Outcome(error=number, message=cause_of(error))
 
 
 def _agree(wanted: Sequence[np.ndarray], found: Sequence[np.ndarray], in_order: bool) -> bool:

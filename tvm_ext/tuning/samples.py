@@ -1,6 +1,7 @@
 """Inputs to measure a task on."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,9 @@ from relay_ops.relay.templates import template_of
 from topi_ext.builder.vectors import is_float
 
 #: What stands in for dynamic extents.
-_BATCH, _EXTENT, _SEQUENCES, _ROWS = 1, 64, 256, 4096
+_EXTENT, _ROWS = 64, 256
+#: A first axis counts images or the like, and is 1, if each item has this many elements.
+_LARGE_ITEM = 4096
 
 
 def sample_inputs(task: Task) -> list[np.ndarray]:
@@ -60,12 +63,15 @@ def _static_types(
 ) -> tuple[list[Type], list[Type]]:
     """The types of the inputs and outputs, with the first likely dynamic extents that fit."""
 
+    rule = op.hooks.get("sample_extents")
+    declared = rule(**op.arrange([], attributes)[1]) if rule else {}
+    item = math.prod(_EXTENT if size is None else size for size in described[0][1][1:])
+    first = [1, _ROWS] if item >= _LARGE_ITEM else [_ROWS, 1]
+
     def extents(name: str, axis: int, size: int | None) -> Sequence[int]:
         if size is not None:
             return [size]
-        if axis > 0 or "offsets" not in op.inputs:
-            return [_EXTENT, _EXTENT**2] if axis else [_BATCH, _ROWS]
-        return [_SEQUENCES + 1] if name.endswith("offsets") else [_ROWS, _SEQUENCES]
+        return [_EXTENT, _EXTENT**2] if axis else declared.get(name, [*first, _EXTENT**2])
 
     names = [slot.name for slot in op.slots(len(described), attributes)]
     choices = [

@@ -16,8 +16,10 @@ from tvm.autotvm.task import ConfigEntity, Task
 from relay_ops.relay.templates import quiet
 from topi_ext.targets.cpu import architecture
 
+from ..files import PathLike
+from ..toolchain import targets
 from . import tasks
-from .log import Log, PathLike
+from .log import Log
 from .measure import Outcome
 from .report import Report, Row, Trial
 from .search import Search
@@ -41,6 +43,7 @@ def tune(
     all_tasks: bool = False,
     tracker: str | None = None,
     progress: bool = True,
+    winograd: bool = True,
 ) -> Report:
     """Tune the plugin's kernels in a Relay model. Build with ``apply_log(log)`` to use the result.
 
@@ -50,15 +53,16 @@ def tune(
     log : The AutoTVM log. Each trial is added at once, and those it holds already are not repeated.
     budget_seconds : No trial starts later than this after the tasks have been found.
     trials : The most candidates per task, counting the default and those in the log.
-    all_tasks : Also tune the model's other tasks, such as convolutions.
+    all_tasks : Also tune the ops that the pipeline leaves to stock.
     tracker : ``"host:port:key"`` of an RPC tracker, to measure on its servers instead of here.
     progress : Show a progress bar on standard error.
+    winograd : As in the build that will use the log.
     """
     if not budget_seconds > 0:
         raise ValueError(f"tune: budget_seconds must be positive, not {budget_seconds}")
     if trials is not None and trials < 1:
         raise ValueError(f"tune: trials must be positive, not {trials}")
-    target = tvm.target.Target(target)
+    target = targets.resolve(target)
     mod = mod if isinstance(mod, tvm.IRModule) else tvm.IRModule.from_expr(mod)
     if tracker is None:
         _expect_local(target)
@@ -76,7 +80,7 @@ def tune(
         phases = [(tasks.stock_tasks, _STOCK_SHARE)] * all_tasks + [(tasks.plugin_tasks, 1)]
         for find, share in phases:
             with autotvm.apply_history_best(session.log.records):
-                found = find(mod, target, params)
+                found = find(mod, target, params, winograd)
             session.run(found, share * budget_seconds)
     return session.report
 

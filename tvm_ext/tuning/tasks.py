@@ -7,52 +7,48 @@ import tvm
 from tvm import autotvm, relay
 from tvm.autotvm.task import Task
 
-from relay_ops.relay.scope import enabled
+from relay_ops.relay.features import is_static
+from relay_ops.relay.optimize import optimize
 from relay_ops.relay.templates import quiet, template_of
 
 Params = Mapping[str, Any] | None
 
 
-def plugin_tasks(mod: tvm.IRModule, target: tvm.target.Target, params: Params) -> list[Task]:
+def plugin_tasks(
+    mod: tvm.IRModule, target: tvm.target.Target, params: Params, winograd: bool = True
+) -> list[Task]:
     """The tasks of the plugin's ops and of the stock ops that `enabled` takes over.
 
     AutoTVM's own extraction leaves layouts alone. At ``opt_level=3`` a pool behind a convolution
-    sees another layout, and so is another task; both are found here.
+    sees another layout, and so is another task; that is the one found here.
     """
-    found = _extract(mod, target, params, alter_layout=True)
-    found += _extract(mod, target, params, alter_layout=False)
-    ours = [key for key in dict.fromkeys(found) if template_of(Task(*key))]
-    return [autotvm.task.create(*key, target) for key in ours]
+    found = _extract(mod, target, params, winograd, alter_layout=True)
+    return [autotvm.task.create(*key, target) for key in found if template_of(Task(*key))]
 
 
-def stock_tasks(mod: tvm.IRModule, target: tvm.target.Target, params: Params) -> list[Task]:
-    """The other tasks, such as convolutions."""
-    found = _extract(mod, target, params, alter_layout=False)
+def stock_tasks(
+    mod: tvm.IRModule, target: tvm.target.Target, params: Params, winograd: bool = True
+) -> list[Task]:
+    """The other tasks, such as convolutions. AutoTVM cannot measure those with dynamic shapes."""
+    found = _extract(mod, target, params, winograd, alter_layout=False)
+    keys = [key for key in found if not template_of(Task(*key)) and is_static(key[1])]
     with quiet():
-        tasks = [autotvm.task.create(*key, target) for key in found if not template_of(Task(*key))]
-    return [task for task in tasks if all(map(_is_static, task.args))]
-
-
-def _is_static(argument: Any) -> bool:
-    if isinstance(argument, tuple):
-        return all(map(_is_static, argument))
-    return not isinstance(argument, tvm.tir.PrimExpr)
+        return [autotvm.task.create(*key, target) for key in keys]
 
 
 def _extract(
-    mod: tvm.IRModule, target: tvm.target.Target, params: Params, alter_layout: bool
+    mod: tvm.IRModule, target: tvm.target.Target, params: Params, winograd: bool, alter_layout: bool
 ) -> list[tuple[str, tuple[Any, ...]]]:
     """Unlike ``extract_from_program`` this lowers on the calling thread, so errors are not lost."""
     extraction = autotvm.task.TaskExtractEnv.get()
     extraction.reset()
     disabled = [] if alter_layout else ["AlterOpLayout"]
-    compiler = relay.vm.VMCompiler()
-    compiler.set_params(params or {})
+    mod = optimize(mod, target, params, winograd=winograd)
     relay.backend.te_compiler.get().clear()
-    with quiet(), enabled(), extraction, tvm.transform.PassContext(3, disabled_pass=disabled):
-        compiler.lower(mod, target)
+    with quiet(), extraction, tvm.transform.PassContext(3, disabled_pass=disabled):
+        relay.vm.VMCompiler().lower(mod, target)
     relay.backend.te_compiler.get().clear()
-    return list(extraction.get_tasks())
+    return list(dict.fromkeys(extraction.get_tasks()))
 
 
 def label(task: Task) -> str:

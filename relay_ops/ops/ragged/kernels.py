@@ -26,7 +26,7 @@ def _implement(op: Op, describe: Callable[..., Any], cpu_schedule: Any, cuda_sch
         return describe(*args, **attributes).compute()
 
     compute.__signature__ = inspect.signature(describe)  # type: ignore[attr-defined]
-    op.sample_inputs(functools.partial(valid_inputs, op))
+    declare_samples(op)
     op.implement(
         compute,
         cpu=cpu_schedule,
@@ -49,6 +49,13 @@ def implement_rows(op: Op, describe: Callable[..., rows.RowMap]) -> None:
     _implement(
         op, describe, cpu_rows.schedule_row_map(describe), cuda_rows.schedule_row_map(describe)
     )
+
+
+def declare_samples(op: Op) -> None:
+    """Have `op` tuned on 4096 rows in 256 sequences. Another input has one of those counts."""
+    extents = {name: [257] if name.endswith("offsets") else [4096, 256] for name in op.inputs}
+    op.sample_extents(lambda **_: extents)
+    op.sample_inputs(functools.partial(valid_inputs, op))
 
 
 def valid_inputs(op: Op, random: Any, *types: Type, **attributes: Any) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Sliding a window along each sequence."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from ...infer_shape import NUMBERS, Type, product, require
 from ...nested import type_of
 from ...op import define_op
 from ...ragged import Ragged
-from .kernels import valid_inputs
+from .kernels import declare_samples
 from .operands import (
     as_given,
     as_ragged,
@@ -55,7 +54,7 @@ sequence_context_op.implement(
 
 
 sequence_context_op.mixed_precision(narrows_unless_it_grows)
-sequence_context_op.sample_inputs(functools.partial(valid_inputs, sequence_context_op))
+declare_samples(sequence_context_op)
 
 
 def sequence_enumerate(

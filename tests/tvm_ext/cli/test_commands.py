@@ -3,16 +3,19 @@
 import json
 import math
 import pathlib
+import shlex
 import subprocess
 import sys
 
 import numpy as np
 import onnx
 import pytest
+import tvm
 
+import tvm_ext
 from tests.onnx_models import assert_same, floats, on_runtime, parse
 from tvm_ext.cli import main, network
-from tvm_ext.cli.commands.run import largest_difference
+from tvm_ext.cli.baseline import largest_difference
 
 POOL = """g (float[batch, 2, 9, 9] x) => (y) {
     y = MaxPool <kernel_shape = [3, 3], strides = [2, 2]> (x) }"""
@@ -48,13 +51,18 @@ def command(capfd):
 def test_built_in_network_agrees_with_onnx_runtime(command):
     feeds = {"image": floats(1, 3, 160, 160)}
     np.savez("in.npz", **feeds)
-    result = command("run", "--inputs", "in.npz", "-o", "out.npz", "--repeat", 1)
+    result = command("run", "--inputs", "in.npz", "-o", "out.npz", "--repeat", 1, "--trace", "t")
     assert_same(list(np.load("out.npz").values()), on_runtime(network.built_in(), feeds))
     assert {row["implementation"] for row in result["ops"]} == {
         f"ext.{name}.cpu" for name in ("max_pool", "avg_pool", "slice", "split")
     }
     for row in [result, *result["ops"]]:
         assert row["us"] > 0 and row["stock_us"] > 0 and row["max_difference"] < 1e-4
+    peer = result["onnxruntime"]
+    assert peer["us"] > 0 and peer["call_us"] > 0 and peer["max_difference"] < 1e-4
+    assert {"Conv_0", "MaxPool_0", "Gemm_0"} <= {n for r in result["profile"] for n in r["layers"]}
+    events = json.loads(pathlib.Path("t").read_text())["traceEvents"]
+    assert [each["dur"] for each in events] == [row["us"] for row in result["profile"]]
 
 
 def test_text_report_and_progress(capfd):
@@ -62,7 +70,36 @@ def test_text_report_and_progress(capfd):
     printed = capfd.readouterr()
     for part in ("float32[3, 2, 4, 4]", "kernel 3x3, stride 2x2", "difference from stock: 0\n"):
         assert part in printed.out
+    assert "MaxPool_0" in printed.out and "difference from ONNX Runtime: 0\n" in printed.out
     assert "Building ... " in printed.err
+
+
+@pytest.mark.parametrize(
+    ("body", "note"),
+    [
+        ("p = MatMul (a, b) y = Softmax (p)", None),
+        ("none = Slice (a, zero, zero) y = Concat <axis = 0> (none, none)", "empty tensors"),
+    ],
+)
+def test_stock_imports_an_onnx_model_itself(command, body, note):
+    graph = f"g (float[n, 3] a, float[3, 2] b) => (y) <int64[1] zero = {{0}}> {{ {body} }}"
+    onnx.save(parse(graph), "net.onnx")
+    result = command("run", "net.onnx", "--repeat", 1)
+    if note:
+        assert result["stock_us"] is None and note in result["note"]
+    else:
+        assert result["stock_us"] > 0 and result["max_difference"] < 1e-6
+
+
+def test_no_stock_builds_once_and_onnx_runtime_is_optional(command, monkeypatch):
+    builds, build = [], tvm.relay.build
+    monkeypatch.setattr(tvm.relay, "build", lambda *args: builds.append(1) or build(*args))
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    onnx.save(parse("g (uint8[2] self) => (y) { y = Add (self, self) }"), "self.ONNX")
+    np.savez("in.npz", **{"self": np.int64([1, 2])})
+    result = command("run", "self.ONNX", "--no-stock", "--inputs", "in.npz", "-o", "out.npz")
+    assert np.load("out.npz")["output_0"].tolist() == [2, 4] and len(builds) == 1
+    assert (result["ops"], result["stock_us"], result["onnxruntime"]) == ([], None, None)
 
 
 def test_paddle_model_runs_on_made_up_sequences(command):
@@ -90,11 +127,42 @@ def test_build_for_other_machines(command):
     assert b"sm_90" in pathlib.Path("pool.so").read_bytes()
 
 
-def test_tune_writes_a_log_that_build_takes(command):
+def test_the_printed_lines_load_the_library(capsys):
+    assert main(["build", "pool.onnx", "--dim", "batch=1", "-o", "it's.so", "-q"]) == 0
+    _, *lines = capsys.readouterr().out.splitlines()
+    models = []
+    for line in lines:
+        exec(line.partition(": ")[2], names := {"tvm": tvm, "tvm_ext": tvm_ext})
+        models.append(names["model"])
+    x = floats(1, 2, 9, 9)
+    models[1].run(x=x)
+    want = on_runtime("pool.onnx", {"x": x})
+    assert_same([models[0](x), models[1].get_output(0).numpy()], want * 2)
+
+
+def test_a_failed_link_keeps_the_old_library(monkeypatch, capfd):
+    pathlib.Path("pool.so").write_text("old")
+    monkeypatch.setenv("CXX", "g++ -lnothere")
+    onnx.save(parse("g (float[2] x) => (y) { y = Relu (x) }"), "pool.onnx")
+    assert main(["build", "pool.onnx", "-q"]) == 1
+    assert "cannot find -lnothere" in capfd.readouterr().err
+    assert pathlib.Path("pool.so").read_text() == "old"
+    assert sorted(map(str, pathlib.Path().iterdir())) == ["pool.onnx", "pool.so"]
+
+
+def test_a_log_of_a_dynamic_model_applies_to_all_its_builds(command, capfd):
     result = command("tune", "pool.onnx", "--log", "log.json", "--trials", 2)
-    assert ["max_pool" in each["task"] for each in result["tasks"]] == [True]
-    assert "ext.max_pool" in pathlib.Path("log.json").read_text()
-    command("build", "pool.onnx", "--dim", "batch=1", "--log", "log.json")
+    assert [each["task"].split()[:2] for each in result["tasks"]] == [
+        ["ext.max_pool.cpu", "float32[?,2,9,9]"]
+    ]
+    for flags in ([], ["--dim", "batch=1"]):
+        result = command("build", "pool.onnx", *flags, "--log", "log.json")
+        assert result["log"] == {"records": 1, "applied": 1}
+    onnx.save(parse("g (float[2] x) => (y) { y = Relu (x) }"), "other.onnx")
+    assert main(["build", "other.onnx", "--log", "log.json", "-q"]) == 0
+    printed = capfd.readouterr()
+    assert "Applied 0 of the 1 best records in log.json" in printed.out
+    assert printed.err.startswith("tvm-ext: warning: no record of log.json was applied")
 
 
 @pytest.mark.parametrize(
@@ -111,6 +179,14 @@ def test_tune_writes_a_log_that_build_takes(command):
         ("run pool.onnx -o absent/out.npz", "there is no folder absent"),
         ("build pool.onnx -o pool.bin", "ends in .so"),
         ("build pool.onnx --target nonsense", "nonsense"),
+        ("build pool.onnx --target 'llvm -mcpu=haswel'", "did you mean haswell?"),
+        ("build pool.onnx --shape y=1", "--shape names ['y']"),
+        ("build pool.onnx --dim n=1", "named dimensions are ['batch']"),
+        ("run pool.onnx -o pool.onnx", "would replace pool.onnx"),
+        ("run pool.onnx --inputs text.onnx --trace text.onnx", "would replace text.onnx"),
+        ("run pool.onnx -o out --trace ./out", "would replace out"),
+        ("build pool.onnx -o link.so", "would replace pool.onnx"),
+        ("tune pool.onnx --log pool.onnx", "would replace pool.onnx"),
     ],
 )
 def test_bad_input_gives_one_line(capfd, arguments, message):
@@ -119,7 +195,8 @@ def test_bad_input_gives_one_line(capfd, arguments, message):
         pathlib.Path(name).write_text("not a model")
     onnx.save(parse("g (float[2] x) => (y) { y = my.Op (x) }"), "custom.onnx")
     onnx.save(parse("g (float[2] x, float[3] z) => (y) { y = Add (x, z) }"), "mismatch.onnx")
-    assert main([*arguments.split(), "--quiet"]) == 1
+    pathlib.Path("link.so").symlink_to("pool.onnx")
+    assert main([*shlex.split(arguments), "--quiet"]) == 1
     printed = capfd.readouterr()
     assert (printed.out, printed.err.count("\n")) == ("", 1), printed.err
     assert message in printed.err

@@ -2,64 +2,55 @@
 
 import numpy as np
 import pytest
+from tvm import relay
 
-from tvm_ext.cli import inputs
-from tvm_ext.cli.inputs import Ids, Input, Offsets
+import relay_ops
+from tests.executors import as_module
+from tvm_ext.cli import inputs, relay_baseline
+from tvm_ext.serving import Spec
 
-DECLARED = {"a": Input(("batch", 3, ""), "float32"), "b": Input(("batch",), "int32")}
-
-
-@pytest.mark.parametrize(
-    ("shapes", "dims", "want"),
-    [
-        ({}, {}, [("batch", 3, ""), ("batch",)]),
-        ({}, {"batch": 4}, [(4, 3, ""), (4,)]),
-        ({"a": (2, 3, 5)}, {}, [(2, 3, 5), (2,)]),
-    ],
-)
-def test_fix(shapes, dims, want):
-    assert [each.shape for each in inputs.fix(DECLARED, shapes, dims).values()] == want
-
-
-@pytest.mark.parametrize(
-    ("shapes", "dims", "message"),
-    [
-        ({"c": (1,)}, {}, r"--shape names \['c'\]"),
-        ({}, {"n": 1}, r"named dimensions are \['batch'\]"),
-        ({"a": (1, 4, 5)}, {}, r"input a takes the shape .*, not \[1, 4, 5\]"),
-        ({"b": (1, 1)}, {}, "input b takes the shape"),
-        ({"b": (3,)}, {"batch": 2}, r"takes the shape \[batch=2\], not \[3\]"),
-    ],
-)
-def test_fix_refuses(shapes, dims, message):
-    with pytest.raises(ValueError, match=message):
-        inputs.fix(DECLARED, shapes, dims)
+DECLARED = [Spec("a", "float32", ("batch", 3, None)), Spec("b", "int32", ("batch",))]
 
 
 def test_only_a_first_axis_has_a_default():
-    assert inputs.fix_batch({"b": DECLARED["b"]})["b"].shape == (1,)
+    assert inputs.fix_batch(DECLARED[1:])[0].shape == (1,)
     with pytest.raises(ValueError, match=r"input a has the dynamic shape \[batch, 3, \?\]"):
         inputs.fix_batch(DECLARED)
 
 
-def test_made_up_ids_and_offsets_are_valid():
-    vector = Input(("",), "int64")
-    declared = {"x": vector, "x.lod0": vector, "x.lod1": vector, "starts": Input((3,), "int32")}
-    roles = {"x": Ids(7), "starts": Offsets(20, closed=False)}
-    made = inputs.make_up(inputs.fix_batch(declared), roles, seed=0)
-    assert set(made["x"]) == set(range(7))
+def test_made_up_offsets_are_valid():
+    declared = [Spec(name, "int64", [None]) for name in ("x", "x.lod0", "x.lod1")]
+    made = inputs.make_up(inputs.fix_batch(declared), {}, seed=0)
     for name, total in (("x.lod0", len(made["x.lod1"]) - 1), ("x.lod1", len(made["x"]))):
         assert (made[name][0], made[name][-1]) == (0, total)
         assert all(np.diff(made[name]) > 0)
-    assert 0 == made["starts"][0] < made["starts"][1] < made["starts"][2] < 20
+
+
+def test_ops_declare_the_values_of_the_inputs_behind_theirs():
+    ids, starts = (relay.var(n, shape=(s,), dtype="int32") for n, s in [("i", 200), ("s", 9)])
+    offsets = relay.concatenate([relay.cast(starts, "int64"), relay.const([200], "int64")], 0)
+    tables = [relay.const(np.ones((rows, 2), "float32")) for rows in (7, 90)]
+    mod = as_module([relay_ops.embedding_bag(each, ids, offsets) for each in tables])
+    made = relay_baseline.sample_values(mod, seed=0)
+    assert set(made["i"]) == set(range(7)) and made["s"].shape == (9,)
+    assert made["s"][0] == 0 < made["s"][-1] <= 200 and all(np.diff(made["s"]) >= 0)
+
+
+def test_read_rounds_floats_and_narrows_integers_that_fit(tmp_path):
+    np.savez(tmp_path / "in.npz", a=[[[0.1]]], b=np.uint64([7]))
+    found = inputs.read(tmp_path / "in.npz", DECLARED)
+    assert [(each.dtype, each.item()) for each in found.values()] == [
+        ("float32", np.float32(0.1)),
+        ("int32", 7),
+    ]
 
 
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
         ({"c": [1]}, r"names \['c'\]"),
-        ({"b": [0.5]}, "b holds float64, but the model takes int32"),
-        ({"b": [2**40]}, "do not fit the model's int32"),
+        ({"b": [0.5]}, "in.npz: input b takes int32, which cannot hold its float64 value 0.5"),
+        ({"b": [2**40]}, "cannot hold its int64 value 1099511627776"),
     ],
 )
 def test_read_refuses(tmp_path, arrays, message):

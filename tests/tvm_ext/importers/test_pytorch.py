@@ -39,14 +39,24 @@ def imported(model, *inputs, **options):
     return tvm_ext.from_pytorch(torch.jit.trace(model, inputs), infos, **options)
 
 
+def exported(model, *inputs):
+    infos = [(f"x{i}", tuple(each.shape)) for i, each in enumerate(inputs)]
+    return tvm_ext.from_pytorch(torch.export.export(model, inputs), infos)
+
+
+@pytest.fixture(params=[imported, pytest.param(exported, marks=pytest.mark.slow)])
+def route(request):
+    return request.param
+
+
 def feeds(inputs):
     return {f"x{i}": each.numpy() for i, each in enumerate(inputs)}
 
 
-def check(cases, *batches, layers=(), executor=on_graph):
+def check(cases, *batches, layers=(), executor=on_graph, route=imported):
     """Trace on the first batch of inputs, and compare on each. Returns the compiled model."""
     model = Cases(cases, layers).eval()
-    run = executor(*imported(model, *batches[0]))
+    run = executor(*route(model, *batches[0]))
     for inputs in batches:
         for got, (name, want) in zip(run(feeds(inputs)), model.named(*inputs), strict=True):
             want = want.detach().numpy()
@@ -64,7 +74,7 @@ def random(*shape):
     [(1, (2, 3, 11)), (2, (3, 7, 8)), (3, (1, 2, 5, 7, 8))],
     ids=["1d", "2d", "3d"],
 )
-def test_pools(rank, shape):
+def test_pools(rank, shape, route):
     def op(name):
         return getattr(F, f"{name}{rank}d")
 
@@ -88,17 +98,17 @@ def test_pools(rank, shape):
     else:
         cases["Lp keeps signs"] = lambda x: (F.lp_pool1d(x, 1, 2), F.lp_pool1d(x, 3, 2))
         cases["L-infinity"] = lambda x: F.lp_pool1d(x, float("inf"), 2)
-    check(cases, [random(*shape)])
+    check(cases, [random(*shape)], route=route)
 
 
-def test_pools_with_and_without_a_batch_axis():
+def test_pools_with_and_without_a_batch_axis(route):
     cases = {
         "1-D, unbatched": lambda x: F.max_pool1d(x[0, 0], 3, return_indices=True),
         "2-D": lambda x: F.avg_pool2d(x, [3], [], [1]),
         "3-D, unbatched": lambda x: F.max_pool3d(x, (2, 3, 2), ceil_mode=True),
         "a kernel from the size": lambda x: F.avg_pool2d(x, (x.size(2), x.size(3) // 2)),
     }
-    check(cases, [random(2, 3, 5, 6)])
+    check(cases, [random(2, 3, 5, 6)], route=route)
 
 
 def assigned(x):
@@ -144,7 +154,7 @@ def test_bounds_that_depend_on_data():
         run(feeds([x, torch.tensor([6, 7])]))
 
 
-def test_embedding_bags():
+def test_embedding_bags(route):
     torch.manual_seed(0)
     layers = {
         mode: nn.EmbeddingBag(9, 5, mode=mode, padding_idx=padding)
@@ -163,7 +173,7 @@ def test_embedding_bags():
         return [torch.tensor(ids), torch.tensor(offsets), random(6)]
 
     good = batch([1, 2, 8, 8, 0, 2], [0, 2, 2, 4, 6]), batch([8, 2, 3, 4, 5, 6], [0, 0, 1, 6, 6])
-    run = check(cases, *good, layers=[*layers.values(), last])
+    run = check(cases, *good, layers=[*layers.values(), last], route=route)
     with pytest.raises(tvm.TVMError, match="embedding_bag: an id lies outside the table"):
         run(feeds(batch([1, 2, 9, 8, 0, 2], [0, 2, 2, 4, 6])))
     with pytest.raises(tvm.TVMError, match="embedding_bag: offsets must not decrease"):
@@ -178,6 +188,42 @@ def test_a_small_network():
     check({"network": network}, [random(1, 3, 10, 10)], layers=[network])
 
 
+class Ranker(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.bag = nn.EmbeddingBag(9, 4, mode="mean", padding_idx=2)
+        self.head = nn.Sequential(nn.Dropout(), nn.AvgPool2d(2, divisor_override=3, ceil_mode=True))
+
+    def forward(self, image, ids):
+        return self.head(image), self.bag(ids)
+
+
+def test_compile_exports_a_module_and_keeps_what_the_exporter_drops():
+    module, ids = Ranker(), torch.tensor([[1, 2], [8, 8], [2, 2]])
+    example, shapes = (random(2, 1, 3, 3), ids), {"image": ("batch", 1, 3, 3)}
+    model = tvm_ext.compile(module, example=example, shapes=shapes)
+    assert module.head.training
+    assert repr(model.inputs) == "[image: float32[batch, 1, 3, 3], ids: int64[3, 2]]"
+    image = random(5, 1, 3, 3).requires_grad_()
+    for got, want in zip(model(image, ids), module.eval()(image, ids), strict=True):
+        np.testing.assert_allclose(got, want.detach(), 1e-6)
+    layers = {
+        name for row in model.profile({"image": image, "ids": ids}).rows for name in row.layers
+    }
+    assert "head.1/avg_pool2d" in layers
+    with pytest.raises(TypeError, match="needs example="):
+        tvm_ext.compile(module)
+
+
+def test_an_exported_program_and_a_trace_know_their_inputs():
+    module, x = nn.AdaptiveMaxPool1d(2), random(1, 2, 5)
+    program = torch.export.export(module, (x,))
+    mod, _ = tvm_ext.from_pytorch(program, [("signal", ((1, 2, 5), "float32"))])
+    assert "ext.max_pool" in mod.astext()
+    for source, name in ((mod, "signal"), (torch.jit.trace(module, x), "input")):
+        np.testing.assert_array_equal(tvm_ext.compile(source).run({name: x})[0], module(x))
+
+
 def test_stock_stays_as_it_is_and_its_options_work():
     before, pool, x = dict(vars(stock)), nn.MaxPool2d(2), random(1, 1, 4, 4)
     assert "ext.max_pool" in imported(pool, x)[0].astext()
@@ -189,7 +235,7 @@ def test_stock_stays_as_it_is_and_its_options_work():
 
 
 def test_what_cannot_be_imported_is_named(monkeypatch):
-    with pytest.raises(TypeError, match=r"needs the result of torch\.jit\.trace, not a ReLU"):
+    with pytest.raises(TypeError, match=r"export or torch\.jit\.trace, not a ReLU"):
         tvm_ext.from_pytorch(nn.ReLU(), [("x", (1,))])
     with pytest.raises(NotImplementedError, match="embedding_renorm_"):
         imported(nn.EmbeddingBag(3, 2, max_norm=1.0), torch.tensor([[1]]))

@@ -3,38 +3,43 @@
 import argparse
 import pathlib
 
-from .. import backend, inputs
-from ..console import Progress, show
+from ...console import Progress, show
+from ...serving.compiling import build_model, tuning_log
+from ...serving.library import expect_library_name
+from ...toolchain import compiler, cross, targets
+from ..model import log_summary, open_model
 
-_LOADERS = {
-    "graph": 'tvm.contrib.graph_executor.GraphModule({}["default"](device))',
-    "vm": "tvm.runtime.vm.VirtualMachine({}, device)",
-    "relax_vm": "tvm.relax.VirtualMachine({}, device)",
+_PLAIN_LOADERS = {
+    "graph": "from tvm.contrib.graph_executor import GraphModule; "
+    'model = GraphModule({}["default"](tvm.cpu()))',
+    "vm": "model = tvm.runtime.vm.VirtualMachine({}, tvm.cpu())",
+    "relax_vm": "from tvm.runtime.vm import VirtualMachine; model = VirtualMachine({}, tvm.cpu())",
 }
 
 
 def execute(options: argparse.Namespace) -> None:
     """Import, build and link."""
     progress = Progress(options.quiet)
-    path = options.output or pathlib.Path(f"{options.model.stem if options.model else 'demo'}.so")
-    backend.expect_writable(path)
-    if path.suffix not in (".so", ".dylib"):
-        raise ValueError(
-            f"cannot write {path}: TVM loads a library only if it ends in .so or .dylib"
-        )
-    source = backend.Source(options.model)
-    fixed = inputs.fix(source.inputs, dict(options.shape), dict(options.dim))
-    target = backend.target_of(options.target)
-    from ...toolchain import compiler, cross  # they need the TVM that was just found
-
+    stem = options.model.absolute().stem if options.model else "demo"
+    path = options.output or pathlib.Path(f"{stem}.so")
+    source, fixed = open_model(options, writes=[path], reads=[options.log])
+    expect_library_name(path)
+    target = targets.resolve(options.target)
     compiler.find_compiler(cross.triple_of(target))  # a missing one should not wait for the build
-    with backend.tuning_log(options):
+    with tuning_log(options.log) as records:
         with progress.step(f"Importing {source.name}"):
-            model = source.load(fixed)
-        with progress.step("Building"):
-            library = model.build(target)
+            mod = source.convert(fixed)
+        built = build_model(source, fixed, mod, target, options.winograd, progress)
+    manifest = built.manifest
+    manifest.applied_records = records and records.applied
     with progress.step("Linking"):
-        cross.export_library(library.module, path, target)
-    loader = _LOADERS[library.executor].format(f"tvm.runtime.load_module({str(path.absolute())!r})")
-    result = {"library": str(path), "target": str(target), "executor": library.executor}
-    show(result, f"Wrote {path} for {target}\nLoad it with {loader}", options.json)
+        built.save(path)
+    name = repr(str(path.absolute()))
+    lines = [f"Wrote {path} for {target}", f"Load it with: model = tvm_ext.load({name})"]
+    # Plain TVM goes by the suffix as it is written, and the default wheel has no CUDA.
+    if manifest.device == "cpu" and path.suffix.islower():
+        loader = _PLAIN_LOADERS[manifest.executor].format(f"tvm.runtime.load_module({name})")
+        lines.append(f"or, without the plugin: {loader}")
+    result = {"library": str(path), "target": str(target), "executor": manifest.executor}
+    text = "\n".join([str(records)] * bool(records) + lines)
+    show(result | {"log": log_summary(records)}, text, options.json)

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 
 from ... import doctor
-from ..console import show, table
+from ...console import show, table
 
 
 def execute(options: argparse.Namespace) -> None:

@@ -3,17 +3,15 @@
 import argparse
 import inspect
 
-from ... import environment
-from ..console import show, table
+from relay_ops.op import registered_ops
+
+from ...console import show, table
 
 _LEGEND = "own: a schedule written for that target; default: the generic one"
 
 
 def execute(options: argparse.Namespace) -> None:
     """List the ops that have kernels, those of other packages too."""
-    environment.require(None, "tvm-ext ops")
-    from relay_ops.op import registered_ops
-
     ops, rows = [], []
     for name, op in sorted(registered_ops().items()):
         if op.implementation is not None:

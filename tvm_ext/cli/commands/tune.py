@@ -1,34 +1,37 @@
 """``tvm-ext tune``."""
 
 import argparse
-from typing import Any
-
-import tvm_ext
+import warnings
 
 from ... import environment
-from .. import backend, inputs
-from ..console import Progress, show
+from ...console import Progress, show
+from ...toolchain import targets
+from ..model import open_model
 
 
 def execute(options: argparse.Namespace) -> None:
-    """Tune the model with the shapes that ``run`` would give it."""
-    backend.expect_writable(options.log)
-    source = backend.Source(options.model)
+    """Tune the model with the shapes that ``build`` would give it."""
     environment.require("Relay", "tvm-ext tune")
-    fixed = inputs.fix_batch(inputs.fix(source.inputs, dict(options.shape), dict(options.dim)))
-    target = backend.target_of(options.target)
-    with Progress(options.quiet).step(f"Importing {source.name}"):
-        model: Any = source.load(fixed)
-    report = tvm_ext.tune(
-        model.mod,
+    from ...tuning import tune
+
+    progress, target = Progress(options.quiet), targets.resolve(options.target)
+    source, fixed = open_model(options, writes=[options.log])
+    if options.all_tasks and not all(each.is_static for each in fixed):
+        warnings.warn(
+            "stock's tasks need static shapes: fix them with --dim or --shape", stacklevel=1
+        )
+    with progress.step(f"Importing {source.name}"):
+        mod = source.convert(fixed)
+    report = tune(
+        mod,
         target,
-        model.params,
         log=options.log,
         budget_seconds=options.budget,
         trials=options.trials,
         all_tasks=options.all_tasks,
         tracker=options.tracker,
         progress=not options.quiet,
+        winograd=options.winograd,
     )
     tasks = [
         {"task": str(task), "default_us": default, "tuned_us": tuned}

@@ -1,4 +1,4 @@
-"""What the commands print: results on stdout, progress and errors on stderr."""
+"""Text for a terminal: progress on stderr, and tables."""
 
 import contextlib
 import json
@@ -11,28 +11,38 @@ from typing import Any
 class Progress:
     """A line per step, with the time that it took."""
 
-    def __init__(self, quiet: bool) -> None:
+    def __init__(self, quiet: bool = True) -> None:
         self._quiet = quiet
+        self._step, self._status = "", ""
 
     def note(self, text: str, end: str = "\n") -> None:
         """Say something that is no part of the result."""
         if not self._quiet:
             print(text, end=end, file=sys.stderr, flush=True)
 
+    def status(self, text: str) -> None:
+        """On a terminal, show how far the step in hand has come."""
+        if sys.stderr.isatty():
+            self.note(f"\r{self._step}{text:{len(self._status)}}", end="")
+            self._status = text
+
     @contextlib.contextmanager
     def step(self, text: str) -> Iterator[None]:
         """Show `text` while the block runs."""
-        self.note(f"{text} ... ", end="")
+        self._step, self._status = f"{text} ... ", ""
+        self.note(self._step, end="")
         start, outcome = time.perf_counter(), "failed"
         try:
             yield
             outcome = f"{time.perf_counter() - start:.1f} s"
         finally:
-            self.note(outcome)
+            again = f"\r{self._step}" if self._status else ""
+            self.note(f"{again}{outcome:{len(self._status)}}")
 
 
 def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
     """Aligned columns; those in `right` are flush right."""
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
 
     def line(row: Sequence[str]) -> str:
@@ -42,6 +52,11 @@ def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
     return "\n".join(line(row).rstrip() for row in rows)
 
 
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, so that a terminal does not act on them."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
 def show(result: Any, text: str, as_json: bool) -> None:
     """Print a command's result in the form that was asked for."""
     print(json.dumps(result, indent=2, allow_nan=False) if as_json else text)
@@ -49,16 +64,4 @@ def show(result: Any, text: str, as_json: bool) -> None:
 
 def shape_text(shape: Sequence[Any]) -> str:
     """Such as ``[batch, 3, ?]``."""
-    return f"[{', '.join(str(extent) or '?' for extent in shape)}]"
-
-
-def one_line(error: BaseException) -> str:
-    """The cause of `error`. TVM's messages hold a C++ stack trace, and end with the cause."""
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    head, trace, tail = str(error).partition("Traceback (most recent call last)")
-    text = head + tail.strip().splitlines()[-1] if trace else head
-    words = " ".join(text.split())
-    return (
-        f"{type(error).__name__}: {words}" if isinstance(error, LookupError) or not words else words
-    )
+    return f"[{', '.join('?' if extent is None else str(extent) for extent in shape)}]"

@@ -1,0 +1,39 @@
+"""The model that a command names, and the files that it reads and writes."""
+
+import argparse
+import pathlib
+from collections.abc import Sequence
+from typing import Any
+
+from .. import files
+from ..serving import signature, sources
+from ..serving.signature import Spec
+from ..serving.sources import Source
+from . import network
+
+
+def open_model(
+    options: argparse.Namespace,
+    writes: Sequence[pathlib.Path | None],
+    reads: Sequence[pathlib.Path | None] = (),
+) -> tuple[Source, list[Spec]]:
+    """The model, and its inputs after ``--shape`` and ``--dim``.
+
+    A file in `writes` must be none of the others, of `reads` or of the model's own.
+    """
+    if options.model is None:
+        source = sources.from_onnx(network.built_in(), "the built-in network")
+    else:
+        source = sources.open_source(options.model)
+    for index, path in enumerate(writes):
+        if path is not None:
+            files.expect_writable(path, [*source.files, *reads, *writes[:index]])
+    shapes, dimensions = dict(options.shape), dict(options.dim)
+    signature.expect_inputs("--shape", shapes, source.inputs)
+    signature.expect_dimensions("--dim", dimensions, source.inputs)
+    return source, signature.fix(source.inputs, shapes, dimensions)
+
+
+def log_summary(records: Any) -> dict[str, int] | None:
+    """For a command's JSON: how many best records its ``--log`` has, and how many it applied."""
+    return records and {"records": records.total, "applied": records.applied}

@@ -1,0 +1,22 @@
+"""Exported programs go by way of ONNX. Their pools and bags get the converters of a trace."""
+
+import json
+from typing import Any
+
+from tvm import relay
+
+from ..onnx import Node, converter
+from ..torch_export import DOMAIN
+from . import bags, pooling
+
+#: The aten ops that the exporter must leave as they are.
+KEPT = pooling.OPS | bags.OPS
+
+
+@converter(*KEPT, domain=DOMAIN)
+def _aten(node: Node) -> Any:
+    text = node.attributes["arguments"]
+    result = KEPT[node.op_type](*json.loads(text, object_hook=lambda at: node.inputs[at["input"]]))
+    if isinstance(result, tuple):
+        return [relay.const(0) if each is None else each for each in result]
+    return result

@@ -1,0 +1,86 @@
+"""What a library says about itself.
+
+It is a zip archive at the end of the file, which the dynamic loader ignores and which can be read
+before any of the library's code runs.
+"""
+
+import dataclasses
+import json
+import zipfile
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from .signature import Spec
+
+_ENTRY = "tvm_ext/manifest.json"
+#: It changes only if earlier releases would misread a library. They ignore fields that are new.
+_FORMAT = 1
+
+
+@dataclass
+class Product:
+    """The op in a kernel whose arithmetic can be counted."""
+
+    op: str
+    #: Pairs of a name and the `repr` of a value.
+    attributes: Any
+    #: Which of the kernel's arguments its inputs are.
+    arguments: list[int]
+
+
+@dataclass
+class Kernel:
+    """What a profile says about a kernel."""
+
+    ops: list[str]
+    #: For each place that calls it, in running order: the model's layers that it computes there.
+    layers: list[list[str]] = field(default_factory=list)
+    product: Product | None = None
+
+
+@dataclass
+class Manifest:
+    """`executor` is "graph", "vm" or "relax_vm", and `device` a kind such as "cpu" or "cuda"."""
+
+    executor: str
+    inputs: list[Spec]
+    outputs: list[Spec]
+    device: str = "cpu"
+    target: str | None = None
+    instruction_sets: list[str] = field(default_factory=list)
+    #: By the name under which the executor's profiler reports them.
+    kernels: dict[str, Kernel] = field(default_factory=dict)
+    #: The methods that the schedules chose, by symbol.
+    methods: dict[str, list[str]] = field(default_factory=dict)
+    #: How many records of a tuning log the build used; None without a log.
+    applied_records: int | None = None
+
+    def append_to(self, file: IO[bytes]) -> None:
+        """Add it to a library."""
+        text = json.dumps({"format": _FORMAT} | dataclasses.asdict(self), default=str)
+        with zipfile.ZipFile(file, "a") as archive:
+            # An entry without a date keeps equal builds equal.
+            archive.writestr(zipfile.ZipInfo(_ENTRY), text, zipfile.ZIP_DEFLATED)
+
+
+def read(file: IO[bytes]) -> Manifest | None:
+    """The manifest of a library; None if it was built without one."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            stored = json.loads(archive.read(_ENTRY))
+    except (KeyError, zipfile.BadZipFile):
+        return None
+    if stored["format"] > _FORMAT:
+        raise ValueError("a later release of tvm-ext wrote it")
+    found = _made(Manifest, stored)
+    found.inputs = [_made(Spec, each) for each in stored["inputs"]]
+    found.outputs = [_made(Spec, each) for each in stored["outputs"]]
+    found.kernels = {name: _made(Kernel, each) for name, each in stored["kernels"].items()}
+    for kernel in found.kernels.values():
+        kernel.product = kernel.product and _made(Product, kernel.product)
+    return found
+
+
+def _made(kind: Any, stored: Any) -> Any:
+    names = (each.name for each in dataclasses.fields(kind))
+    return kind(**{name: stored[name] for name in names if name in stored})

@@ -1,0 +1,116 @@
+"""Importing and building on the official ``apache-tvm``."""
+
+import contextlib
+import io
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from relay_ops.op import registered_ops
+from topi_ext.builder.scalar import known
+
+from ...console import Progress
+from ...relax.kernel import DESCRIPTION
+from ...relax.types import from_relax, has_shape
+from ..manifest import Kernel, Manifest, Product
+from ..signature import Spec
+
+
+def from_onnx(model: Any, inputs: Sequence[Spec]) -> tvm.IRModule:
+    """An ONNX model with the shapes of `inputs`, through Relax's own importer."""
+    from tvm.relax.frontend import onnx as frontend
+
+    shapes = {each.name: list(each.shape) for each in inputs if each.is_static}
+    # The importer prints the node that it fails on, and warns of every name that it changes.
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        mod = frontend.from_onnx(_with_extents(model, inputs), shapes)
+    return relax.transform.DecomposeOpsForInference()(mod)
+
+
+def _with_extents(model: Any, inputs: Sequence[Spec]) -> Any:
+    """A copy of `model` that declares the fixed extents: the importer takes only whole shapes."""
+    copy, shapes = type(model)(), {each.name: each.shape for each in inputs}
+    copy.CopyFrom(model)
+    for value in (each for each in copy.graph.input if each.name in shapes):
+        for axis, size in zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=False):
+            if isinstance(size, int):
+                axis.dim_value = size
+    return copy
+
+
+def is_module(source: Any) -> bool:
+    """Whether `from_module` takes it."""
+    return isinstance(source, tvm.IRModule | relax.Function)
+
+
+def from_module(source: Any, params: Mapping[str, Any]) -> tvm.IRModule:
+    """A module whose main has the weights as constants, also those in its attribute "params"."""
+    if isinstance(source, relax.Function):
+        source = tvm.IRModule({"main": source.with_attr("global_symbol", "main")})
+    if "main" not in (each.name_hint for each in source.get_global_vars()):
+        raise ValueError("the module has no function main")
+    mod, attached = relax.frontend.detach_params(source)
+    values = list(params.get("main", ()) if isinstance(params.get("main"), list) else ())
+    if values := values or attached.get("main"):  # they belong to the last parameters
+        params = dict(zip(list(mod["main"].params)[-len(values) :], values, strict=True))
+    return relax.transform.BindParams("main", dict(params))(mod) if params else mod
+
+
+def with_shapes(mod: tvm.IRModule, inputs: Sequence[Spec]) -> tvm.IRModule:
+    """`mod` with the shapes of `inputs`. An extent without a name is only checked in each call."""
+    extents = {
+        old: new
+        for declared, fixed in zip(inputs_of(mod), inputs, strict=True)
+        for old, new in zip(declared.shape, fixed.shape, strict=True)
+        if isinstance(old, str) and isinstance(new, int)
+    }
+    return relax.transform.BindSymbolicVars(extents, "main")(mod)
+
+
+def inputs_of(mod: tvm.IRModule) -> list[Spec]:
+    """The parameters of main."""
+    inputs = [_spec(each.name, each.ty) for each in mod["main"].params]
+    for each in inputs:
+        if each.shape is None:
+            raise TypeError(f"input {each.name} is not a tensor of known rank and dtype")
+    return inputs
+
+
+def _spec(name: str, found: Any) -> Spec:
+    tensor = from_relax(found)
+    if tensor is None:
+        return Spec(str(name))
+
+    def extent(size: Any) -> Any:
+        if known(size):
+            return size
+        return str(size.name) if has_shape(found) and tvm.ir.is_prim_var(size) else None
+
+    return Spec(str(name), tensor.dtype, list(map(extent, tensor.shape)))
+
+
+def _leaves(found: Any) -> list[Any]:
+    if isinstance(found, relax.TupleType):
+        return [leaf for field in found.fields for leaf in _leaves(field)]
+    return [found]
+
+
+def build(mod: tvm.IRModule, target: Any, progress: Progress) -> tuple[Any, Manifest]:
+    """The runtime module. The pipeline is not run."""
+    outputs = [_spec(f"output_{i}", each) for i, each in enumerate(_leaves(mod["main"].ret_ty))]
+    manifest = Manifest("relax_vm", inputs_of(mod), outputs)
+    for symbol, function in mod.functions_items():
+        if DESCRIPTION in function.attrs:
+            use, methods = json.loads(str(function.attrs[DESCRIPTION]))
+            name, pairs, count = json.loads(use)
+            counted = "flops" in registered_ops()[name].hooks
+            product = Product(name, pairs, list(range(count))) if counted else None
+            manifest.kernels[str(symbol.name_hint)] = Kernel([name], [], product)
+            manifest.methods[str(symbol.name_hint)] = methods
+    executable = tvm.compile(mod, target, relax_pipeline=relax.get_default_pipeline(target))
+    return executable.mod, manifest

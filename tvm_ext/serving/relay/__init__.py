@@ -1,0 +1,1 @@
+"""Serving on TVM 0.19."""

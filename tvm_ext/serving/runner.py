@@ -1,0 +1,92 @@
+"""Loading a library when it is needed, and giving each thread that calls it an executor."""
+
+import threading
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+
+from ..errors import cause_of, failed_check
+from ..installed import installed_ir
+from ..toolchain import targets
+from . import backend
+from .backend import Executor, Program
+from .library import Build, LibraryFile
+from .manifest import Manifest
+
+
+class Runner:
+    """Runs `library` on arrays that have been checked. Messages call it `name`."""
+
+    def __init__(self, library: Build | LibraryFile, name: str = "the model") -> None:
+        self.library, self._name = library, name
+        self._module: Any = None
+        self._program: Program | None = None
+        self._idle: list[Executor] = []
+        self._starting = threading.Lock()
+        self.manifest = library.manifest or self._load()
+
+    def fault(self) -> str | None:
+        """Why this machine cannot load the library."""
+        if fault := self.library.fault():
+            return fault
+        if (manifest := self.library.manifest) is None:
+            return None
+        if (manifest.executor == "relax_vm") != (installed_ir() == "Relax"):
+            return f"it needs TVM {'0.27' if manifest.executor == 'relax_vm' else '0.19'}"
+        if missing := targets.missing_here(manifest.instruction_sets):
+            return f"it was built for {manifest.target}, and this CPU lacks {', '.join(missing)}"
+        return None
+
+    def prepare(self) -> None:
+        """Load it now, and not in the first call. A GPU is left alone until then."""
+        if self.manifest.device == "cpu":
+            self.program()
+        elif self._module is None:
+            self._load()
+
+    def program(self) -> Program:
+        """The loaded library."""
+        with self._starting:
+            if self._program is None:
+                if self._module is None:
+                    self._load()
+                kind = self.manifest.device
+                if not (device := tvm.device(kind, 0)).exist:
+                    raise RuntimeError(
+                        f"{self._name} needs a {kind} device, and there is none; "
+                        "`tvm-ext doctor` shows what is missing"
+                    )
+                self._program = backend.part("executors").start(self._module, self.manifest, device)
+                self._module = None  # it may hold the weights a second time
+            return self._program
+
+    def run(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+        """The outputs. A failed check of a kernel raises ValueError."""
+        try:
+            executor = self._idle.pop()
+        except IndexError:
+            executor = self.program().executor()
+        try:
+            outputs = executor.run(arrays)
+        except (RuntimeError, ValueError) as error:
+            # A VM that has raised keeps its tensors for good. So it is dropped, also by the frames
+            # of the error, which TVM leaves in a cycle.
+            del executor
+            traceback.clear_frames(error.__traceback__)
+            refused = isinstance(error, ValueError) or failed_check(error)
+            raise (ValueError if refused else RuntimeError)(cause_of(error)) from None
+        self._idle.append(executor)
+        return outputs
+
+    def _load(self) -> Manifest:
+        """Load the library, and give its manifest or what can be told without one."""
+        try:
+            if fault := self.fault():
+                raise ValueError(fault)
+            self._module = self.library.open()
+            return self.library.manifest or backend.part("executors").describe(self._module)
+        except ValueError as error:
+            raise ValueError(f"cannot load {self._name}: {error}") from error.__cause__
