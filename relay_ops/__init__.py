@@ -20,11 +20,13 @@ from .ops.conv.conv import conv, conv_transpose
 from .ops.copy.empty import is_empty
 from .ops.copy.slice import slice
 from .ops.copy.split import split
+from .ops.index import guard, picking  # noqa: F401
 from .ops.matmul.matmul import matmul
 from .ops.norm.norm import layer_norm, rms_norm, softmax
 from .ops.pool import spread  # noqa: F401
 from .ops.pool.unpool import max_unpool
 from .ops.pool.windows import adaptive_avg_pool, adaptive_max_pool, avg_pool, lp_pool, max_pool
+from .ops.quantize import linear, products  # noqa: F401
 from .ops.ragged.arranging import (
     sequence_concat,
     sequence_reshape,
@@ -37,7 +39,9 @@ from .ops.ragged.reducing import embedding, embedding_bag, sequence_pool, sequen
 from .ops.ragged.repeating import sequence_expand_as
 from .ops.ragged.selecting import sequence_expand, slice_sequences, split_sequences
 from .ops.ragged.windows import sequence_conv, sequence_enumerate
+from .ops.reduce import extremum  # noqa: F401
 from .ops.resize.resize import resize
+from .ops.sample import sampling  # noqa: F401
 from .passes import pipeline as _pipeline  # noqa: F401 (it defines the ops that only it emits)
 from .ragged import Ragged
 

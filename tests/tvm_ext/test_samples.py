@@ -3,6 +3,7 @@
 Set TVM_EXT_FULL_OPCHECK=1 to run every check on every sample, which takes several times as long.
 """
 
+import itertools
 import os
 
 import pytest
@@ -10,8 +11,9 @@ from tvm.target.codegen import llvm_get_system_cpu
 
 from relay_ops.op import registered_ops
 from tvm_ext.testing import opcheck
+from tvm_ext.testing.imported_samples import imported_samples
 from tvm_ext.testing.qemu import AARCH64, ARMV7
-from tvm_ext.testing.samples import builtin_samples
+from tvm_ext.testing.samples import builtin_samples, seeded
 
 HOST = f"llvm -mcpu={llvm_get_system_cpu()}"
 OPS = {name: op for name, op in registered_ops().items() if name.startswith("ext.")}
@@ -23,8 +25,18 @@ def test_every_op_has_samples():
     assert SAMPLES.keys() == OPS.keys()
 
 
-@pytest.mark.parametrize("name", OPS)
-@pytest.mark.parametrize("target", TARGETS)
+def cases():
+    """Ops that only importers emit take other back ends on request, or for a schedule there."""
+    imported = imported_samples(seeded)
+    for target, name in itertools.product(TARGETS, OPS):
+        usual = target == "host" or (
+            target == "cuda" and OPS[name].implementation.schedules[target]
+        )
+        slow = name.removeprefix("ext.") in imported and not usual
+        yield pytest.param(target, name, marks=[pytest.mark.slow] * slow)
+
+
+@pytest.mark.parametrize(("target", "name"), list(cases()))
 def test_opcheck(name, target):
     typical, *others = SAMPLES[name]
     thorough = [typical, *(each for each in others if each.reference is None)]

@@ -1,0 +1,39 @@
+"""A condition on data, for what no other op checks by itself."""
+
+from typing import Any
+
+import numpy as np
+
+from topi_ext.builder.checks import DataCheck
+from topi_ext.builder.scalar import product
+from topi_ext.builder.views import View
+from topi_ext.copy import compute
+
+from ... import infer_shape
+from ...infer_shape import Type
+from ...op import define_op
+
+
+@define_op("ext.guard", keeps_rows=True)
+def guard_op(data: Type, holds: Type, *, message: str) -> Type:
+    """`data`, if all of `holds` is true; otherwise a run-time error that says `message`.
+
+    Parameters
+    ----------
+    data : (Tensor) Any dtype.
+    holds : (Tensor) Booleans, of any shape.
+    """
+    infer_shape.expect_dtype(holds, ["bool"])
+    return data
+
+
+def _checks(_: View, holds: View, *, message: str) -> list[DataCheck]:
+    return [DataCheck(product(holds.shape), holds.element, message)]
+
+
+guard_op.implement(compute.identity, checks=_checks)
+
+
+@guard_op.sample_inputs
+def _all_true(_: Any, __: Type, holds: Type, **___: Any) -> dict[str, Any]:
+    return {"holds": np.ones(holds.shape, "bool")}

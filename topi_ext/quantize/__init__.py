@@ -1,0 +1,1 @@
+"""Between floats and small integers, and exact products of those."""

@@ -1,0 +1,1 @@
+"""Reading an image between its pixels."""

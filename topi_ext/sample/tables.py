@@ -1,0 +1,14 @@
+"""Stages that are computed once, for all channels."""
+
+from collections.abc import Callable, Sequence
+
+from tvm import te
+
+from ..builder.scalar import Int, te_shape
+from ..compat import Expr, Tensor
+
+
+def table(shape: Sequence[Int], entry: Callable[..., Expr], name: str) -> Tensor:
+    """A stage in memory. The default schedule inlines all but reductions, so it is a sum of one."""
+    once = te.reduce_axis((0, 1), "once")
+    return te.compute(te_shape(shape), lambda *at: te.sum(entry(*at), axis=once), name=name)
