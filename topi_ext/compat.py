@@ -19,6 +19,8 @@ else:
     from tvm.s_tir import Schedule
     from tvm.sym import Analyzer
 
+LLVM_VERSION = tvm.target.codegen.llvm_version_major()
+
 __all__ = ["HAS_RELAY", "Analyzer", "Schedule", "tir"]
 
 # TVM ships no type information; these names say what a value is.

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from topi_ext.builder.scalar import known
-from topi_ext.conv.layers import CHANNELWISE
+from topi_ext.conv.layers import CHANNELWISE, DYNAMIC
 
 from ..ops.copy.slice import slice_op
 from . import channels, extents
-from .drafts import Draft, Stage
+from .drafts import Draft
 from .graph import Graph, rule
 from .nodes import Node, const, reshape, stock
 
@@ -27,7 +27,7 @@ _TERMS: dict[str, np.ufunc] = {
 }
 
 
-def _per_channel(node: Node, like: Node) -> np.ndarray | None:
+def per_channel(node: Node, like: Node) -> np.ndarray | None:
     """A constant that varies along the last axis at most, as a vector."""
     if node.value is None or node.rank > like.rank or node.value.size != math.prod(node.shape[-1:]):
         return None
@@ -40,7 +40,7 @@ def _line(node: Node) -> tuple[Node, Any, Any] | None:
     if node.op not in _TERMS:
         return None
     for data, other in [node.inputs] + [node.inputs[::-1]] * (node.op in ("add", "multiply")):
-        if (vector := _per_channel(other, data)) is None:
+        if (vector := per_channel(other, data)) is None:
             continue
         with np.errstate(all="ignore"):
             vector = _TERMS[node.op](vector)
@@ -54,15 +54,18 @@ def _line(node: Node) -> tuple[Node, Any, Any] | None:
 @rule(*_TERMS)
 def behind(node: Node) -> Node | None:
     """A scale or shift goes into the weights, and another term becomes the residual."""
+    if node.dtype != "float32":
+        return None
     if (line := _line(node)) and (draft := Draft.sole(line[0])) and not draft.layer.activation:
         (_, scale, shift), stage = line, draft.stages[-1]
         if (scale == 1).all():
             return draft.node_with(node, bias=stage.bias + shift)
         if draft.residual is None:
-            return draft.node_with(node, weight=stage.weight * scale, bias=stage.bias * scale)
+            return draft.node_with(node, factor=scale, bias=stage.bias * scale)
     for data, other in (node.inputs, node.inputs[::-1]) if node.op == "add" else ():
         draft, alike = Draft.sole(data), extents.same_shape(data.shape, other.shape)
-        if draft and alike and not (draft.residual or draft.layer.activation):
+        wide = other.op != "ext.dequantize"  # integers are better read by an epilogue
+        if draft and alike and wide and not (draft.residual or draft.layer.activation):
             return draft.node_with(node, residual=other)
     return None
 
@@ -86,10 +89,9 @@ def merge_siblings(graph: Graph) -> None:
             families.setdefault((draft.parts[0], draft.layer._replace(outputs=0)), []).append(node)
     for family in (each for each in families.values() if len(each) > 1):
         stages = [Draft.of(each).stages[0] for each in family]
-        weight, bias = (
-            np.concatenate([getattr(s, key) for s in stages], -1) for key in ("weight", "bias")
+        stage = stages[0].of_outputs(
+            lambda key: np.concatenate([getattr(each, key) for each in stages], -1)
         )
-        stage = Stage(stages[0].layer._replace(outputs=len(bias)), weight, bias)
         whole, start = Draft.alone(stage, family[0].inputs[0]).node(family[0]), 0
         whole.layers = tuple(name for each in family for name in each.layers)
         for each in family:
@@ -109,7 +111,8 @@ def padding(node: Node) -> Node | None:
     if not layer.kernel or layer.method in ("transposed", "max") or isinstance(layer.padding, str):
         return None
     widths = np.array(pad.attributes["pad_width"])
-    zeros = pad.attributes["pad_mode"] == "constant" and pad.inputs[1].number == 0
+    zero = layer.takes[1] if layer.takes else 0
+    zeros = pad.attributes["pad_mode"] == "constant" and pad.inputs[1].number == zero
     if not zeros or widths.min() < 0 or widths[[0, -1]].any():
         return None
     wider = tuple((widths[1:-1].T.ravel() + layer.padding).tolist())
@@ -122,6 +125,8 @@ def ahead(node: Node) -> Node | None:
     draft = Draft.of(node)
     data = draft.whole_input
     if data is None or len(data.readers) > 1 or draft.repeat > 1 or draft.layer.method == "max":
+        return None
+    if draft.layer.takes:
         return None
     changed = _activated(draft, data) or _scaled(draft, data) or _gated(draft, data)
     return changed.node(node) if changed else None
@@ -169,7 +174,7 @@ def in_place(node: Node) -> Node | None:
     """Channels are read where they were computed. A shuffle of them goes into the weights."""
     draft = Draft.of(node)
     data, stage = draft.whole_input, draft.stages[0]
-    if data is None or len(draft.stages) > 1:
+    if data is None or len(draft.stages) > 1 or stage.layer.takes == DYNAMIC:
         return None
     if data.op == "transpose" and data.attributes["axes"] == (0, *range(2, data.rank), 1):
         few = data.shape[-1] <= _MOST_PLANES and stage.layer.kernel and not draft.is_prepared
@@ -185,7 +190,8 @@ def in_place(node: Node) -> Node | None:
         order = [at * draft.repeat + copy for at in order for copy in range(draft.repeat)]
         if not channelwise:
             return draft.node_with(node, weight=stage.weight[..., order, :])
-        result = draft.node_with(node, weight=stage.weight[..., order], bias=stage.bias[order])
+        sorted_stage = stage.of_outputs(lambda key: getattr(stage, key)[..., order])
+        result = draft.node_with(node, stages=[sorted_stage])
         result.layers = node.layers
         back = const(np.argsort(order), "int32")
         return stock("take", result, back, axis=node.rank - 1, batch_dims=0, mode="clip")

@@ -7,7 +7,7 @@ import numpy as np
 from topi_ext.builder.checks import requirements_of
 from topi_ext.builder.scalar import fold, known, product
 from topi_ext.conv import costs
-from topi_ext.conv.layers import CHANNELWISE, Layer
+from topi_ext.conv.layers import CHANNELWISE, DYNAMIC, Layer
 from topi_ext.targets.cpu import Cpu
 from topi_ext.window import Slide
 
@@ -24,7 +24,7 @@ def _as_layer(pool: Node) -> Draft | None:
     """A small max pool of a channels-last image, as a layer."""
     (data,), window = pool.inputs, pool.attributes["window"]
     last = window.layout == f"N{'DHW'[-window.rank :]}C"
-    if pool.dtype != "float32" or not last or not known(data.shape[-1]):
+    if pool.dtype not in ("float32", "int8", "uint8") or not last or not known(data.shape[-1]):
         return None
     if not window.kernel or math.prod(window.kernel) > _MOST_TAPS or not data.shape[-1]:
         return None
@@ -43,9 +43,9 @@ def _as_layer(pool: Node) -> Draft | None:
         return None  # a window may be empty
     count, strides = data.shape[-1], tuple(axis.stride for axis in axes)
     layer = Layer("max", count, count, window.kernel, strides, padding, (1,) * window.rank, count)
-    return Draft.alone(
-        Stage(layer, np.zeros((0, count), "float32"), np.zeros(count, "float32")), data
-    )
+    if pool.dtype != "float32":
+        layer = layer._replace(takes=(pool.dtype, 0), gives=(pool.dtype, 0))
+    return Draft.alone(Stage.plain(layer, np.zeros((0, count), "float32")), data)
 
 
 @rule("ext.max_pool")
@@ -77,6 +77,8 @@ def joining(cpu: Cpu) -> Rule:
         if not (draft and data and (earlier := Draft.sole(data))) or earlier.residual:
             return None
         last, layer = earlier.layer, draft.layer
+        if layer.takes == DYNAMIC:
+            return None
         if layer.method in CHANNELWISE:
             dense = last.method == "direct" and last.groups == 1
             joins = dense and len(earlier.stages) == 1 and last.kernel

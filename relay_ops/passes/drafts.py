@@ -5,7 +5,7 @@ A draft is a node that exists only within the packing step.
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,11 +28,27 @@ _OPTIONAL = ("scale", "shift", "residual")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stage:
-    """A layer, its weights of shape [*kernel, inputs of a group, outputs], and its biases."""
+    """A layer, its weights of shape [*kernel, inputs of a group, outputs], and its biases.
+
+    If it takes integers, each output is ``(sum + offset) * scale + bias``.
+    """
 
     layer: Layer
     weight: np.ndarray
     bias: np.ndarray
+    scale: np.ndarray
+    offset: np.ndarray
+
+    @classmethod
+    def plain(cls, layer: Layer, weight: np.ndarray) -> "Stage":
+        """One that gives its bare sums."""
+        zeros = np.zeros(layer.outputs, "float32")
+        return cls(layer, weight, zeros, zeros + 1, zeros.astype("int64"))
+
+    def of_outputs(self, change: Callable[[str], np.ndarray]) -> "Stage":
+        """With `change(name)` for each array, all of which have the outputs last."""
+        arrays = {key: change(key) for key in ("weight", "bias", "scale", "offset")}
+        return Stage(self.layer._replace(outputs=len(arrays["bias"])), **arrays)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,9 +80,11 @@ class Draft:
         return cls.of(node) if node.op == "draft" and len(node.readers) == 1 else None
 
     @classmethod
-    def alone(cls, stage: Stage, data: Node, repeat: int = 1) -> "Draft":
+    def alone(cls, stage: Stage, data: Node) -> "Draft":
         """One layer on all of `data`."""
-        return cls([stage], [data], [(0, 0, stage.layer.inputs // repeat)], repeat=repeat)
+        layer, repeat = costs.channelwise(stage.layer)
+        draft = cls([stage], [data], [(0, 0, stage.layer.inputs)], repeat=repeat)
+        return draft.changed(layer=layer)
 
     @property
     def layer(self) -> Layer:
@@ -90,45 +108,56 @@ class Draft:
         return bool(self.scale or self.shift or self.before or self.repeat > 1)
 
     def changed(self, **changes: Any) -> "Draft":
-        """With other fields. `layer`, `weight` and `bias` are those of the last stage."""
-        own = {key: changes.pop(key) for key in ("layer", "weight", "bias") if key in changes}
-        stages = [*self.stages[:-1], dataclasses.replace(self.stages[-1], **own)]
+        """With other fields. `layer`, `weight`, `bias` and `offset` are those of the last stage.
+
+        That stage's results, less their biases, are multiplied by any `factor`.
+        """
+        last, names = self.stages[-1], ("layer", "weight", "bias", "offset")
+        own = {key: changes.pop(key) for key in names if key in changes}
+        if "factor" in changes:
+            key = "scale" if last.layer.takes else "weight"
+            own[key] = getattr(last, key) * changes.pop("factor")
+        stages = [*self.stages[:-1], dataclasses.replace(last, **own)]
         return dataclasses.replace(self, **{"stages": stages, **changes})
 
     def node(self, like: Node) -> Node:
         """As a node with the pixels of `like`."""
         inputs = [*self.parts, *filter(None, (getattr(self, key) for key in _OPTIONAL))]
-        return Node("draft", inputs, {"draft": self}, like.type.with_extent(-1, self.layer.outputs))
+        result = like.type.with_extent(-1, self.layer.outputs).with_dtype(self.layer.dtype)
+        return Node("draft", inputs, {"draft": self}, result)
 
     def node_with(self, like: Node, **changes: Any) -> Node:
         """`changed`, as a `node`."""
         return self.changed(**changes).node(like)
 
 
-@rule("ext.conv", "ext.conv_transpose", "ext.matmul")
-def start(node: Node) -> Node | None:
-    """A float32 layer whose weights are constants."""
-    (data, weight, *bias), found = node.inputs, node.attributes
-    if node.dtype != "float32" or any(
-        each.value is None or not each.value.size for each in (weight, *bias)
-    ):
+def layer_in(node: Node, values: np.ndarray) -> tuple[Layer, Node, np.ndarray] | None:
+    """A convolution or product whose weights are `values`: its layer, input and weights."""
+    data, found = node.inputs[0], node.attributes
+    if node.dtype != "float32" or not values.size:
         return None
     if node.op != "ext.matmul":
         op = registered_ops()[node.op]
-        values = weight.value
-        layer = layer_of(op, data.shape, weight.shape, **op.arrange([], found)[1])
-    elif data.rank == node.rank:
-        values = weight.value.transpose(found["b_axes"] or range(weight.rank))
-        if values.size != math.prod(values.shape[-2:]):
-            return None
-        values = values.reshape(values.shape[-2:])
-        data = transpose(data, found["a_axes"] or range(data.rank))
-        layer = Layer("direct", len(values), values.shape[1], (), (), (), ())
-    else:
+        return layer_of(op, data.shape, values.shape, **op.arrange([], found)[1]), data, values
+    values = values.transpose(found["b_axes"] or range(values.ndim))
+    if data.rank != node.rank or values.size != math.prod(values.shape[-2:]):
         return None
-    layer, repeat = costs.channelwise(layer)
-    stage = Stage(layer, values, bias[0].value if bias else np.zeros(layer.outputs, "float32"))
-    return Draft.alone(stage, data, repeat).node(node)
+    values, data = (
+        values.reshape(values.shape[-2:]),
+        transpose(data, found["a_axes"] or range(data.rank)),
+    )
+    return Layer("direct", len(values), values[0].size, (), (), (), ()), data, values
+
+
+@rule("ext.conv", "ext.conv_transpose", "ext.matmul")
+def start(node: Node) -> Node | None:
+    """A float32 layer whose weights are constants."""
+    weight, *bias = (each.value for each in node.inputs[1:])
+    if any(each is None for each in (weight, *bias)) or not (found := layer_in(node, weight)):
+        return None
+    layer, data, values = found
+    draft = Draft.alone(Stage.plain(layer, values), data)
+    return draft.node_with(node, bias=bias[0]) if bias else draft.node(node)
 
 
 @rule("draft")
@@ -136,7 +165,8 @@ def pack(node: Node) -> Node:
     """The op that a finished draft stands for."""
     draft = Draft.of(node)
     packed = [
-        np.resize(s.layer.pack(s.weight, s.bias), aligned(s.layer.size)) for s in draft.stages
+        np.resize(s.layer.pack(s.weight, s.bias, s.scale, s.offset), aligned(s.layer.size))
+        for s in draft.stages
     ]
     op = packed_conv_op if draft.layer.kernel else packed_matmul_op
     return op(

@@ -11,9 +11,11 @@ from . import (
     adopt,
     attention,
     chains,
+    codes,
     constants,
     copies,
     drafts,
+    integers,
     layers,
     norms,
     pools,
@@ -38,6 +40,7 @@ def optimize(graph: Graph, target: Target | None, winograd: bool = True) -> None
     if cpu := _cpu_for_layers(target):
         recognize(graph)
         adopt_layers(graph)
+        keep_integers(graph, cpu)
         make_channels_last(graph)
         fuse_attention(graph)
         pack_layers(graph, cpu, winograd)
@@ -89,6 +92,13 @@ def adopt_layers(graph: Graph) -> None:
     graph.rewrite([*_TIDY, *layers.RULES, norms.adopt])
 
 
+def keep_integers(graph: Graph, cpu: Cpu) -> None:
+    """Layers on quantized operands multiply the integers, and these stay narrow in between."""
+    graph.rewrite([*_TIDY, codes.in_dtype(cpu.dot_bytes or "uint8"), codes.keep_narrow])
+    graph.rewrite([*_TIDY, *integers.starting(cpu)])
+    graph.rewrite([*_TIDY, codes.fold_weights])
+
+
 def make_channels_last(graph: Graph) -> None:
     """Move transpositions down until they cancel, or can go no further."""
     graph.rewrite([*_TIDY, *transposes.SINKING])
@@ -110,9 +120,9 @@ def fuse_attention(graph: Graph) -> None:
 
 def pack_layers(graph: Graph, cpu: Cpu, winograd: bool) -> None:
     """Each layer with constant weights takes in its neighbours, gets a method, and is packed."""
-    graph.rewrite(
-        [*_TIDY, transposes.drop_unit, drafts.start, absorbing.behind, absorbing.activation]
-    )
+    behind = [absorbing.behind, absorbing.activation, integers.scaling, integers.rounding]
+    graph.rewrite([*_TIDY, transposes.drop_unit, drafts.start, *behind])
+    graph.rewrite([integers.multiply_to_round])
     if graph.flat:
         absorbing.merge_siblings(graph)
     ahead = [absorbing.padding, absorbing.ahead, absorbing.in_place, chains.pool_of_parts]

@@ -22,6 +22,8 @@ from .nodes import Node, const, reshape, stock, transpose
 
 #: A transposition of fewer elements is not worth a kernel of the plugin's.
 _LEAST_ELEMENTS = 1024
+#: These are elementwise if they have one scale for all.
+_CONVERSIONS = ("ext.quantize", "ext.dequantize")
 
 
 def _order(node: Node) -> tuple[int, ...] | None:
@@ -58,9 +60,11 @@ def merge(node: Node) -> Node | None:
     return transpose(node.inputs[0], order) if needless else None
 
 
-@rule(*vocabulary.ELEMENTWISE, "ext.activation", "concatenate")
+@rule(*vocabulary.ELEMENTWISE, "ext.activation", "concatenate", *_CONVERSIONS)
 def pass_elementwise(node: Node) -> Node | None:
     """The largest transposed operand leads, if all the others can follow."""
+    if node.op in _CONVERSIONS and node.inputs[1].rank:
+        return None
     transposed = [each for each in node.inputs if _order(each) and each.rank == node.rank]
     if not transposed:
         return None

@@ -44,6 +44,12 @@ def fma(a: Expr, b: Expr, c: Expr) -> Expr:
     return tir.Add(tir.Mul(a, b), c)
 
 
+def nearest(x: Expr) -> Expr:
+    """The int32 nearest to a float32 below 2^22 in size, with ties to even."""
+    bits = bitcast(x + like(x, _ROUNDER), "int32")
+    return bits - like(bits, _ROUNDER_BITS)
+
+
 def _horner(x: Expr, coefficients: Sequence[float]) -> Expr:
     terms = [like(x, each) for each in reversed(coefficients)]
     return functools.reduce(lambda total, term: fma(total, x, term), terms)

@@ -1,5 +1,6 @@
 """What convolutions compute. Data is [batch, *spatial, channels]."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,10 +9,12 @@ import numpy as np
 from tvm import te
 
 from ..activation.compute import Activation, activate
+from ..builder.functions import nearest
 from ..builder.scalar import (
     Int,
     all_of,
     as_expr,
+    ceil_div,
     dims,
     equal,
     inline,
@@ -21,13 +24,15 @@ from ..builder.scalar import (
     te_shape,
     wide,
 )
-from ..builder.vectors import constant, convert
+from ..builder.vectors import bitcast, constant, convert, like
 from ..compat import Expr, Tensor, tir
+from ..matmul import words
 from ..pool.compute import max_pool
+from ..quantize.linear import dynamic_quantize
 from ..reduce.reductions import working_type
 from ..window import Slide, Window
 from . import transforms
-from .layers import CHANNELWISE, WINOGRAD, Layer
+from .layers import CHANNELWISE, DYNAMIC, WINOGRAD, Layer
 
 #: (part, first channel, channels): a run of channels that a convolution reads.
 Pick = tuple[int, int, int]
@@ -44,9 +49,16 @@ def _source(layer: Layer, axis: Slide, output: Int, tap: Int) -> tuple[Int, Any]
 
 
 def convolve(
-    layer: Layer, data: Tensor, weight: Callable[..., Expr], bias: Callable[[Int], Expr] | None
+    layer: Layer,
+    data: Tensor,
+    weight: Callable[..., Expr],
+    bias: Callable[[Int], Expr] | None,
+    blank: Int = 0,
 ) -> Tensor:
-    """The sums of `layer` in their working type, given `weight(*taps, input in group, output)`."""
+    """The sums of `layer` in their working type, given `weight(*taps, input in group, output)`.
+
+    The padding holds `blank`.
+    """
     batch, *extents, _ = dims(data)
     axes, dtype = layer.axes(extents), working_type(str(data.dtype))
     inputs, outputs = layer.inputs // layer.groups, layer.outputs // layer.groups
@@ -62,7 +74,7 @@ def convolve(
         )
         inside = as_expr(all_of(*(holds for _, holds in pairs)), "bool")
         factor = convert(weight(*(tap.var for tap in taps), inner.var, output), dtype)
-        value, zero = convert(value, dtype), constant(0, dtype)
+        value, zero = convert(value, dtype), as_expr(blank, dtype)
         return te.sum(tir.if_then_else(inside, value, zero) * factor, axis=[*taps, inner])
 
     shape = te_shape([batch, *layer.output_extents(extents), layer.outputs])
@@ -78,21 +90,30 @@ def conv(data: Tensor, weight: Tensor, bias: Tensor | None, layer: Layer) -> Ten
     return te.compute(sums.shape, lambda *i: convert(sums(*i), str(data.dtype)), name="conv")
 
 
-def _unpacked(layer: Layer, weights: Tensor, start: int) -> tuple[Callable[..., Expr], Any]:
-    """The weight and bias functions of `convolve`, on packed `weights` from `start` on."""
-    panels, inputs = layer.panels, layer.inputs // layer.groups
+def _packed_row(layer: Layer, weights: Tensor, start: int, row: Int, output: Int) -> Expr:
+    """An element of the `weights` that are packed from `start` on."""
+    panels = layer.panels
+    if layer.method in CHANNELWISE:
+        return weights(start + row * layer.outputs + output)
+    panel, place = panels.locate(wide(output) % panels.columns)
+    panel += wide(output) // panels.columns * panels.count
+    return weights(start + (panel * layer.rows + row) * panels.width + place)
 
-    def element(row: Int, output: Int) -> Expr:
-        if layer.method in CHANNELWISE:
-            return weights(start + row * layer.outputs + output)
-        panel, place = panels.locate(wide(output) % panels.columns)
-        panel += wide(output) // panels.columns * panels.count
-        return weights(start + (panel * (1 + layer.depth) + row) * panels.width + place)
+
+def _unpacked(layer: Layer, element: Callable[[Int, Int], Expr]) -> Callable[..., Expr]:
+    """The weight function of `convolve`, given the `element` at a row and output."""
+    inputs, size = layer.inputs // layer.groups, words.per_word(layer.holds)
 
     def weight(*index: Int) -> Expr:
         *taps, inner, output = map(wide, index)
+        at, length = ravel(taps, layer.kernel) * inputs + inner, layer.joined * inputs
+        if size > 1:
+            run, at = quotient(at, length), remainder(at, length)
+            word = element(1 + run * ceil_div(length, size) + quotient(at, size), output)
+            bits = bitcast(word, "int32") >> as_expr(remainder(at, size) * (32 // size), "int32")
+            return convert(bits, words.weight_type(layer.holds))
         if layer.method not in WINOGRAD:
-            return element(1 + ravel(taps, layer.kernel) * inputs + inner, output)
+            return element(1 + at, output)
         # The first two points and the last say what the three taps were.
         side = WINOGRAD[layer.method]
         points = [0, 1, side + 1]
@@ -109,7 +130,50 @@ def _unpacked(layer: Layer, weights: Tensor, start: int) -> tuple[Callable[..., 
             for i, j in itertools.product(range(3), repeat=2)
         )
 
-    return weight, lambda output: element(0, output)
+    return weight
+
+
+def _sums(layer: Layer, data: Tensor, element: Callable[[Int, Int], Expr]) -> Tensor:
+    """A packed `layer` ahead of its activation: floats, unless it gives int32."""
+    factor, zero = constant(1, "float32"), layer.takes[1] if layer.takes else 0
+    if layer.takes == DYNAMIC:
+        data, scale, zero_point = dynamic_quantize(data)
+        factor, zero = scale(), convert(zero_point(), "int32")
+    dtype, blank = "float32" if layer.holds == "float32" else "int32", layer.blank(zero)
+    if layer.takes:
+        codes = data
+        data = te.compute(
+            data.shape,
+            lambda *i: convert(convert(codes(*i), "int32") + (blank - zero), dtype),
+            name="held",
+        )
+    if layer.method == "max":
+        layout = f"N{'DHW'[-len(layer.kernel) :]}C"
+        window = Window(layer.kernel, layer.strides, layer.padding, layer.dilation, layout=layout)
+        return max_pool(data, window=window)
+
+    def start(output: Int) -> Expr:
+        value = bitcast(element(0, output), dtype)
+        return value * as_expr(blank, dtype) if layer.takes == DYNAMIC else value
+
+    sums = convolve(layer, data, _unpacked(layer, element), start, blank)
+    if not layer.is_scaled:
+        return sums
+
+    def scaled(*index: Expr) -> Expr:
+        scale, shift = (element(layer.depth + row, index[-1]) for row in (1, 2))
+        return convert(sums(*index), "float32") * (scale * factor) + shift
+
+    return te.compute(sums.shape, scaled, name="scaled")
+
+
+def given(layer: Layer, value: Expr) -> Expr:
+    """An activated result. If the layer gives integers, it is those, in lanes of int32."""
+    if not layer.gives:
+        return value
+    dtype, zero = layer.gives
+    whole = convert(value, "int32") if dtype == "int32" else nearest(value)
+    return whole + like(whole, zero)
 
 
 def _gathered(parts: Sequence[Tensor], picks: Sequence[Pick], repeat: int, planar: bool) -> Tensor:
@@ -155,20 +219,13 @@ def packed_conv(
 
     data, start = te.compute(picked.shape, prepared, name="prepared"), 0
     for number, layer in enumerate(itertools.starmap(Layer, layers), 1):
-        if layer.method == "max":
-            layout = f"N{'DHW'[-len(layer.kernel) :]}C"
-            window = Window(
-                layer.kernel, layer.strides, layer.padding, layer.dilation, layout=layout
-            )
-            sums = max_pool(data, window=window)
-        else:
-            sums = convolve(layer, data, *_unpacked(layer, weights, start))
+        sums = _sums(layer, data, functools.partial(_packed_row, layer, weights, start))
 
         def finished(*index: Expr) -> Expr:
             value = sums(*index)
             if residual is not None and number == len(layers):
                 value += residual(*index)
-            return activate(inline, value, layer.activation)
+            return convert(given(layer, activate(inline, value, layer.activation)), layer.dtype)
 
         data, start = te.compute(sums.shape, finished, name="layer"), start + aligned(layer.size)
     return data

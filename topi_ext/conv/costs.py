@@ -1,5 +1,6 @@
 """Choosing a layer's method and panels, by an estimate of its cycles on the target."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -13,6 +14,8 @@ from .layers import CHANNELWISE, WINOGRAD, Layer
 _COLD = 4.0
 #: Stands in for a dynamic extent of an image, and for a dynamic number of rows.
 USUAL_EXTENT, USUAL_ROWS = 56, 720
+#: A depthwise layer sums in float32, which is exact for so many products of two bytes.
+_MOST_EXACT_TAPS = 2**24 // 255**2
 #: The cycles of both transforms, per tile and vector of channels.
 _TRANSFORMS = {2: (42, 34), 4: (125, 100)}
 
@@ -25,6 +28,11 @@ def usual(extents: Sequence[Int]) -> list[int]:
 def rows_of(layer: Layer, outputs: Sequence[int]) -> int:
     """The rows of the products of an image: its pixels, or its tiles."""
     return math.prod(math.ceil(each / WINOGRAD.get(layer.method, 1)) for each in outputs)
+
+
+def for_tile(cpu: Cpu, layer: Layer) -> Cpu:
+    """`cpu`, less the register in which a product of int16 waits to be added."""
+    return dataclasses.replace(cpu, registers=cpu.registers - (layer.holds == "int16"))
 
 
 def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
@@ -47,7 +55,8 @@ def choose(cpu: Cpu, layer: Layer, outputs: Sequence[int], winograd: bool) -> La
     """`layer` with the quickest method that computes it, and that method's panels."""
     if layer.method in CHANNELWISE:
         return layer._replace(lanes=fitting_lanes(cpu.lanes("float32"), layer.outputs))
-    plain = (layer.method, layer.kernel, layer.groups) == ("direct", (3, 3), 1)
+    cpu = for_tile(cpu, layer)
+    plain = (layer.method, layer.kernel, layer.groups, layer.takes) == ("direct", (3, 3), 1, ())
     small = plain and {*layer.strides, *layer.dilation} == {1}
     options = []
     for method in [layer.method, *WINOGRAD] if winograd and small else [layer.method]:
@@ -61,5 +70,9 @@ def channelwise(layer: Layer) -> tuple[Layer, int]:
     """`layer` as a depthwise one if it is that, and how often each input channel is repeated."""
     if layer.method != "direct" or not layer.kernel or not 1 < layer.groups == layer.inputs:
         return layer, 1
-    depthwise = layer._replace(method="depthwise", inputs=layer.outputs, groups=layer.outputs)
+    if layer.takes and layer.taps > _MOST_EXACT_TAPS:
+        return layer, 1
+    depthwise = layer._replace(
+        method="depthwise", inputs=layer.outputs, groups=layer.outputs, holds="float32"
+    )
     return depthwise, layer.outputs // layer.inputs

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..activation.compute import Activation
 from ..builder.checks import require
-from ..builder.scalar import Int, fold
+from ..builder.scalar import Int, ceil_div, fold
+from ..matmul import words
 from ..matmul.panels import Panels
 from ..window import Slide, Window
 from . import transforms
@@ -18,6 +19,8 @@ CHANNELWISE = ("depthwise", "max")
 #: By method, the side of an output tile.
 WINOGRAD = {"winograd2": 2, "winograd4": 4}
 METHODS = ("direct", "transposed", *CHANNELWISE, *WINOGRAD)
+#: The layer makes uint8 of floats, over the range that it finds in them, and scales its sums back.
+DYNAMIC = ("float32", 0)
 
 
 class Layer(NamedTuple):
@@ -29,6 +32,11 @@ class Layer(NamedTuple):
     kernel, strides, padding, dilation : As in a `Window`. The padding of a transposed layer is
         cut off its output, and may be negative.
     lanes, vectors : Of the `Panels` that each group's weights are packed in.
+    takes : The dtype and zero point of an input of integers, or `DYNAMIC`. The weights are then
+        integers too, and each exact sum has a scale and a shift.
+    holds : The dtype in which the input meets the weights. See `words`.
+    gives : The dtype and zero point of a result of integers. For 8 bits, the activation clips
+        to their range. For int32, the sums are left as they are.
     """
 
     method: str
@@ -42,6 +50,9 @@ class Layer(NamedTuple):
     lanes: int = 1
     vectors: int = 1
     activation: Activation = ()
+    takes: tuple[Any, ...] = ()
+    holds: str = "float32"
+    gives: tuple[Any, ...] = ()
 
     @property
     def panels(self) -> Panels:
@@ -54,17 +65,45 @@ class Layer(NamedTuple):
         return math.prod(self.kernel)
 
     @property
+    def joined(self) -> int:
+        """How many taps of a row lie end to end in an image that has only this layer's channels."""
+        return self.kernel[-1] if self.kernel and self.groups == self.dilation[-1] == 1 else 1
+
+    @property
     def depth(self) -> int:
-        """The rows of weights in a panel, below its biases."""
-        cells = (WINOGRAD[self.method] + 2) ** 2 if self.method in WINOGRAD else self.taps
-        return cells * self.inputs // self.groups
+        """The rows of weights in a panel."""
+        inputs = self.inputs // self.groups
+        if self.method in WINOGRAD:
+            return (WINOGRAD[self.method] + 2) ** 2 * inputs
+        return self.taps // self.joined * ceil_div(self.joined * inputs, words.per_word(self.holds))
+
+    @property
+    def rows(self) -> int:
+        """All rows of a panel: where its sums start, its weights, and any scales and shifts."""
+        return 0 if self.method == "max" else 1 + self.depth + 2 * bool(self.takes)
 
     @property
     def size(self) -> int:
         """The number of packed weights."""
         if self.method in CHANNELWISE:
-            return (1 + self.taps) * self.outputs * (self.method != "max")
-        return self.groups * self.panels.count * (1 + self.depth) * self.panels.width
+            return self.rows * self.outputs
+        return self.groups * self.panels.count * self.rows * self.panels.width
+
+    @property
+    def dtype(self) -> str:
+        """That of its result."""
+        return self.gives[0] if self.gives else "float32"
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether its sums are integers that are scaled and shifted."""
+        return bool(self.takes) and self.method != "max" and self.dtype != "int32"
+
+    def blank(self, zero: Int) -> Int:
+        """What an input at the zero point `zero` is held as."""
+        if words.per_word(self.holds) < 4:
+            return 0
+        return zero + 128 * ((self.takes[0] == "int8") - (self.holds == "int8"))
 
     @property
     def is_pointwise(self) -> bool:
@@ -94,13 +133,29 @@ class Layer(NamedTuple):
         require(size > 0, "padding {} leaves no output", self.padding)
         return Slide(size, extent, kernel, stride, dilation, before, after)
 
-    def pack(self, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-        """Weights [*kernel, inputs of a group, outputs] and biases, as the kernel reads them."""
+    def pack(
+        self, weight: np.ndarray, bias: np.ndarray, scale: Any = 1, offset: Any = 0
+    ) -> np.ndarray:
+        """Weights [*kernel, inputs of a group, outputs] and biases, as the kernel reads them.
+
+        A layer of integers computes ``(sum + offset) * scale + bias``. Its words are stored by
+        their bits, among the floats.
+        """
         if self.method == "max":
             return np.zeros(0, "float32")
         if self.method in WINOGRAD:
             weight = transforms.weights(WINOGRAD[self.method], weight)
-        rows = np.concatenate([bias[None], weight.reshape(-1, self.outputs)], dtype="float32")
+        weight = weight.reshape(-1, self.outputs)
+        parts = [offset, weight, scale, bias] if self.takes else [bias, weight]
+        if self.holds != "float32":
+            blank = 1 if self.takes == DYNAMIC else self.blank(self.takes[1])
+            start = (offset - blank * weight.sum(0, "int64")).astype("int32")
+            runs = weight.reshape(self.taps // self.joined, -1, self.outputs)
+            parts[:2] = (each.view("float32") for each in (start, words.pack(runs, self.holds)))
+        rows = np.vstack(
+            [each if np.ndim(each) else np.full(self.outputs, each) for each in parts],
+            dtype="float32",
+        )
         if self.method in CHANNELWISE:
             return rows.ravel()
         return np.concatenate(

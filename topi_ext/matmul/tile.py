@@ -1,19 +1,22 @@
 """The register tile: a few rows of one operand times one panel of the other.
 
 A row is only a start address and some runs, so windows, strides, groups and slices of channels
-need no copy. A last tile that is too tall does its last row again.
+need no copy. Its elements are floats, or `words` of integers. A last tile that is too tall does
+its last row again.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
+from itertools import chain, cycle
 
 from ..builder.functions import fma
 from ..builder.nest import Array, Nest, Variable
 from ..builder.scalar import Int, ceil_div, estimate, evened, known, maximum, minimum
-from ..builder.vectors import constant, splat
+from ..builder.vectors import bitcast, constant, convert, splat
 from ..compat import Expr
 from ..targets.cpu import LINE_BYTES, Cpu
+from . import words
 from .panels import Panels
 
 Sums = list[list[Variable]]
@@ -27,7 +30,7 @@ Runs = Callable[[Int, Int], Iterator[tuple[Int, Int]]]
 class Operand:
     """Rows in memory, whose elements meet the rows of a panel.
 
-    Each row is `count` runs of `length` elements that lie `step` apart. Runs that cannot be
+    Each row is `count` runs of `length` floats or words that lie `step` apart. Runs that cannot be
     counted beforehand have None.
     """
 
@@ -50,6 +53,11 @@ class Panel:
     bias: Int | None = None
     #: Whether the weights behind these are wanted next, and may be far away.
     leads: Int = 0
+    #: Of integers: where a row of scales lies, with a row of shifts behind it. Without these,
+    #: the sums stay int32.
+    scales: Int | None = None
+    #: What the biases of integers, and their scales, are multiplied by.
+    factors: tuple[Expr, Expr] | None = None
 
 
 @dataclass(frozen=True)
@@ -129,6 +137,8 @@ class _Product:
         self.lanes, self.width = self.panel.shape.lanes, self.panel.shape.width
         #: Where each vector of a row starts.
         self.columns = range(0, self.width, self.lanes)
+        self.inputs = self.operands[0].array.dtype
+        self.dtype = "float32" if self.inputs == "float32" else "int32"
 
     def at_once(self) -> None:
         """Each tile runs through the whole depth, and is finished from its registers."""
@@ -142,12 +152,12 @@ class _Product:
             self._add(sums, tile, rows, None)
             values = [total.value for totals in sums for total in totals]
             if finish.short:
-                ready = iter(finish.ready(values))
+                ready = iter(finish.ready(self._scaling()(values)))
                 for store in map(finish.row, rows):
                     for vector in range(vectors):
                         store(vector, next(ready))
                 continue
-            spill = nest.scratch(self.height * self.width, "float32", "tile")
+            spill = nest.scratch(self.height * self.width, self.dtype, "tile")
             for at, value in enumerate(values):
                 nest.store(spill, at * self.lanes, value)
             self._finish_from(spill, rows[0], minimum(self.count - rows[0], self.height))
@@ -155,22 +165,20 @@ class _Product:
     def in_blocks(self, blocks: Iterator[_Block], most: Int) -> None:
         """All tiles take one block of the depth, and keep their sums in memory for the next."""
         nest, height, width = self.nest, self.height, self.width
-        partial = nest.scratch((most + height) * width, "float32", "partial")
+        kept = nest.scratch((most + height) * width, self.dtype, "partial")
         for row in nest.range(self.tiles * height):
             for column in self.columns:
-                nest.store(partial, row * width + column, self._bias(column))
+                nest.store(kept, row * width + column, self._bias(column))
         for block in blocks:
             for tile in nest.range(self.tiles):
                 places = [
                     [(tile * height + r) * width + c for c in self.columns] for r in range(height)
                 ]
-                sums = [
-                    [nest.variable(partial.load(at, self.lanes)) for at in row] for row in places
-                ]
+                sums = [[nest.variable(kept.load(at, self.lanes)) for at in row] for row in places]
                 self._add(sums, tile, self._clamped_rows(tile), block)
                 for at, total in zip(chain(*places), chain(*sums), strict=True):
-                    nest.store(partial, at, total.value)
-        self._finish_from(partial, 0, self.count)
+                    nest.store(kept, at, total.value)
+        self._finish_from(kept, 0, self.count)
 
     def _rows(self, tile: Int) -> list[Int]:
         count, height = self.count, self.height
@@ -186,8 +194,24 @@ class _Product:
 
     def _bias(self, column: int) -> Expr:
         if self.panel.bias is None:
-            return constant(0, "float32", self.lanes)
-        return self.panel.array.load(self.panel.bias + column, self.lanes)
+            return constant(0, self.dtype, self.lanes)
+        bias = bitcast(self.panel.array.load(self.panel.bias + column, self.lanes), self.dtype)
+        return bias * splat(self.panel.factors[0], self.lanes) if self.panel.factors else bias
+
+    def _scaling(self) -> Callable[[Sequence[Expr]], Sequence[Expr]]:
+        """The function that makes floats of whole rows of sums."""
+        panel, lanes, lines = self.panel, self.lanes, []
+        if panel.scales is None:
+            return list
+        for column in self.columns:
+            scale, shift = (
+                panel.array.load(panel.scales + row + column, lanes) for row in (0, self.width)
+            )
+            scale = scale * splat(panel.factors[1], lanes) if panel.factors else scale
+            lines.append((self.nest.keep(scale), shift))
+        return lambda sums: [
+            fma(convert(total, "float32"), *line) for total, line in zip(sums, cycle(lines))
+        ]
 
     def _add(self, sums: Sums, tile: Int, rows: Sequence[Int], part: _Block | None) -> None:
         """Add the products of `part` of the depth. The tiles share the prefetch of the next."""
@@ -203,24 +227,31 @@ class _Product:
                 line = first + block.first
                 ahead = nest.keep(behind + (tile * block.size + line - block.line) * pace)
                 for k in nest.range(block.length):
-                    inputs = (operand.array.load(at + offset + k * operand.step) for at in starts)
+                    inputs = (
+                        self._element(operand, at + offset + k * operand.step) for at in starts
+                    )
                     self._step(sums, inputs, nest.keep(panel.start + (line + k) * width))
                     if not known(pace) or pace:
                         self.cpu.prefetch(nest, panel.array, ahead + k * pace, level=2)
 
+    def _element(self, operand: Operand, at: Int) -> Expr:
+        value = operand.array.load(at, words.per_word(self.inputs))
+        return value if self.dtype == "float32" else words.recast(value, "int32")
+
     def _step(self, sums: Sums, inputs: Iterator[Expr], at: Int) -> None:
         """One element of each row, times the row of weights `at`."""
         keep, lanes = self.nest.keep, self.lanes
+        add = fma if self.dtype == "float32" else partial(words.dot, self.cpu, self.inputs)
         weights = [keep(self.panel.array.load(at + column, lanes)) for column in self.columns]
         for element, totals in zip(inputs, sums, strict=True):
             x = keep(splat(element, lanes))
             for weight, total in zip(weights, totals, strict=True):
-                total.set(fma(x, weight, total.value))
+                total.set(add(x, weight, total.value))
 
     def _finish_from(self, sums: Array, first: Int, count: Int) -> None:
-        nest, lanes = self.nest, self.lanes
+        nest, lanes, scaled = self.nest, self.lanes, self._scaling()
         for row in nest.range(count):
             store = self.finish.row(first + row)
             values = [sums.load(row * self.width + column, lanes) for column in self.columns]
-            for vector, value in enumerate(self.finish.ready(values)):
+            for vector, value in enumerate(self.finish.ready(scaled(values))):
                 store(vector, value)

@@ -57,9 +57,15 @@ def dequantize(
     return te.compute(data.shape, element, name="dequantize", tag="broadcast")
 
 
+def spread(low: Expr, high: Expr) -> tuple[Expr, Expr]:
+    """The scale and zero point that spread a range around 0 over uint8."""
+    scale = tir.Select(high > low, (high - low) / like(low, 255), like(low, 1))
+    return scale, _saturated(tir.nearbyint(-low / scale), "uint8")
+
+
 def dynamic_quantize(data: Tensor) -> list[Tensor]:
     """uint8, and the scale and zero point that spread the range of `data` and 0 over it."""
-    zero, one, steps = (constant(each, "float32") for each in (0, 1, 255))
+    zero = constant(0, "float32")
 
     def bound(beats: type, name: str) -> Tensor:
         reducer = te.comm_reducer(lambda a, b: tir.Select(beats(b, a), b, a), lambda _: zero)
@@ -69,10 +75,6 @@ def dynamic_quantize(data: Tensor) -> list[Tensor]:
         return te.compute((), lambda: reducer(data(*over), axis=over), name=name)
 
     low, high = bound(tir.LT, "low"), bound(tir.GT, "high")
-    scale = te.compute(
-        (), lambda: tir.Select(high() > low(), (high() - low()) / steps, one), name="scale"
-    )
-    zero_point = te.compute(
-        (), lambda: _saturated(tir.nearbyint(-low() / scale()), "uint8"), name="zero_point"
-    )
+    scale = te.compute((), lambda: spread(low(), high())[0], name="scale")
+    zero_point = te.compute((), lambda: spread(low(), high())[1], name="zero_point")
     return [quantize(data, scale, zero_point, axis=0, block_size=0), scale, zero_point]

@@ -55,6 +55,8 @@ class Cpu:
     has_sse: bool = False
     #: The size of the largest cache that a core has to itself.
     cache_bytes: int = 2**19
+    #: The dtype of the bytes that one instruction multiplies by int8 and sums in fours, if any.
+    dot_bytes: str = ""
 
     @classmethod
     def of(cls, target: Target) -> "Cpu":
@@ -71,9 +73,15 @@ class Cpu:
             usual = 1024 if width == 64 else 256
             cache = next((size for key, size in _CACHE_KIB.items() if key in name), usual) * 1024
             registers = 32 if width == 64 else 16
-            return cls(arch, width, narrow, registers, has_sse=has("sse2"), cache_bytes=cache)
+            dot = "uint8" * (
+                has("avx512vnni") and has("avx512vl") if width == 64 else has("avxvnni")
+            )
+            sse = has("sse2")
+            return cls(
+                arch, width, narrow, registers, has_sse=sse, cache_bytes=cache, dot_bytes=dot
+            )
         if arch == "aarch64":
-            return cls(arch, 16, 16, 32, has("fullfp16"))
+            return cls(arch, 16, 16, 32, has("fullfp16"), dot_bytes="int8" * has("dotprod"))
         return cls(arch, 16, 16, 16)
 
     def lanes(self, dtype: str) -> int:

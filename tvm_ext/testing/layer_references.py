@@ -200,3 +200,11 @@ def sequence_attention(
         for (a, b), (c, d) in pairs
     ]
     return np.concatenate(parts)
+
+
+def window_of(
+    *kernel: int, stride: int = 1, pad: int = 0, dilation: int = 1, groups: int = 1
+) -> dict[str, Any]:
+    """The attributes of a convolution that is alike along each axis."""
+    steps = {"strides": (stride,) * len(kernel), "dilation": (dilation,) * len(kernel)}
+    return {"kernel": kernel, "padding": (pad,) * 2 * len(kernel), "groups": groups, **steps}

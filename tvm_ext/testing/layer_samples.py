@@ -2,18 +2,14 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from topi_ext.attention.geometry import Heads
-from topi_ext.conv.compute import aligned
-from topi_ext.conv.layers import Layer
-from topi_ext.window import Window
 
 from . import layer_references as references
-from .references import max_pool
+from .layer_references import window_of
+from .packed_samples import packed_samples
 from .sample import Sample, seeded
 
 _bad = Sample.refused
@@ -22,14 +18,7 @@ _RELU = ("clip", 0.0, math.inf)
 
 def layer_samples() -> dict[str, list[Sample]]:
     """By the names of their ops, without the prefix."""
-    return _products() | _packed() | _rows() | _attention()
-
-
-def _window(
-    *kernel: int, stride: int = 1, pad: int = 0, dilation: int = 1, groups: int = 1
-) -> dict[str, Any]:
-    steps = {"strides": (stride,) * len(kernel), "dilation": (dilation,) * len(kernel)}
-    return {"kernel": kernel, "padding": (pad,) * 2 * len(kernel), "groups": groups, **steps}
+    return _products() | packed_samples() | _rows() | _attention()
 
 
 def _products() -> dict[str, list[Sample]]:
@@ -40,17 +29,17 @@ def _products() -> dict[str, list[Sample]]:
     )
     return {
         "conv": [
-            conv(image, seeded(3, 3, 6, 19), seeded(19), **_window(3, 3, pad=1)),
-            conv(image, seeded(2, 3, 1, 12), **_window(2, 3, stride=2, pad=1, groups=6)),
-            conv(line, seeded(3, 2, 6, dtype="float16"), **_window(3, dilation=2, groups=2)),
-            _bad(image, seeded(3, 3, 5, 4), **_window(3, 3)),
+            conv(image, seeded(3, 3, 6, 19), seeded(19), **window_of(3, 3, pad=1)),
+            conv(image, seeded(2, 3, 1, 12), **window_of(2, 3, stride=2, pad=1, groups=6)),
+            conv(line, seeded(3, 2, 6, dtype="float16"), **window_of(3, dilation=2, groups=2)),
+            _bad(image, seeded(3, 3, 5, 4), **window_of(3, 3)),
         ],
         "conv_transpose": [
-            spread(image, seeded(3, 3, 6, 9), seeded(9), **_window(3, 3, stride=2, pad=1)),
+            spread(image, seeded(3, 3, 6, 9), seeded(9), **window_of(3, 3, stride=2, pad=1)),
             spread(
-                line, seeded(2, 2, 4, dtype="float16"), **_window(2, stride=3, pad=-1, groups=2)
+                line, seeded(2, 2, 4, dtype="float16"), **window_of(2, stride=3, pad=-1, groups=2)
             ),
-            _bad(image, seeded(3, 3, 6, 9), **_window(3, 3, pad=4)),
+            _bad(image, seeded(3, 3, 6, 9), **window_of(3, 3, pad=4)),
         ],
         "matmul": [
             product(seeded(2, 1, 7, 9), seeded(3, 9, 21)),
@@ -60,104 +49,6 @@ def _products() -> dict[str, list[Sample]]:
                 seeded(5, 2, dtype="int8").astype("int32"),
             ),
             _bad(seeded(2, 7, 9), seeded(3, 9, 21)),
-        ],
-    }
-
-
-def packed_sample(
-    layers: Sequence[Layer], data: np.ndarray, *more: Any, **attributes: Any
-) -> Sample:
-    """A sample of a packed op with seeded weights. Its reference has those as they were."""
-    random, packed, plain = np.random.default_rng(0), [], []
-    for layer in layers:
-        shape = (*layer.kernel, layer.inputs // layer.groups, layer.outputs)
-        weight = random.normal(0, math.prod(shape[:-1]) ** -0.5, shape).astype("float32")
-        plain.append((weight, seeded(layer.outputs)))
-        packed.append(np.resize(layer.pack(*plain[-1]), aligned(layer.size)))
-    attributes.setdefault("picks", ((0, 0, layers[0].inputs),))
-
-    def reference(
-        data: Any,
-        _: Any,
-        scale: Any = None,
-        shift: Any = None,
-        residual: Any = None,
-        *others: Any,
-        **given: Any,
-    ) -> Any:
-        parts = [np.moveaxis(data, 1, -1) if given.get("planar") else data, *others]
-        x = np.concatenate([parts[i][..., at : at + n] for i, at, n in given["picks"]], -1)
-        x = x.repeat(given.get("repeat", 1), -1)
-        if scale is not None:
-            x = x * np.expand_dims(scale, tuple(range(scale.ndim - 1, x.ndim - 1)))
-        x = references.activation(x if shift is None else x + shift, given.get("before", ()))
-        for layer, (weight, bias) in zip(layers, plain, strict=True):
-            x = _apply(layer, x, weight, bias)
-            x = x + residual if residual is not None and layer is layers[-1] else x
-            x = references.activation(x, layer.activation)
-        return x
-
-    return Sample(
-        reference,
-        data,
-        np.concatenate(packed),
-        *more,
-        layers=tuple(map(tuple, layers)),
-        **attributes,
-    )
-
-
-def _apply(layer: Layer, x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    window = {key: getattr(layer, key) for key in ("kernel", "strides", "padding", "dilation")}
-    if layer.method == "max":
-        return max_pool(x, Window(**window, layout=f"N{'DHW'[-len(layer.kernel) :]}C"))
-    if not layer.kernel:
-        return references.matmul(x, weight) + bias
-    function = references.conv_transpose if layer.method == "transposed" else references.conv
-    return function(x, weight, bias, **window, groups=layer.groups)
-
-
-def _packed() -> dict[str, list[Sample]]:
-    def layer(
-        method: str, inputs: int, outputs: int, *kernel: int, activation: Any = (), **window: Any
-    ) -> Layer:
-        return Layer(
-            method,
-            inputs,
-            outputs,
-            **_window(*kernel, **window),
-            lanes=4,
-            vectors=2,
-            activation=activation,
-        )
-
-    block = [
-        layer("direct", 5, 10, 1, 1, activation=_RELU),
-        layer("depthwise", 10, 10, 3, 3, pad=1, groups=10, activation=("silu", 1.0)),
-        layer("direct", 10, 5, 1, 1),
-    ]
-    stem = [
-        layer("direct", 3, 9, 3, 3, stride=2, pad=1),
-        layer("max", 9, 9, 3, 3, stride=2, pad=1, groups=9),
-    ]
-    image, dense = seeded(2, 5, 6, 5), [layer("direct", 5, 13, activation=("gelu",))]
-    staged = (seeded(2, 7), seeded(7), None, seeded(2, 5, 6, 3))
-    return {
-        "packed_conv": [
-            packed_sample([layer("direct", 5, 11, 3, 3, pad=1, activation=_RELU)], image),
-            packed_sample(block, image, None, None, image),
-            packed_sample(stem, seeded(1, 3, 9, 13), planar=True),
-            packed_sample(
-                [layer("winograd4", 7, 9, 3, 3, pad=1)],
-                image,
-                *staged,
-                picks=((1, 0, 3), (0, 1, 4)),
-                before=_RELU,
-            ),
-        ],
-        "packed_matmul": [
-            packed_sample(dense, seeded(2, 7, 5), None, None, seeded(2, 7, 13)),
-            packed_sample(dense, seeded(1, 5)),
         ],
     }
 

@@ -34,15 +34,18 @@ def _define(name: str, doc: str) -> Op:
 
         Parameters
         ----------
-        data, others : (Tensor) float32, [batch, *spatial, channels]; channels first if `planar`.
+        data, others : (Tensor) Shape [batch, *spatial, channels], or channels first if `planar`;
+            float32, or the integers that the first layer takes.
         weights : (Tensor) Those of each layer, packed as it says.
         scale : (Tensor) Shape [channels] or [batch, channels].
         shift : (Tensor) Shape [channels].
         residual : (Tensor) Of the result's shape.
         """
         chain, parts = list(itertools.starmap(Layer, layers)), [data, *others]
-        for each in filter(None, (weights, scale, shift, residual, *parts)):
+        for each in filter(None, (weights, scale, shift, residual)):
             infer_shape.expect_dtype(each, ["float32"])
+        for each in parts:
+            infer_shape.expect_dtype(each, chain[0].takes[:1] or ["float32"])
         infer_shape.expect_rank(data, 2, MAX_RANK)
         infer_shape.expect_shape(weights, [sum(compute.aligned(layer.size) for layer in chain)])
         batch, *extents = data.shape
@@ -71,7 +74,7 @@ def _define(name: str, doc: str) -> Op:
             extents, channels = layer.output_extents(extents), layer.outputs
         if residual is not None:
             infer_shape.expect_shape(residual, [batch, *extents, channels])
-        return data.with_shape([batch, *extents, channels])
+        return Type((batch, *extents, channels), chain[-1].dtype)
 
     rule.__doc__ = (rule.__doc__ or "").format(doc)
     op = define_op(f"ext.packed_{name}", known_as=name)(rule)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from ...builder.functions import fma
 from ...builder.nest import Nest
 from ...builder.scalar import Int, ceil_div, known, unravel
+from ...builder.vectors import splat
 from ...compat import Expr
 from ...reduce.reductions import Max
 from ...targets.cpu import Cpu
@@ -95,7 +96,12 @@ def _sums(
             value = load(taps, (start * across.dilation if shape[-1] > 1 else 0) + column)
             for _, at, tap in each:
                 sums[at].set(fma(value, factors[tap], sums[at].value))
-    return [total.value for total in sums]
+    if not weights.layer.is_scaled:
+        return [total.value for total in sums]
+    scale, shift = (weight(weights.layer.taps + line) for line in (1, 2))
+    if weights.intake.scale is not None:
+        scale = nest.keep(scale * splat(weights.intake.scale, lanes))
+    return [fma(total.value, scale, shift) for total in sums]
 
 
 def _maxima(nest: Nest, cpu: Cpu, axes: Sequence[Slide], size: int, load: Load) -> list[Expr]:

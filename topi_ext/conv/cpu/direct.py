@@ -9,6 +9,7 @@ from ...builder.nest import Array, Nest
 from ...builder.scalar import (
     Int,
     as_expr,
+    ceil_div,
     known,
     product,
     provably_equal,
@@ -16,11 +17,14 @@ from ...builder.scalar import (
     select,
     unravel,
 )
+from ...builder.vectors import convert
+from ...matmul import words
 from ...matmul.tile import Finish, Operand, Panel, Runs, Store, multiply
 from ...targets.cpu import LINE_BYTES, Cpu
 from ...window import Slide
 from ..layers import Layer
 from .boxes import Box, pixels
+from .codes import Intake
 from .patches import Patch, Run
 from .sinks import Sink
 
@@ -32,12 +36,17 @@ class Weights:
     layer: Layer
     array: Array
     start: int
+    intake: Intake
 
     def panel(self, index: Int, leads: Int) -> Panel:
         """One panel, counted over all groups."""
-        shape = self.layer.panels
-        bias = self.start + index * ((1 + self.layer.depth) * shape.width)
-        return Panel(self.array, bias + shape.width, self.layer.depth, shape, bias, leads)
+        layer, shape, intake = self.layer, self.layer.panels, self.intake
+        bias = self.start + index * (layer.rows * shape.width)
+        scales = bias + (1 + layer.depth) * shape.width if layer.is_scaled else None
+        blank = convert(intake.blank(1), "int32")
+        factors = None if intake.scale is None else (blank, intake.scale)
+        start = bias + shape.width
+        return Panel(self.array, start, layer.depth, shape, bias, leads, scales, factors)
 
 
 @dataclass(frozen=True)
@@ -92,13 +101,15 @@ def sliding(nest: Nest, layer: Layer, axes: Sequence[Slide], patch: Patch) -> Ta
         dense = axes[-1].dilation == 1 and provably_equal(run.pitch, length) and length == inputs
         joined = kernel[-1] if dense else 1
         kernel[-1] //= joined
+        size = words.per_word(layer.holds)
+        each = ceil_div(joined * inputs, size)
 
         def runs(first: Int, stop: Int) -> Iterator[tuple[Int, Int]]:
             for tap in nest.range(first, stop):
                 steps = list(map(mul, unravel(tap, kernel), [axis.dilation for axis in axes]))
-                yield nest.keep(patch.distance(steps) * run.pitch), tap * (joined * inputs) + done
+                yield nest.keep(patch.distance(steps) * run.pitch), tap * each + done // size
 
-        return joined * length, product(kernel), runs
+        return ceil_div(joined * length, size), product(kernel), runs
 
     return taps
 
@@ -128,9 +139,8 @@ class Convolution:
         operands, done = [], 0
         for run in self.patch.runs:
             first = nest.keep(run.first + group * (layer.inputs // layer.groups))
-            operands.append(
-                Operand(run.array, partial(start, run.pitch, first), *self.taps(run, done))
-            )
+            starts, step = partial(start, run.pitch, first), words.per_word(layer.holds)
+            operands.append(Operand(run.array, starts, *self.taps(run, done), step))
             done += run.count
 
         def column(vector: Int) -> Int:

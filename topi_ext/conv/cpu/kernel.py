@@ -13,9 +13,10 @@ from ...builder.nest import Array, Nest
 from ...builder.scalar import Bool, Int, ceil_div, known, minimum, product
 from ...builder.views import Output, View
 from ...targets.cpu import Cpu
-from ..layers import WINOGRAD, Layer
-from . import boxes, channelwise, direct, patches, sinks, transposed, winograd
+from ..layers import DYNAMIC, WINOGRAD, Layer
+from . import boxes, channelwise, codes, direct, patches, sinks, transposed, winograd
 from .boxes import Box
+from .codes import Intake
 from .patches import Patch, Source
 from .plan import Plan, Step, steps_of
 from .planes import Planes
@@ -39,22 +40,31 @@ def run(
 ) -> None:
     """Emit the kernel. `rows` and `share` are those of its `Plan`."""
     nest.method("+".join(layer.method for layer in layers))
+    source = dataclasses.replace(source, intake=Intake.of(layers[0]))
     if len(layers) == 1 and layers[0].is_pointwise and not source.planar:
         pixels = product(source.extents)
         if source.scale is None or len(source.scale.shape) == 1:  # all images are alike
             batch, pixels = 1, batch * pixels
         layers = [layers[0]._replace(kernel=(), strides=(), padding=(), dilation=())]
         source = dataclasses.replace(source, extents=[pixels])
-    plan = Plan(cpu, steps_of(layers, weights, source.extents), rows, share)
-    result, activation = Source([], plan.steps[-1].outputs), layers[-1].activation
+    plan = Plan(cpu, steps_of(layers, weights, source), rows, share)
+    result = Source([], plan.steps[-1].outputs)
     for task, tasks in cpu.spread(nest, plan.cycles(batch)):
+        if layers[0].takes == DYNAMIC:  # each thread finds the range, sooner than wait for it
+            size, data = (
+                batch * product(source.extents) * source.runs[0].pitch,
+                source.runs[0].array,
+            )
+            intake = codes.measured(nest, layers[0], data, size, cpu.lanes("float32"))
+            source = dataclasses.replace(source, intake=intake)
+            plan = Plan(cpu, steps_of(layers, weights, source), rows, share)
         panels: tuple[Int, Int] = 0, plan.panel_count
         if plan.shares_panels(batch):
             panels, task, tasks = boxes.by_panels(nest, plan.panel_count, task, tasks)
         walk = boxes.walk(nest, batch, plan.extents, plan.most, plan.grain, task, tasks)
         for image, box, follows in walk:
             sink = sinks.into_output(
-                nest, cpu, output, result.in_place(image), residual, activation
+                nest, cpu, output, result.in_place(image), residual, layers[-1]
             )
             _Work(nest, cpu, plan, source, image, panels, follows).emit(box, sink)
 
@@ -79,10 +89,9 @@ class _Work:
         elif last is None:
             self._through(middle, box, sink)
         else:
-            channels, count = middle.layer.outputs, last.layer.panels.count
-            size = product(span.most for span in box) * channels
-            between = Patch.over(nest.scratch(size, "float32", "between"), channels, box)
-            self._through(middle, box, sinks.into_patch(nest, between, middle.layer.activation))
+            intake, count = last.weights.intake, last.layer.panels.count
+            between = patches.scratch(nest, box, middle.layer.outputs, intake.dtype, "between")
+            self._through(middle, box, sinks.into_patch(nest, between, middle.layer, intake))
             convolution = self._direct(last, between, box, sink)
             for index in nest.range(count):
                 convolution.panel(nest, self.cpu, index, count)
@@ -114,7 +123,7 @@ class _Work:
         """Each panel is computed or copied into planes, and the channelwise layer reads those."""
         nest, cpu, dense, shape = self.nest, self.cpu, self.plan.dense, self.plan.panels
         planes = Planes(nest, cpu, middle, shape, box, self.follows if dense else False)
-        into = planes.sink(dense.layer.activation if dense else ())
+        into = planes.sink(dense.layer if dense else None)
         fill: Callable[[Int], None]
         if dense:
             convolution = self._direct(dense, self._input(dense, planes.new), planes.new, into)
@@ -122,7 +131,8 @@ class _Work:
         else:
             plain = self.source.is_plain and len(self.source.runs) == 1
             patch = self.source.in_place(self.image) if plain else self._staged(planes.new)
-            fill = functools.partial(self._copy, patch, planes.new, into)
+            intake = self.source.intake if plain else Intake()
+            fill = functools.partial(self._copy, patch, intake, planes.new, into)
         for index in nest.range(*self.panels):
             fill(index)
             planes.carry(index)
@@ -130,7 +140,7 @@ class _Work:
             vectors, channel = minimum(left, shape.vectors), functools.partial(shape.column, index)
             channelwise.slide(nest, middle, planes, channel, vectors, box, sink)
 
-    def _copy(self, patch: Patch, box: Box, sink: Sink, index: Int) -> None:
+    def _copy(self, patch: Patch, intake: Intake, box: Box, sink: Sink, index: Int) -> None:
         nest, shape, (run,) = self.nest, self.plan.panels, patch.runs
         columns = [nest.keep(shape.column(index, vector)) for vector in range(shape.vectors)]
         for steps in boxes.pixels(nest, box):
@@ -138,17 +148,16 @@ class _Work:
             start = nest.keep(patch.pixel(place) * run.pitch + run.first)
             pixel = nest.keep(sink.pixel(place))
             for vector, column in enumerate(columns):
-                sink.store(pixel, vector, column, run.array.load(start + column, shape.lanes))
+                value = intake.held(run.array.load(start + column, shape.lanes))
+                sink.store(pixel, vector, column, value)
 
     def _input(self, step: Step, box: Box) -> Patch:
         """What the first layer reads for its outputs in `box`."""
         padded = any(not known(n) or n for axis in step.axes for n in (axis.before, axis.after))
         few = len(self.source.runs) <= (_MOST_RUNS if step.layer.groups == 1 else 1)
-        if self.source.is_plain and few and not padded:
+        if self.source.is_held(step.layer.groups) and few and not padded:
             return self.source.in_place(self.image)
         return self._staged(boxes.under(box, step.axes))
 
     def _staged(self, frame: Box) -> Patch:
-        size = product(span.most for span in frame) * self.source.channels
-        into, lanes = self.nest.scratch(size, "float32", "staged"), self.cpu.lanes("float32")
-        return patches.stage(self.nest, lanes, self.source, self.image, frame, into)
+        return patches.stage(self.nest, self.cpu, self.source, self.image, frame)

@@ -1,15 +1,19 @@
 """Where a layer finds its input: in place, or staged with its padding in scratch memory."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...activation.compute import Activation, activate
 from ...builder.nest import Array, Nest
-from ...builder.scalar import Int, all_of, ravel, select
-from ...builder.vectors import constant, lanes_of, shuffle
+from ...builder.scalar import Int, all_of, product, ravel, select
+from ...builder.vectors import lanes_of, shuffle
 from ...builder.views import View
 from ...compat import Expr
+from ...matmul import words
+from ...targets.cpu import Cpu
 from .boxes import Box, inside, pixels
+from .codes import Intake
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ class Source:
     scale: View | None = None
     shift: View | None = None
     activation: Activation = ()
+    intake: Intake = dataclasses.field(default_factory=Intake)
 
     @property
     def channels(self) -> int:
@@ -66,9 +71,17 @@ class Source:
 
     @property
     def is_plain(self) -> bool:
-        """Whether a layer could read it in place."""
+        """Whether its pixels could be read in place."""
         changed = self.scale is not None or self.shift is not None or self.activation
         return not (self.planar or changed) and self.repeat == 1
+
+    def is_held(self, groups: int) -> bool:
+        """Whether the tile can take it as it lies, in whole words."""
+        intake, size = self.intake, words.per_word(self.intake.dtype)
+        same = (
+            intake.scale is None and intake.added == 0 and intake.dtype == self.runs[0].array.dtype
+        )
+        return same and self.is_plain and all(run.count // groups % size == 0 for run in self.runs)
 
     def in_place(self, image: Int) -> Patch:
         """One image of a plain source."""
@@ -83,7 +96,7 @@ class Source:
             value = value * self.scale.load(row + channel, lanes)
         if self.shift is not None:
             value = value + self.shift.load(channel, lanes)
-        return activate(nest.keep, value, self.activation)
+        return self.intake.held(activate(nest.keep, value, self.activation))
 
 
 def rows_inside(
@@ -108,14 +121,23 @@ def rows_inside(
             yield [*place, valid.first], nest.keep(start + left), valid.count
 
 
-def stage(nest: Nest, lanes: int, source: Source, image: Int, frame: Box, into: Array) -> Patch:
+def scratch(nest: Nest, box: Box, channels: int, dtype: str, name: str) -> Patch:
+    """Room for `box`. The last word of a run may reach past its end, and meets zeros."""
+    size = product(span.most for span in box) * channels + words.per_word(dtype) - 1
+    return Patch.over(nest.scratch(size, dtype, name), channels, box)
+
+
+def stage(nest: Nest, cpu: Cpu, source: Source, image: Int, frame: Box) -> Patch:
     """Copy `frame` of an image, with zeros where it is padding."""
-    channels, whole = source.channels, source.in_place(image)
+    channels, whole, intake = source.channels, source.in_place(image), source.intake
+    patch = scratch(nest, frame, channels, intake.dtype, "staged")
+    simple = source.is_plain and intake.scale is None
+    into, lanes = patch.runs[0].array, cpu.lanes(intake.dtype if simple else "float32")
 
     def clear(pixel: Int, count: Int) -> None:
         for at in nest.range(count):
             for channel, width in nest.sweep(channels, lanes):
-                nest.store(into, (pixel + at) * channels + channel, constant(0, "float32", width))
+                nest.store(into, (pixel + at) * channels + channel, intake.blank(width))
 
     for place, target, count in rows_inside(nest, frame, source.extents, clear):
         if source.planar:
@@ -126,7 +148,7 @@ def stage(nest: Nest, lanes: int, source: Source, image: Int, frame: Box, into: 
             for channel, value in _vectors(nest, lanes, source, first + at):
                 value = source.prepared(nest, image, channel, value)
                 nest.store(into, (target + at) * channels + channel, value)
-    return Patch.over(into, channels, frame)
+    return patch
 
 
 def _vectors(nest: Nest, lanes: int, source: Source, pixel: Int) -> Iterator[tuple[Int, Expr]]:
@@ -156,7 +178,9 @@ def _interleave(
     shape = [1, run.pitch, *source.extents]
     starts = [nest.keep(ravel([image, run.first + c, *place], shape)) for c in range(channels)]
     for at, width in nest.sweep(count, lanes):
-        planes = [nest.keep(run.array.load(start + at, width)) for start in starts]
+        planes = [
+            nest.keep(source.intake.held(run.array.load(start + at, width))) for start in starts
+        ]
         for first in range(0, channels * width, width):
             picks = [i % channels * width + i // channels for i in range(first, first + width)]
             nest.store(into, (target + at) * channels + first, shuffle(planes, picks))

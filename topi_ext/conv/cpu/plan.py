@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from ...builder.nest import Array
 from ...builder.scalar import Int, ceil_div, estimate, product
+from ...matmul import words
 from ...matmul.panels import Panels, most_rows, tile_rows
 from ...targets.cpu import Cpu
 from ...window import Slide
@@ -16,7 +17,9 @@ from .. import costs
 from ..compute import aligned
 from ..layers import CHANNELWISE, WINOGRAD, Layer
 from . import boxes, transposed
+from .codes import Intake
 from .direct import Weights
+from .patches import Source
 
 #: The share of the cache that a box takes: of a direct layer, of Winograd's points, of a chain.
 _SHARES = {"direct": 0.25, "winograd": 0.4, "chain": 0.375}
@@ -37,12 +40,13 @@ class Step:
     outputs: Sequence[Int]
 
 
-def steps_of(layers: Sequence[Layer], weights: Array, extents: Sequence[Int]) -> list[Step]:
-    """`layers`, on an image of `extents`."""
-    steps, start = [], 0
+def steps_of(layers: Sequence[Layer], weights: Array, source: Source) -> list[Step]:
+    """`layers`, on an image of `source`."""
+    steps: list[Step] = []
+    start, extents = 0, source.extents
     for layer in layers:
         outputs = layer.output_extents(extents)
-        own = Weights(layer, weights, start)
+        own = Weights(layer, weights, start, Intake.of(layer) if steps else source.intake)
         steps.append(Step(layer, own, layer.axes(extents), extents, outputs))
         extents, start = outputs, start + aligned(layer.size)
     return steps
@@ -77,8 +81,8 @@ class Plan:
 
     def height(self, step: Step, count: Int) -> int:
         """The rows of the register tile, for products of `count` rows."""
-        vectors = step.layer.vectors
-        return min(self._rows, most_rows(self.cpu, vectors)) or tile_rows(self.cpu, vectors, count)
+        cpu, vectors = costs.for_tile(self.cpu, step.layer), step.layer.vectors
+        return min(self._rows, most_rows(cpu, vectors)) or tile_rows(cpu, vectors, count)
 
     def cycles(self, batch: Int) -> Int:
         """About how long the kernel takes."""
@@ -90,7 +94,7 @@ class Plan:
         """Threads that share the rows each read all weights; if they share panels, all rows."""
         first = self.steps[0]
         pixels = estimate(batch, 1) * math.prod(costs.usual(first.extents))
-        heavy = first.layer.size > pixels * first.layer.inputs
+        heavy = first.layer.size * words.per_word(first.layer.holds) > pixels * first.layer.inputs
         return not self.pointwise and (heavy or (not self.dense and pixels < _FEW_PIXELS))
 
     def _budget(self, share: float) -> int:
@@ -99,6 +103,7 @@ class Plan:
         below = math.prod(self.middle.layer.strides) if self.middle else 1
         spread = 1 if first.method == "transposed" else math.prod(first.strides)
         floats: float = first.inputs * spread * below if self.dense else 0
+        floats /= words.per_word(first.holds)
         if side := WINOGRAD.get(first.method):
             floats = (first.inputs + self.panels.width) * (side + 2) ** 2 / side**2
             kind, least = "winograd", _LEAST_TILES * side**2

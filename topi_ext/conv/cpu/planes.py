@@ -2,13 +2,13 @@
 
 import math
 
-from ...activation.compute import Activation
 from ...builder.nest import Nest
 from ...builder.scalar import Bool, Int, ceil_div, estimate, known, product, select
 from ...builder.vectors import constant
 from ...matmul.panels import Panels
 from ...targets.cpu import Cpu
 from ...window import Slide
+from ..layers import Layer
 from . import boxes, patches, sinks
 from .boxes import Box, Span
 from .patches import Patch
@@ -33,6 +33,7 @@ class Planes:
         self, nest: Nest, cpu: Cpu, step: Step, shape: Panels, box: Box, follows: Bool
     ) -> None:
         self.nest, self.cpu, self.shape, self._follows = nest, cpu, shape, follows
+        self._intake = step.weights.intake
         #: How many outputs of a row are taken at once.
         self.chunk = _chunk(cpu, step.axes[-1])
         frame = boxes.under([*box[:-1], boxes.whole(box[-1], self.chunk)], step.axes)
@@ -51,9 +52,9 @@ class Planes:
         #: The pixels that are left to fill in.
         self.new = boxes.inside(nest, [rows, *others], step.extents)
 
-    def sink(self, activation: Activation) -> sinks.Sink:
-        """Takes the `new` pixels."""
-        return sinks.into_planes(self.nest, self.patch, self.area, activation)
+    def sink(self, layer: Layer | None) -> sinks.Sink:
+        """Takes the `new` pixels: the sums of `layer`, or without one a copy."""
+        return sinks.into_patch(self.nest, self.patch, layer, self._intake, self.area)
 
     def carry(self, index: Int) -> None:
         """Take the first rows of panel `index` from the box above, and leave its last ones."""

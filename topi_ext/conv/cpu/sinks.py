@@ -7,10 +7,13 @@ from ...activation.compute import Activation, activate, is_cheap
 from ...builder.functions import interleaved
 from ...builder.nest import Nest
 from ...builder.scalar import Int
-from ...builder.vectors import lanes_of
+from ...builder.vectors import convert, lanes_of
 from ...builder.views import Output, View
 from ...compat import Expr
 from ...targets.cpu import Cpu
+from ..compute import given
+from ..layers import Layer
+from .codes import Intake
 from .patches import Patch
 
 
@@ -44,10 +47,11 @@ def into_output(
     output: Output,
     image: Patch,
     residual: View | None,
-    activation: Activation,
+    layer: Layer,
 ) -> Sink:
     """The sink of a last layer. `image` numbers the pixels."""
     channels, output = output.shape[-1], output.within(len(output.shape) - 1)
+    activation = layer.activation
     early, late = (activation, ()) if residual is None else ((), activation)
     far = cpu.streams(output.view, cpu.cache_bytes // 4)
 
@@ -55,7 +59,7 @@ def into_output(
         at = pixel * channels + channel
         if residual is not None:
             value = value + residual.load(at, lanes_of(value))
-        output.store(at, activate(nest.keep, value, late))
+        output.store(at, convert(given(layer, activate(nest.keep, value, late)), output.dtype))
 
     def prepare(pixel: Int, channel: Int) -> None:
         for view in filter(None, (output.view, residual) * far):
@@ -65,21 +69,17 @@ def into_output(
     return Sink(image.pixel, _activating(nest, early), store, short, prepare)
 
 
-def into_patch(nest: Nest, patch: Patch, activation: Activation) -> Sink:
-    """Pixels with all their channels."""
-    (run,) = patch.runs
+def into_patch(
+    nest: Nest, patch: Patch, layer: Layer | None, intake: Intake, area: Int | None = None
+) -> Sink:
+    """For the next layer, which has `intake`. Without a `layer`, values are stored as they come.
 
-    def store(pixel: Int, _: Int, channel: Int, value: Expr) -> None:
-        nest.store(run.array, pixel * run.pitch + channel, value)
+    Pixels have all their channels, or each vector of a panel has a plane of `area` pixels.
+    """
+    (run,), activation = patch.runs, layer.activation if layer else ()
 
-    return Sink(patch.pixel, _activating(nest, activation), store, is_cheap(activation))
-
-
-def into_planes(nest: Nest, patch: Patch, area: Int, activation: Activation) -> Sink:
-    """A plane of `area` pixels for each vector of a panel."""
-    (run,) = patch.runs
-
-    def store(pixel: Int, vector: Int, _: Int, value: Expr) -> None:
-        nest.store(run.array, (vector * area + pixel) * run.pitch, value)
+    def store(pixel: Int, vector: Int, channel: Int, value: Expr) -> None:
+        at = pixel * run.pitch + (channel if area is None else vector * area * run.pitch)
+        nest.store(run.array, at, intake.held(given(layer, value)) if layer else value)
 
     return Sink(patch.pixel, _activating(nest, activation), store, is_cheap(activation))

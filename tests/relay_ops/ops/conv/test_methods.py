@@ -17,9 +17,9 @@ from relay_ops.op import registered_ops
 from tests.executors import HOST
 from topi_ext import methods
 from topi_ext.builder.vectors import fitting_lanes
-from topi_ext.conv.layers import CHANNELWISE, Layer
+from topi_ext.conv.layers import CHANNELWISE, DYNAMIC, Layer
 from topi_ext.targets.cpu import Cpu
-from tvm_ext.testing import layer_samples, opcheck
+from tvm_ext.testing import opcheck, packed_samples
 from tvm_ext.testing.sample import seeded
 
 CHAINS = [
@@ -71,7 +71,26 @@ def draw_layer(draw, method, inputs, rank, lanes, alone, pointwise):
     )
 
 
-def draw_sample(draw, chain, lanes):
+def draw_integers(draw, layers, holds):
+    """`layers` on 8 bits, but for what the first takes and the last gives."""
+    takes = draw.choice([("uint8", 0), ("uint8", 201), ("int8", -5), DYNAMIC])
+    takes = ("int8", 0) if layers[0].method == "max" else takes
+    for layer in layers:
+        zero = draw.randint(0, 127)
+        ends = [("uint8", zero)] if layer is not layers[-1] else [(), ("int8", zero), ("int32", 0)]
+        gives = () if takes == DYNAMIC else takes if layer.method == "max" else draw.choice(ends)
+        activation = layer.activation * (not gives)
+        if gives and gives[0] != "int32" and layer.method != "max":
+            activation = ("clip", -float(zero), 127.0 - zero)
+        dense = "float32" if layer.method in CHANNELWISE else holds
+        yield layer._replace(takes=takes, holds=dense, gives=gives, activation=activation)
+        takes = gives
+        if not takes:
+            yield from layers[layers.index(layer) + 1 :]
+            return
+
+
+def draw_sample(draw, chain, lanes, holds=None):
     names = chain.split("+")
     while True:
         rank = 2 if "winograd" in chain else draw.choice([1, 2, 2, 2, 3])
@@ -82,13 +101,16 @@ def draw_sample(draw, chain, lanes):
             inputs = layers[-1].outputs if layers else data.shape[-1]
             pointwise = at > 0 and name == "direct"
             layers.append(draw_layer(draw, name, inputs, rank, lanes, names == [name], pointwise))
+        if holds:
+            layers = list(draw_integers(draw, layers, holds))
+            data = seeded(*data.shape, dtype=layers[0].takes[0])
         try:
-            shape = layer_samples.packed_sample(layers, data).expected()[0].shape
+            shape = packed_samples.packed_sample(layers, data).expected()[0].shape
         except RuntimeError:  # PyTorch finds the image too small
             continue
         if all(shape):
-            residual = seeded(*shape) if draw.random() < 0.3 else None
-            return layer_samples.packed_sample(layers, data, None, None, residual)
+            residual = seeded(*shape) if draw.random() < 0.3 and not layers[-1].gives else None
+            return packed_samples.packed_sample(layers, data, None, None, residual)
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
@@ -99,11 +121,26 @@ def test_against_pytorch(monkeypatch, width, chain, seed):
     cpu = Cpu("x86", width, width, width // 2, has_sse=True)
     cpu = dataclasses.replace(cpu, cache_bytes=draw.choice([2**12, 2**14, 2**17]))
     monkeypatch.setattr(Cpu, "of", lambda _: cpu)
-    monkeypatch.setattr(layer_samples, "_apply", in_pytorch)
+    monkeypatch.setattr(packed_samples, "_apply", in_pytorch)
     sample, checks = draw_sample(draw, chain, width // 4), ["bounds", "values"]
     checks += ["dynamic"] * (draw.random() < 0.25 and sample.inputs[0].ndim < 5)
     op = registered_ops()["ext.packed_conv"]
     with methods() as chosen:
         passed = opcheck(op, sample, HOST, checks=checks, tolerance=1e-4)
+    assert set(chosen) == {chain}
+    assert passed == dict.fromkeys(checks, 1)
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize("chain", ["direct", "depthwise", "direct+max", "direct+depthwise+direct"])
+@pytest.mark.parametrize("holds", ["uint8", "int16"])
+def test_integers_are_exact(holds, chain, seed):
+    draw = random.Random(f"{holds} {chain} {seed}")
+    sample = draw_sample(draw, chain, draw.choice([4, 8, 16]), holds)
+    checks = ["bounds", "values"] + ["dynamic"] * (
+        draw.random() < 0.25 and sample.inputs[0].ndim < 5
+    )
+    with methods() as chosen:
+        passed = opcheck(registered_ops()["ext.packed_conv"], sample, HOST, checks=checks)
     assert set(chosen) == {chain}
     assert passed == dict.fromkeys(checks, 1)

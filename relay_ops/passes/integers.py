@@ -1,0 +1,148 @@
+"""Drafts of layers that multiply integers, and the conversions that they take in."""
+
+from typing import Any
+
+import numpy as np
+
+from topi_ext.conv.layers import DYNAMIC, Layer
+from topi_ext.matmul import words
+from topi_ext.targets.cpu import Cpu
+
+from . import codes, vocabulary
+from .absorbing import per_channel
+from .drafts import Draft, Stage, layer_in
+from .graph import Rule, rule, upstream
+from .nodes import Node, const, transpose
+
+_PRODUCTS = ("ext.integer_matmul", "ext.integer_conv")
+_LANEWISE = (*vocabulary.ELEMENTWISE, "ext.activation", "ext.dequantize")
+
+
+def _draft(cpu: Cpu, layer: Layer, weight: np.ndarray, data: Node, **fields: Any) -> Draft:
+    layer = layer._replace(holds=words.input_type(cpu, weight), **fields)
+    return Draft.alone(Stage.plain(layer, weight), data)
+
+
+def _product(cpu: Cpu, node: Node, data: Node, **fields: Any) -> Node | None:
+    """One of `_PRODUCTS` as a draft on `data`, if its weights are constants."""
+    _, weight, _, zero = node.inputs
+    if weight.value is None or zero.value is None or not weight.value.size:
+        return None
+    if node.op == "ext.integer_matmul":
+        if weight.rank > 2 or data.rank < 2:
+            return None
+        layer = Layer("direct", weight.shape[0], weight.shape[1], (), (), (), ())
+        return _draft(cpu, layer, weight.value.astype("int16") - zero.value, data, **fields).node(
+            node
+        )
+    window, groups, last = (
+        node.attributes["window"],
+        node.attributes["groups"],
+        (0, *range(2, node.rank), 1),
+    )
+    values = weight.value.transpose([*last[1:], 0]).astype("int16") - zero.value
+    ones, (inputs, outputs) = (1,) * window.rank, values.shape[-2:]
+    geometry = (
+        window.strides or ones,
+        window.padding or (0, 0) * window.rank,
+        window.dilation or ones,
+    )
+    layer = Layer("direct", inputs * groups, outputs, window.kernel, *geometry, groups)
+    draft = _draft(cpu, layer, values, transpose(data, last), **fields)
+    return transpose(draft.node(transpose(node, last)), np.argsort(last).tolist())
+
+
+def _field(node: Node, index: int) -> Node | None:
+    """The dynamic quantization of which `node` is the result `index`."""
+    whole = node.inputs[0] if node.op == "item" and node.attributes["index"] == index else None
+    return whole if whole and whole.op == "ext.dynamic_quantize" else None
+
+
+def starting(cpu: Cpu) -> list[Rule]:
+    """The rules that start drafts from the three forms in which models have such layers."""
+
+    @rule("ext.conv", "ext.matmul")
+    def dequantized(node: Node) -> Node | None:
+        """Both operands stand for bytes, and the weights have one scale for each output."""
+        weight, bias = codes.constant_code(node.inputs[1]), node.inputs[2:]
+        if not weight or weight[0].dtype != "int16" or not (found := layer_in(node, weight[0])):
+            return None
+        (layer, data, values), scales = found, layer_in(node, weight[1])
+        if not (scales and (source := codes.coded(data))):
+            return None
+        sizes, (data, code) = scales[2].reshape(-1, layer.outputs), source
+        shift = codes.real_value(bias[0]) if bias else None
+        if (sizes != sizes[0]).any() or (bias and shift is None):
+            return None
+        draft = _draft(cpu, layer, values, data, takes=code[:2])
+        draft = draft.changed(factor=np.float32(code.scale) * sizes[0])
+        return draft.node_with(node, bias=shift) if bias else draft.node(node)
+
+    @rule(*_PRODUCTS)
+    def exact(node: Node) -> Node | None:
+        """The zero point of the input is a constant."""
+        data, _, zero, _ = node.inputs
+        if zero.number is None:
+            return None
+        return _product(cpu, node, data, takes=(data.dtype, zero.number), gives=("int32", 0))
+
+    @rule("multiply")
+    def dynamic(node: Node) -> Node | None:
+        """Floats are quantized by their range, multiplied, and scaled back."""
+        for cast, scale in (node.inputs, node.inputs[::-1]) if node.dtype == "float32" else ():
+            if cast.op != "cast" or (sums := cast.inputs[0]).op not in _PRODUCTS:
+                continue
+            source = _field(sums.inputs[0], 0)
+            factors = scale.inputs if scale.op == "multiply" else [scale]
+            others = [each for each in factors if _field(each, 1) is not source]
+            if source and _field(sums.inputs[2], 2) is source and len(others) == len(factors) - 1:
+                result = _product(cpu, sums, source.inputs[0], takes=DYNAMIC)
+                return result * others[0] if result and others else result
+        return None
+
+    return [dequantized, exact, dynamic]
+
+
+@rule("cast")
+def scaling(node: Node) -> Node | None:
+    """Sums become floats in their registers, after any constant has been added exactly."""
+    data, offset = node.inputs[0], np.zeros((), "int32")
+    adds = data.op == "add" and len(data.readers) == 1
+    if adds and (term := per_channel(data.inputs[1], data.inputs[0])) is not None:
+        data, offset = data.inputs[0], term
+    draft = Draft.sole(data)
+    if not draft or (data.dtype, node.dtype) != ("int32", "float32"):
+        return None
+    layer = draft.layer._replace(gives=())
+    return draft.node_with(node, layer=layer, offset=draft.stages[-1].offset + offset)
+
+
+@rule("ext.quantize")
+def rounding(node: Node) -> Node | None:
+    """A layer that takes integers also gives them. A clip narrows their range."""
+    draft, code = Draft.sole(node.inputs[0]), codes.code_of(node)
+    if not (draft and code and draft.layer.takes) or draft.residual:
+        return None
+    name, *bounds = draft.layer.activation or ("clip", -np.inf, np.inf)
+    if name != "clip":
+        return None
+    stage, scale, limits = draft.stages[-1], np.float32(code.scale), np.iinfo(code.dtype)
+    ends = np.clip(
+        np.array(bounds, "float32") / scale, limits.min - code.zero, limits.max - code.zero
+    )
+    layer = draft.layer._replace(activation=("clip", *ends.tolist()), gives=code[:2])
+    stage = Stage(layer, stage.weight, stage.bias / scale, stage.scale / scale, stage.offset)
+    return draft.node_with(node, stages=[*draft.stages[:-1], stage])
+
+
+@rule("ext.quantize")
+def multiply_to_round(node: Node) -> Node | None:
+    """Behind a layer of integers, a division would take longer than the layer's products."""
+    (data, _, zero), code = node.inputs, codes.code_of(node)
+    if not code or code.scale == 1:
+        return None
+    near = upstream(node, lambda each: each.op not in _LANEWISE)
+    layers = (Draft.sole(each) for step in near for each in step.inputs)
+    if not any(draft and draft.layer.takes for draft in layers):
+        return None
+    return node.on(data * (1 / code.scale), const(1, "float32"), zero)

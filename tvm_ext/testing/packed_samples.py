@@ -1,0 +1,144 @@
+"""Samples of the packed ops. The references have the weights as they were before packing."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from topi_ext.conv.compute import aligned
+from topi_ext.conv.layers import DYNAMIC, Layer
+from topi_ext.window import Window
+
+from . import layer_references as references
+from .references import max_pool
+from .sample import Sample, seeded
+
+_RELU = ("clip", 0.0, math.inf)
+
+
+def _weights(random: np.random.Generator, layer: Layer) -> tuple[Any, ...]:
+    """The arguments of `Layer.pack`. The scales of integers are powers of 2, and so exact."""
+    shape = (*layer.kernel, layer.inputs // layer.groups, layer.outputs)
+    size = math.prod(shape[:-1]) ** -0.5
+    if not layer.takes:
+        return random.normal(0, size, shape).astype("float32"), seeded(layer.outputs)
+    low, high = (-128, 127) if layer.holds in ("int8", "uint8") else (-255, 255)
+    scale = 2.0 ** (round(math.log2(size / 256)) + random.integers(0, 2, layer.outputs))
+    bias, offset = random.integers(-9, 9, (2, layer.outputs))
+    weight = random.integers(low - 40, high + 40, shape).clip(low, high)
+    return weight, bias, scale, offset * (layer.takes != DYNAMIC)
+
+
+def packed_sample(
+    layers: Sequence[Layer], data: np.ndarray, *more: Any, **attributes: Any
+) -> Sample:
+    """A sample with seeded weights."""
+    random = np.random.default_rng(0)
+    plain = [_weights(random, layer) for layer in layers]
+    packed = [
+        np.resize(layer.pack(*each), aligned(layer.size))
+        for layer, each in zip(layers, plain, strict=True)
+    ]
+    attributes.setdefault("picks", ((0, 0, layers[0].inputs),))
+
+    def reference(data: Any, _: Any, *others: Any, **given: Any) -> Any:
+        scale, shift, residual = [*others, None, None, None][:3]
+        parts = list(others[3:])
+        parts.insert(0, np.moveaxis(data, 1, -1) if given.get("planar") else data)
+        x = np.concatenate([parts[i][..., at : at + n] for i, at, n in given["picks"]], -1)
+        x = x.repeat(given.get("repeat", 1), -1)
+        if scale is not None:
+            x = x * np.expand_dims(scale, tuple(range(scale.ndim - 1, x.ndim - 1)))
+        x = references.activation(x if shift is None else x + shift, given.get("before", ()))
+        for layer, weights in zip(layers, plain, strict=True):
+            x = (_on_integers if layer.takes else _apply)(layer, x, *weights)
+            x = x + residual if residual is not None and layer is layers[-1] else x
+            x = references.activation(x, layer.activation)
+            x = (np.rint(x) + layer.gives[1]).astype(layer.dtype) if layer.gives else x
+        return x
+
+    weights = np.concatenate(packed)
+    return Sample(reference, data, weights, *more, layers=tuple(map(tuple, layers)), **attributes)
+
+
+def _on_integers(
+    layer: Layer, x: np.ndarray, weight: np.ndarray, bias: Any, scale: Any, offset: Any
+) -> np.ndarray:
+    """float64 holds these sums exactly."""
+    zero = layer.takes[1]
+    if layer.takes == DYNAMIC:
+        x = x.astype("float32")
+        low, high = x.min(initial=0), x.max(initial=0)
+        step = (high - low) / np.float32(255) or np.float32(1)
+        zero, scale = np.rint(-low / step), scale * step
+        x = (np.rint(x / step) + zero).clip(0, 255)
+    sums = _apply(layer, x.astype("float64") - zero, weight.astype("float64"), offset)
+    return sums * scale + bias if layer.is_scaled else sums
+
+
+def _apply(layer: Layer, x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    window = {key: getattr(layer, key) for key in ("kernel", "strides", "padding", "dilation")}
+    if layer.method == "max":
+        return max_pool(x, Window(**window, layout=f"N{'DHW'[-len(layer.kernel) :]}C"))
+    if not layer.kernel:
+        return references.matmul(x, weight) + bias
+    function = references.conv_transpose if layer.method == "transposed" else references.conv
+    return function(x, weight, bias, **window, groups=layer.groups)
+
+
+def packed_samples() -> dict[str, list[Sample]]:
+    """By the names of their ops, without the prefix."""
+
+    def layer(
+        method: str, inputs: int, outputs: int, *kernel: int, activation: Any = (), **window: Any
+    ) -> Layer:
+        return Layer(
+            method,
+            inputs,
+            outputs,
+            **references.window_of(*kernel, **window),
+            lanes=4,
+            vectors=2,
+            activation=activation,
+        )
+
+    block = [
+        layer("direct", 5, 10, 1, 1, activation=_RELU),
+        layer("depthwise", 10, 10, 3, 3, pad=1, groups=10, activation=("silu", 1.0)),
+        layer("direct", 10, 5, 1, 1),
+    ]
+    stem = [
+        layer("direct", 3, 9, 3, 3, stride=2, pad=1),
+        layer("max", 9, 9, 3, 3, stride=2, pad=1, groups=9),
+    ]
+    image, dense = seeded(2, 5, 6, 5), [layer("direct", 5, 13, activation=("gelu",))]
+    staged = (seeded(2, 7), seeded(7), None, seeded(2, 5, 6, 3))
+    narrow: Any = {
+        "takes": ("uint8", 9),
+        "gives": ("uint8", 9),
+        "activation": ("clip", -9.0, 246.0),
+    }
+    integers = [layer("direct", 5, 10, 3, 3, pad=1)._replace(holds="int16"), block[1]]
+    integers = [each._replace(**narrow) for each in integers]
+    ranged = [dense[0]._replace(takes=DYNAMIC, holds="uint8")]
+    return {
+        "packed_conv": [
+            packed_sample(integers, seeded(1, 4, 5, 5, dtype="uint8")),
+            packed_sample([layer("direct", 5, 11, 3, 3, pad=1, activation=_RELU)], image),
+            packed_sample(block, image, None, None, image),
+            packed_sample(stem, seeded(1, 3, 9, 13), planar=True),
+            packed_sample(
+                [layer("winograd4", 7, 9, 3, 3, pad=1)],
+                image,
+                *staged,
+                picks=((1, 0, 3), (0, 1, 4)),
+                before=_RELU,
+            ),
+        ],
+        "packed_matmul": [
+            packed_sample(dense, seeded(2, 7, 5), None, None, seeded(2, 7, 13)),
+            packed_sample(dense, seeded(1, 5)),
+            packed_sample(ranged, seeded(9, 5)),
+        ],
+    }
