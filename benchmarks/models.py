@@ -1,92 +1,175 @@
-"""Whole models made of stock ops: run time and build time inside `enabled()` and outside it."""
+"""Time whole models, untuned, beside ONNX Runtime, OpenVINO, PyTorch and stock TVM.
+
+Each engine has a process of its own, and they take turns. Every result is checked against
+PyTorch's. A name that ends in ``-int8`` is that network, quantized by ONNX Runtime's tools.
+"""
 
 import argparse
+import contextlib
+import importlib.util
+import json
+import math
+import multiprocessing
 import os
+import pathlib
+import re
+import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
-import tvm
-from tvm import relay
-from tvm.contrib.graph_executor import GraphModule
-from tvm.relay import nn, testing
 
-from . import engines, timing
+from . import model_engines, timing
+from .model_engines import ENGINES, Case
 
-Model = tuple[tvm.IRModule, dict[str, Any]]
+QUANTIZED = ("resnet50-int8", "mobilenet-v2-int8", "encoder-int8")
+#: So long, idle threads of the engine before may still spin.
+_PAUSE_SECONDS = 0.1
 
-
-def _conv(x: relay.Expr, name: str, channels: int, size: int = 1, groups: int = 1) -> relay.Expr:
-    window = {"kernel_size": (size, size), "padding": size // 2}
-    inputs = int(relay.transform.InferTypeLocal(x).shape[1]) // groups
-    weight = relay.var(f"{name}_weight", shape=(channels, inputs, size, size))
-    y = nn.conv2d(x, weight, channels=channels, groups=groups, **window)
-    return nn.bias_add(y, relay.var(f"{name}_bias", shape=(channels,)))
+#: In an engine's process: one call of the model.
+_run: Callable[[], np.ndarray]
 
 
-def _model(result: relay.Expr) -> Model:
-    return testing.create_workload(relay.Function(relay.analysis.free_vars(result), result))
+def _prepare(engine: str, case: Case) -> np.ndarray:
+    global _run
+    _run = ENGINES[engine][0](case)
+    return np.array(_run())
 
 
-def squeeze_excite() -> Model:
-    """EfficientNet-B0's third block: expand, depthwise, squeeze-excite, project."""
-    data = relay.var("data", shape=(1, 24, 56, 56))
-    x = nn.relu(_conv(nn.relu(_conv(data, "expand", 144)), "depthwise", 144, 3, 144))
-    gate = nn.relu(_conv(nn.adaptive_avg_pool2d(x, (1, 1)), "squeeze", 6))
-    return _model(_conv(x * relay.sigmoid(_conv(gate, "excite", 144)), "project", 24) + data)
+def _time() -> float:
+    time.sleep(_PAUSE_SECONDS)
+    return timing.microseconds(_run, samples=7) / 1e3
 
 
-def spp() -> Model:
-    """YOLOv5s's spatial pyramid: pools of 5, 9 and 13 between two 1x1 convolutions."""
-    x = nn.relu(_conv(relay.var("data", shape=(1, 512, 20, 20)), "reduce", 256))
-    pools = [nn.max_pool2d(x, size, padding=size // 2) for size in (5, 9, 13)]
-    return _model(nn.relu(_conv(relay.concatenate([x, *pools], 1), "mix", 512)))
+def _peak_megabytes() -> float:
+    status = pathlib.Path("/proc/self/status").read_text()
+    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
 
 
-MODELS: dict[str, Callable[[], Model]] = {
-    "squeeze-excite": squeeze_excite,
-    "spp": spp,
-    "resnet-18": lambda: testing.resnet.get_workload(num_layers=18),
-    "squeezenet": lambda: testing.squeezenet.get_workload(version="1.1"),
-    "inception-v3": testing.inception_v3.get_workload,
-}
+def _write(case: Case) -> tuple[np.ndarray, float]:
+    """Export the model; gives the right result, and its GFLOP with convolutions done directly."""
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from . import networks
+
+    module, feeds = case.network()
+    with (
+        FlopCounterMode(display=False) as counter,
+        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
+    ):
+        right = module(*map(torch.from_numpy, feeds.values())).numpy()
+    if not case.path.exists():
+        np.savez(case.path.with_suffix(".npz"), **feeds)
+        networks.export(module, feeds, case.path)
+        if case.name in QUANTIZED:
+            model_engines.quantize(case)
+    return right, counter.get_total_flops() / 1e9
 
 
-def compare(model: Model, rounds: int, build_rounds: int) -> list[tuple[float, float]]:
-    """(run microseconds, build seconds) with the plugin, and with stock."""
-    mod, params = model
-    shape = [int(size) for size in mod["main"].params[0].checked_type.shape]
-    data = np.random.default_rng(0).standard_normal(shape, "float32")
-    executors, builds = {}, {True: np.inf, False: np.inf}
-    for with_plugin in (True, False) * build_rounds:  # the first build also warms TVM's caches
-        start = time.perf_counter()
-        lib = engines.build(mod, engines.host_target(), with_plugin, params)
-        executors[with_plugin] = GraphModule(lib["default"](tvm.cpu()))
-        executors[with_plugin].run(data=data)  # LLVM makes machine code on the first run
-        builds[with_plugin] = min(builds[with_plugin], time.perf_counter() - start)
-    ours, stock = (executor.get_output(0).numpy() for executor in executors.values())
-    np.testing.assert_allclose(ours, stock, rtol=1e-3, atol=1e-4)
-    times = np.min(
-        [[timing.microseconds(each.run) for each in executors.values()] for _ in range(rounds)], 0
+def _process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def measure(case: Case, names: list[str], rounds: int) -> dict[str, Any]:
+    """The figures of one model. A peer that cannot run it is left out."""
+    with _process() as exporter, _process() as builder:
+        right, gflop = exporter.submit(_write, case).result()
+        seconds = builder.submit(model_engines.build, case).result()
+    with contextlib.ExitStack() as stack:
+        processes, errors = {name: stack.enter_context(_process()) for name in names}, {}
+        for name, process in processes.items():
+            started = process.submit(_prepare, name, case)
+            if name == "plugin" or not started.exception():
+                errors[name] = float(
+                    np.linalg.norm(started.result() - right) / np.linalg.norm(right)
+                )
+        allowed = 1.2 * errors.get("onnxruntime", math.inf) if case.name in QUANTIZED else 1e-4
+        assert errors["plugin"] <= allowed, f"{case.name}: the errors are {errors}"
+        times = dict.fromkeys(errors, math.inf)
+        for name in [*times] * rounds:
+            times[name] = min(times[name], processes[name].submit(_time).result())
+        memory = {name: processes[name].submit(_peak_megabytes).result() for name in times}
+    return {"ms": times, "megabytes": memory, "errors": errors, "build": seconds, "gflop": gflop}
+
+
+def speed_up(row: dict[str, Any]) -> float:
+    """Over the fastest peer."""
+    return (
+        min((ms for name, ms in row["ms"].items() if name != "plugin"), default=math.nan)
+        / row["ms"]["plugin"]
     )
-    return list(zip(times, builds.values(), strict=True))
+
+
+def line(name: str, row: dict[str, Any], names: list[str], peak: float) -> str:
+    """A row of the table."""
+    times, memory = row["ms"], row["megabytes"]
+    cells = [
+        *(f"{times[each]:.1f}" if each in times else "-" for each in names),
+        f"{speed_up(row):.2f}",
+        f"{row['gflop'] / times['plugin'] * 1e3 / peak:.0%}",
+        f"{memory['plugin'] / memory.get('onnxruntime', math.nan):.2f}",
+        f"{row['build']:.0f}",
+    ]
+    return f"| {name} | {' | '.join(cells)} |"
+
+
+def draw(rows: dict[str, Any], path: pathlib.Path) -> None:
+    """Each engine's speed as a multiple of ONNX Runtime's."""
+    from matplotlib import pyplot
+
+    figure, axes = pyplot.subplots(figsize=(8, 1 + 0.4 * len(rows)), layout="constrained")
+    labels = {"plugin": "tvm-ext", "openvino": "OpenVINO", "onnxruntime": "ONNX Runtime"}
+    for at, (name, label) in enumerate(labels.items()):
+        speeds = [r["ms"]["onnxruntime"] / r["ms"].get(name, math.nan) for r in rows.values()]
+        color = ("tab:blue", "tab:orange", "silver")[at]
+        axes.barh(np.arange(len(rows)) + 0.27 * (at - 1), speeds, 0.27, label=label, color=color)
+    axes.set(yticks=range(len(rows)), yticklabels=list(rows), xlabel="speed / ONNX Runtime's")
+    axes.invert_yaxis()
+    axes.legend()
+    figure.savefig(path, dpi=90)
 
 
 def main() -> None:
+    from . import networks, peak
+
+    installed = [name for name, (_, module) in ENGINES.items() if importlib.util.find_spec(module)]
+    models = [*networks.NETWORKS, *QUANTIZED]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", default=list(MODELS), choices=MODELS)
+    parser.add_argument("--only", nargs="+", default=models, choices=models)
+    parser.add_argument("--peers", nargs="*", default=installed[1:], choices=installed[1:])
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--batch", type=int, default=1, help="so many times the usual batch")
+    parser.add_argument("--size", type=int, nargs="+", default=[], help="of the image or signal")
     parser.add_argument("--rounds", type=int, default=5, help="the best round counts")
-    parser.add_argument("--builds", type=int, default=2, help="the quickest build counts")
+    parser.add_argument(
+        "--keep", type=pathlib.Path, help="keep and reuse models and libraries here"
+    )
+    parser.add_argument("--json", type=pathlib.Path, help="also save the figures here")
+    parser.add_argument("--chart", type=pathlib.Path, help="also draw them here")
     args = parser.parse_args()
     os.environ.update(TVM_NUM_THREADS=str(args.threads), TOPHUB_LOCATION="NONE")
-    print("| model | plugin, ms | stock, ms | speed-up | build time / stock's |")
-    print("|---|--:|--:|--:|--:|")
-    for name in args.only:
-        (ours, our_build), (stock, stock_build) = compare(MODELS[name](), args.rounds, args.builds)
-        cells = (ours / 1e3, stock / 1e3, stock / ours, our_build / stock_build)
-        print(f"| {name} | {' | '.join(f'{cell:.2f}' for cell in cells)} |", flush=True)
+    names, rows, gflops = ["plugin", *args.peers], {}, peak.gflops()
+    print(f"One core's peak is {gflops:.0f} GFLOP/s. Times are in milliseconds.\n")
+    print(
+        f"| model | {' | '.join(names)} | speed-up | of peak | memory / onnxruntime's | build, s |"
+    )
+    print("|---" + "|--:" * (len(names) + 4) + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        for name in args.only:
+            case = Case(
+                name, args.keep or pathlib.Path(folder), args.threads, args.batch, args.size
+            )
+            rows[name] = measure(case, names, args.rounds)
+            print(line(name, rows[name], names, gflops * args.threads), flush=True)
+    if args.peers:
+        print(f"\nspeed-up over the best peer: {timing.summary(map(speed_up, rows.values()))}")
+    if args.json:
+        args.json.write_text(json.dumps(rows, indent=1))
+    if args.chart:
+        draw({name: row for name, row in rows.items() if name != "recommender"}, args.chart)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ def microseconds(run: Callable[[], object], samples: int = 11) -> float:
 
 
 def summary(ratios: Iterable[float]) -> str:
-    """The geometric mean and the range of `ratios`."""
+    """The geometric mean, the median and the range of `ratios`."""
     values = list(ratios)
-    return f"{statistics.geometric_mean(values):.2f}x (from {min(values):.2f} to {max(values):.2f})"
+    mean, median = statistics.geometric_mean(values), statistics.median(values)
+    return f"{mean:.2f}x (median {median:.2f}, from {min(values):.2f} to {max(values):.2f})"

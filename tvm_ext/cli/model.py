@@ -22,7 +22,7 @@ def open_model(
     A file in `writes` must be none of the others, of `reads` or of the model's own.
     """
     if options.model is None:
-        source = sources.from_onnx(network.built_in(), "the built-in network")
+        source = sources.from_onnx(network.built_in(options.built_in), "the built-in network")
     else:
         source = sources.open_source(options.model)
     for index, path in enumerate(writes):

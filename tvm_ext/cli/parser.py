@@ -31,7 +31,13 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         "model",
         nargs="?",
         type=pathlib.Path,
-        help="an ONNX or Paddle model (default: a small built-in network)",
+        help="an ONNX or Paddle model (default: a built-in network)",
+    )
+    parser.add_argument(
+        "--built-in",
+        choices=("small", "resnet18"),
+        default="small",
+        help="the network to take if no model is given (default: small)",
     )
     for flag, kind, form, text in (
         ("--shape", _shape, "INPUT=1,3,224,224", "fix the shape of an input"),
@@ -55,7 +61,7 @@ def _add_target(parser: argparse.ArgumentParser) -> None:
 def make_parser() -> argparse.ArgumentParser:
     """The parser of all commands."""
     parser = argparse.ArgumentParser(
-        prog="tvm-ext", description="Fast, exact pooling, slice, split and ragged ops for TVM."
+        prog="tvm-ext", description="Compile models with TVM, and run them fast without tuning."
     )
     parser.add_argument(
         "--version", action="version", version=importlib.metadata.version("tvm-ext")

@@ -12,7 +12,7 @@ from ...console import Progress, shape_text, show, table
 from ...serving import signature
 from ...serving.compiling import build_model, build_module, tuning_log
 from ...toolchain import targets
-from .. import baseline, inputs, network, peer
+from .. import baseline, inputs, peer
 from ..baseline import Session, Use
 from ..model import log_summary, open_model
 
@@ -49,7 +49,7 @@ def execute(options: argparse.Namespace) -> None:
             rows = _alone(uses.distinct(arrays), target, options.repeat, progress)
         else:
             whole, rows = baseline.without_stock(ours, options.repeat, "--no-stock was given"), []
-    onnx = str(options.model) if options.model else network.built_in().SerializeToString()
+    onnx = str(options.model) if options.model else source.proto.SerializeToString()
     result = {
         "model": source.name,
         "target": str(target),
