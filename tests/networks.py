@@ -136,6 +136,22 @@ class Network:
         y = relay.image.resize2d(x.expr, size, method="linear")
         return self.conv(Both(y, functional.interpolate(x.value, size, mode="bilinear")))
 
+    def linear(self, x, outputs):
+        weight = self.tensor(outputs, x.value.shape[-1], scale=x.value.shape[-1] ** -0.5)
+        return Both(nn.dense(x.expr, weight.expr), x.value @ weight.value.T)
+
+    def encoder(self, x):
+        """A layer with one head, on [batch, length, width]."""
+        width = x.value.shape[-1]
+        q, k, v = (self.linear(x, width) for _ in range(3))
+        weights = nn.softmax(nn.batch_matmul(q.expr, k.expr))
+        y = x.expr + nn.batch_matmul(weights, v.expr, transpose_b=False)
+        right = x.value + (q.value @ k.value.mT).softmax(-1) @ v.value
+        scale, shift = self.tensor(width), self.tensor(width)
+        y = nn.layer_norm(y, scale.expr, shift.expr)
+        right = functional.layer_norm(right, [width], scale.value, shift.value)
+        return self.linear(self.activation(self.linear(Both(y, right), 2 * width)), width)
+
     def _width(self):
         return self.draw.choice([4, 6, 16, 22, 40])
 

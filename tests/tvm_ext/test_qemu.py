@@ -5,7 +5,13 @@ from tvm import relay, te, tir
 from tvm.contrib.graph_executor import GraphModule
 from tvm.runtime.vm import VirtualMachine
 
+import tvm_ext
+from relay_ops.ops.quantize.products import integer_matmul_op
+from tests.executors import as_module
+from tests.networks import Network
+from topi_ext import methods
 from tvm_ext.testing.qemu import AARCH64, ARMV7, Emulator, count_instructions
+from tvm_ext.testing.sample import seeded
 from tvm_ext.toolchain import ToolchainError, cross
 
 X = np.random.default_rng(0).normal(size=(1, 2, 8, 8)).astype("float32")
@@ -100,3 +106,28 @@ def test_counts_a_loop_of_known_length(target, monkeypatch, tmp_path):
     short, long = (count_instructions(lib, target, {"x": np.int64([n])}) for n in (1, 50_001))
     assert long - short == 3 * 50_000
     assert 3 <= short < 50
+
+
+@pytest.mark.parametrize("kind", ["network", "encoder"])
+def test_whole_models(arm, kind):
+    net = Network(1)
+    if kind == "network":
+        x = net.input(1, 3, 14, 11)
+        y = net.residual(net.inverted(net.conv(x, 12, 3)))
+    else:
+        x = net.input(2, 9, 24)
+        y = net.encoder(x)
+    with tvm_ext.enabled(), tvm.transform.PassContext(opt_level=3), methods() as chosen:
+        lib = relay.build(as_module([y.expr]), arm.target)
+    assert "direct" in chosen
+    np.testing.assert_allclose(run_graph(arm, lib, x.value.float().numpy()), y.value, 0, 1e-4)
+
+
+@pytest.mark.parametrize("target", [f"{AARCH64},+dotprod", ARMV7], ids=["sdot", "armv7"])
+def test_integer_products_are_exact(target):
+    a, b = seeded(9, 150, dtype="uint8"), seeded(150, 21, dtype="int8")
+    a[0], b[:, 0], zeros = 255, -128, (relay.const(3, "uint8"), relay.const(0, "int8"))
+    y = integer_matmul_op(relay.var("x", shape=a.shape, dtype="uint8"), relay.const(b), *zeros)
+    with tvm_ext.enabled(), Emulator(target) as emulator:
+        found = run_graph(emulator, relay.build(as_module([y]), target), a)
+    np.testing.assert_array_equal(found, (a.astype("int32") - 3) @ b)

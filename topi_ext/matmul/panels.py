@@ -11,6 +11,8 @@ from ..targets.cpu import Cpu
 
 #: Each row of a tile takes a general register.
 _MOST_ROWS = 9
+#: 32-bit ARM has few of those, and its products wait in vector registers to be added.
+_ARMV7_SUMS, _ARMV7_ROWS = 9, 4
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,10 @@ class Panels:
 
 def most_rows(cpu: Cpu, vectors: int) -> int:
     """How many rows of `vectors` fit the registers, beside a row of weights and one input."""
+    if cpu.arch == "arm":
+        return min(_ARMV7_SUMS // vectors, _ARMV7_ROWS)
+    if cpu.arch == "aarch64":  # a vector of each row stays, and a few weights pass through
+        return min((cpu.registers - 3) // (vectors + 1), _MOST_ROWS)
     return min((cpu.registers - vectors - 1) // vectors, _MOST_ROWS)
 
 

@@ -13,7 +13,7 @@ from itertools import chain, cycle
 from ..builder.functions import fma
 from ..builder.nest import Array, Nest, Variable
 from ..builder.scalar import Int, ceil_div, estimate, evened, known, maximum, minimum
-from ..builder.vectors import bitcast, constant, convert, splat
+from ..builder.vectors import bitcast, constant, convert, lanes_of, shuffle, splat
 from ..compat import Expr
 from ..targets.cpu import LINE_BYTES, Cpu
 from . import words
@@ -139,6 +139,7 @@ class _Product:
         self.columns = range(0, self.width, self.lanes)
         self.inputs = self.operands[0].array.dtype
         self.dtype = "float32" if self.inputs == "float32" else "int32"
+        self.add = fma if self.dtype == "float32" else partial(words.dot, self.cpu, self.inputs)
 
     def at_once(self) -> None:
         """Each tile runs through the whole depth, and is finished from its registers."""
@@ -226,27 +227,42 @@ class _Product:
             for offset, first in operand.runs(*block.runs):
                 line = first + block.first
                 ahead = nest.keep(behind + (tile * block.size + line - block.line) * pace)
-                for k in nest.range(block.length):
-                    inputs = (
-                        self._element(operand, at + offset + k * operand.step) for at in starts
-                    )
-                    self._step(sums, inputs, nest.keep(panel.start + (line + k) * width))
-                    if not known(pace) or pace:
-                        self.cpu.prefetch(nest, panel.array, ahead + k * pace, level=2)
+                for k, group in nest.cover(block.length, self._group(operand)):
+                    rows_at = [at + offset + k * operand.step for at in starts]
+                    inputs = (self._elements(operand, at, group) for at in rows_at)
+                    at = nest.keep(panel.start + (line + k) * width)
+                    (self._step if group == 1 else self._by_lane)(sums, inputs, at)
+                    for each in range(group) if not known(pace) or pace else ():
+                        self.cpu.prefetch(nest, panel.array, ahead + (k + each) * pace, level=2)
 
-    def _element(self, operand: Operand, at: Int) -> Expr:
-        value = operand.array.load(at, words.per_word(self.inputs))
+    def _group(self, operand: Operand) -> int:
+        """How many elements of a row are loaded at once. ARM multiplies by a lane of a vector."""
+        adjacent = known(operand.step) and operand.step == words.per_word(self.inputs)
+        return {"aarch64": 4, "arm": 2}.get(self.cpu.arch, 1) if adjacent else 1
+
+    def _elements(self, operand: Operand, at: Int, count: int) -> Expr:
+        value = operand.array.load(at, count * words.per_word(self.inputs))
         return value if self.dtype == "float32" else words.recast(value, "int32")
 
     def _step(self, sums: Sums, inputs: Iterator[Expr], at: Int) -> None:
         """One element of each row, times the row of weights `at`."""
         keep, lanes = self.nest.keep, self.lanes
-        add = fma if self.dtype == "float32" else partial(words.dot, self.cpu, self.inputs)
         weights = [keep(self.panel.array.load(at + column, lanes)) for column in self.columns]
         for element, totals in zip(inputs, sums, strict=True):
             x = keep(splat(element, lanes))
             for weight, total in zip(weights, totals, strict=True):
-                total.set(add(x, weight, total.value))
+                total.set(self.add(x, weight, total.value))
+
+    def _by_lane(self, sums: Sums, inputs: Iterator[Expr], at: Int) -> None:
+        """A few elements of each row stay in registers, and the weights pass one by one."""
+        keep, lanes = self.nest.keep, self.lanes
+        groups = list(map(keep, inputs))
+        for lane in range(lanes_of(groups[0])):
+            for vector, column in enumerate(self.columns):
+                weight = keep(self.panel.array.load(at + (lane * self.width + column), lanes))
+                for group, totals in zip(groups, sums, strict=True):
+                    total = totals[vector]
+                    total.set(self.add(splat(shuffle([group], [lane]), lanes), weight, total.value))
 
     def _finish_from(self, sums: Array, first: Int, count: Int) -> None:
         nest, lanes, scaled = self.nest, self.lanes, self._scaling()
