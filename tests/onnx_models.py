@@ -7,6 +7,9 @@ import onnxruntime
 
 onnxruntime.set_default_logger_severity(3)
 
+#: A node test of ONNX whose expected values contradict both PyTorch and ONNX Runtime.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
 
 def parse(text, opset=20, **weights):
     """A model from a graph in ONNX's text form. The domain `my` is there for custom ops."""

@@ -10,7 +10,7 @@ import tvm
 from tvm import relay
 from tvm.driver import tvmc
 
-from scripts import operator_reference
+from scripts import onnx_reference, operator_reference
 from tests.documents import FENCE, PAGES, ROOT, TUTORIALS, needs_relax, run_page
 from tests.onnx_models import parse
 
@@ -55,9 +55,10 @@ def test_links_lead_somewhere(path):
     assert broken_links(path) == []
 
 
-def test_the_operator_reference_is_current():
-    current = operator_reference.PAGE.read_text() == operator_reference.page()
-    assert current, "run: python scripts/operator_reference.py"
+@pytest.mark.parametrize("script", [operator_reference, onnx_reference], ids=["ops", "onnx"])
+def test_the_reference_is_current(script):
+    current = script.PAGE.read_text() == script.page()
+    assert current, f"run: python {script.__file__}"
 
 
 def test_the_tvmc_wrapper_compiles_with_the_plugin(tmp_path, monkeypatch):

@@ -31,7 +31,7 @@ def per_channel(node: Node, like: Node) -> np.ndarray | None:
     """A constant that varies along the last axis at most, as a vector."""
     if node.value is None or node.rank > like.rank or node.value.size != math.prod(node.shape[-1:]):
         return None
-    fits = known(like.shape[-1]) and node.value.size in (1, like.shape[-1])
+    fits = like.rank > 0 and known(like.shape[-1]) and node.value.size in (1, like.shape[-1])
     return np.broadcast_to(node.value.ravel(), like.shape[-1:]) if fits else None
 
 

@@ -1,7 +1,7 @@
 """The compute of roi_align: each bin of a box pools a lattice of bilinear samples."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tvm import te
@@ -46,7 +46,7 @@ def roi_align(
     def corner(box: Expr, at: int) -> Expr:
         return convert(boxes(box, at), dtype) * c(scale) - c(0.5 * half_pixel)
 
-    def side(axis: int) -> tuple[Tensor, Tensor, Tensor]:
+    def side(axis: int) -> tuple[Callable[[Expr], Expr], ...]:
         """Along an axis: where each box starts, the size of its bins, and the samples in each."""
 
         def step(box: Expr) -> Expr:
@@ -54,18 +54,21 @@ def roi_align(
             return (length if half_pixel else tir.Max(length, c(1))) / c(size[axis])
 
         steps = table([count], step, "steps")
+        starts = table([count], lambda box: corner(box, 1 - axis), "starts")
+        if samples:
+            return starts, steps, lambda _: as_expr(samples)
         return (
-            table([count], lambda box: corner(box, 1 - axis), "starts"),
+            starts,
             steps,
-            table(
-                [count], lambda box: as_expr(samples or tir.ceil(tir.Max(steps(box), c(0)))), "n"
-            ),
+            table([count], lambda box: as_expr(tir.ceil(tir.Max(steps(box), c(0)))), "n"),
         )
 
     sides = [side(0), side(1)]
 
     def pooled(box: Expr, channel: Expr, *bins: Expr) -> Expr:
-        over, indices, weight = [], [], c(1)
+        over: list[Expr] = []
+        indices: list[Expr] = []
+        weight = c(1)
         for extent, at, tables in zip(extents, bins, sides, strict=True):
             start, step, points = (each(box) for each in tables)
             sample, which = te.reduce_axis((0, points), "sample"), te.reduce_axis((0, 2), "which")

@@ -23,7 +23,7 @@ def _key(data: Array, indices: Array, picks: Picks) -> tuple[Any, ...]:
     if picks.form == "tuples":
         shared = np.indices(indices.shape[:-1], sparse=True)[: picks.axis]
         return (*shared, *np.moveaxis(indices, -1, 0))
-    key = list(np.indices(indices.shape, sparse=True))
+    key: list[Array] = list(np.indices(indices.shape, sparse=True))
     key[picks.axis] = indices
     return tuple(key)
 
@@ -83,7 +83,8 @@ def _integer_conv(x: Array, w: Array, x_zero: Array, w_zero: Array, **attributes
     padded = np.pad(x.astype("int32") - x_zero, widths)
     reach = (np.array(window.kernel) - 1) * window.dilation + 1
     taps = np.lib.stride_tricks.sliding_window_view(padded, reach, (2, 3))  # type: ignore
-    taps = taps[(..., *(slice(None, None, step) for step in window.strides + window.dilation))]
+    steps: Any = (..., *(slice(None, None, step) for step in window.strides + window.dilation))
+    taps = taps[steps]
     factors = w.astype("int32") - w_zero.reshape(-1, 1, 1, 1)
     pairs = zip(np.split(taps, groups, 1), np.split(factors, groups), strict=True)
     return np.concatenate([np.einsum("nchwij,fcij->nfhw", *pair) for pair in pairs], 1)
@@ -157,7 +158,7 @@ def _indexing() -> dict[str, list[Sample]]:
 
 def _quantized() -> dict[str, list[Sample]]:
     ties = (seeded(2, 3, 21) * 128).round() / 4
-    scales, zeros = np.float32([0.5, 0.25, 2]), np.int8([3, -128, 0])
+    scales, zeros = np.array([0.5, 0.25, 2], "float32"), np.array([3, -128, 0], "int8")
     signed, unsigned = (functools.partial(seeded, dtype=each) for each in ("int8", "uint8"))
     blocks = np.abs(seeded(2, 3, 3)), signed(2, 3, 3)
     image, filters = unsigned(2, 4, 6, 7), signed(6, 2, 3, 2)
@@ -181,7 +182,7 @@ def _quantized() -> dict[str, list[Sample]]:
 
 def _sampling() -> dict[str, list[Sample]]:
     image, images = seeded(2, 3, 6, 7), np.array([1, 0, 1])
-    boxes = np.float32([[1.2, 2, 6.5, 5.1], [-3, -1, 2, 9], [2, 2, 2.25, 2.5]])
+    boxes = np.array([[1.2, 2, 6.5, 5.1], [-3, -1, 2, 9], [2, 2, 2.25, 2.5]], "float32")
     return {
         "grid_sample": [Sample(_grid_sample, image, seeded(2, 3, 4, 2))],
         "roi_align": [

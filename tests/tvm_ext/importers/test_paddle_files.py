@@ -55,7 +55,7 @@ def test_all_unsupported_ops_come_in_one_message(model):
         (".pdmodel", lambda _: b"\x08\x09\x12\x07pytorch", "seems an ONNX model"),
         (".pdmodel", lambda _: b"PK\x03\x04", "seems a zip archive"),
         (".pdmodel", lambda _: pickle.dumps({"w": 1}), "seems a pickle"),
-        (".pdmodel", lambda _: b'{"base_code": {}}', "seems JSON, as Paddle 3 writes"),
+        (".pdmodel", lambda _: b'{"base_code": {}}', "is damaged: it lacks the structure"),
         (".pdmodel", lambda _: bytes(64), "seems a parameters file"),
         (".pdmodel", lambda _: b"hello", "is not a Paddle model$"),
         (".pdmodel", lambda _: b"\n\x02\xff\xff", "truncated, damaged or not a Paddle model"),

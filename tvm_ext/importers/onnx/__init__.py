@@ -1,6 +1,6 @@
-"""ONNX to Relay: stock's importer, with the plugin's converters."""
+"""ONNX to Relay."""
 
-from . import convolution, embedding_bag, layers, pooling, reductions, repairs, slicing  # noqa: F401
+from . import ops  # noqa: F401  (they register their converters)
 from .frontend import from_onnx
 from .node import Node, converter
 

@@ -9,13 +9,16 @@ import tvm
 from tvm import relay
 from tvm.relay.frontend.onnx import export_model
 
+from relay_ops.infer_shape import NUMBERS
 from relay_ops.relay.optimize import simplify
 
-from .. import onnx_file
+from .. import lookups, onnx_file
 from ..dimensions import with_checked_dimensions
-from . import embedding_bag, stock
-from .graph import Graph
+from . import stock
+from .dtypes import constant_of
+from .graph import Reader, opsets_of
 from .node import CONVERTERS
+from .ops import embedding_bag
 
 
 def from_onnx(
@@ -40,32 +43,44 @@ def from_onnx(
     export_node_renamed_model_path : A folder for a copy of the graph with every node named.
     """
     model = onnx_file.load(model, inline=False)
-    if model.functions:  # one that has a converter stays a node
-        model = onnx.inliner.inline_selected_functions(model, list(CONVERTERS), exclude=True)
+    if model.functions:  # one that a user converts stays a node
+        kept = [key for key, each in CONVERTERS.items() if not each[0].is_built_in]
+        model = onnx.inliner.inline_selected_functions(model, kept, exclude=True)
     embedding_bag.replace_loops(model.graph)
     _drop_unused_nodes(model.graph)
-    graph = Graph(_input_shapes(model, shape or {}), dtype, freeze_params, op_type_dict={})
-    graph.functions = {(each.domain, each.name): each for each in model.functions}
-    with stock.adapted(Graph, convert_config or {}), graph:
-        mod, params = graph.from_onnx(model.graph, opset or onnx_file.opset_of(model))
+    opsets = opsets_of(model) | ({"": opset} if opset else {})
+    params: dict[str, tvm.nd.NDArray] = {}
+    reader = Reader(model, params)
+    reader.expect_supported(model.graph, opsets)
+    inputs = _inputs(model, shape or {}, dtype if isinstance(dtype, Mapping) else {})
+    weights = {tensor.name: constant_of(tensor) for tensor in model.graph.initializer}
+    if not freeze_params:
+        params |= {name: each.data for name, each in weights.items()}
+        weights = {k: relay.var(k, shape=v.shape, dtype=v.dtype) for k, v in params.items()}
+    with stock.configured(convert_config or {}), lookups.remembering():
+        outputs = reader.read(model.graph, weights | inputs, opsets)
     if export_node_renamed_model_path:
         export_model(export_node_renamed_model_path, model.graph)
-    if freeze_params:
-        mod = relay.transform.DynamicToStatic()(mod)
+    body = outputs[0] if len(outputs) == 1 else relay.Tuple(outputs)
+    used = set(relay.analysis.free_vars(body)) if params else set()
+    params = {name: value for name, value in params.items() if weights[name] in used}
+    function = relay.Function([*inputs.values(), *(weights[name] for name in params)], body)
     declared = {name: each for name, (each, _) in onnx_file.declared_inputs(model).items()}
-    return simplify(with_checked_dimensions(mod, declared)), params
+    return simplify(with_checked_dimensions(tvm.IRModule.from_expr(function), declared)), params
 
 
-def _input_shapes(model: onnx.ModelProto, given: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
-    shapes: dict[str, Sequence[Any]] = {
-        name: shape for name, (shape, _) in onnx_file.declared_inputs(model).items()
-    }
-    if unknown := sorted(set(given) - set(shapes)):
-        raise ValueError(f"shape names {unknown}, but the model's inputs are {list(shapes)}")
-    return {
-        name: [relay.Any() if isinstance(extent, str | None) else extent for extent in shape]
-        for name, shape in {**shapes, **given}.items()
-    }
+def _inputs(
+    model: onnx.ModelProto, shapes: Mapping[str, Sequence[Any]], dtypes: Mapping[str, str]
+) -> dict[str, relay.Var]:
+    declared, found = onnx_file.declared_inputs(model), {}
+    if unknown := sorted(set(shapes) - set(declared)):
+        raise ValueError(f"shape names {unknown}, but the model's inputs are {list(declared)}")
+    for name, (shape, dtype) in declared.items():
+        if (dtype := str(dtypes.get(name, dtype))) not in ("bool", *NUMBERS):
+            raise ValueError(f"input {name} has the element type {dtype}, which is not supported")
+        extents = [relay.Any() if isinstance(n, str | None) else n for n in shapes.get(name, shape)]
+        found[name] = relay.var(name, shape=extents, dtype=dtype)
+    return found
 
 
 def _drop_unused_nodes(graph: onnx.GraphProto) -> None:

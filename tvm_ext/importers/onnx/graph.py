@@ -1,140 +1,138 @@
 """The walk over a graph's nodes."""
 
+import collections
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 import onnx
-import onnx.inliner
 import tvm
-from tvm import relay
-from tvm.relay.frontend import common
-from tvm.relay.frontend import onnx as frontend
 
 from relay_ops.host import Expr
-from relay_ops.relay.folding import fold_constants
 
-from ..onnx_file import DeclaredShape, declared_shape, graphs_in, subgraphs
-from . import stock
-from .node import CONVERTERS, Node
-from .repairs import constant_of
+from .. import tensors
+from ..onnx_file import declared_shape, graphs_in, opset_of
+from . import functions, refusals
+from .dtypes import constant_of
+from .node import CONVERTERS, Converter, Node
+from .results import Results
+
+#: By name: an expression, or why there is none.
+Values = MutableMapping[str, Any]
+#: The version of each domain.
+Opsets = Mapping[str, int]
 
 
-class Graph(frontend.GraphProto):
-    """Stock's reader of one graph or subgraph, with the plugin's converters.
+def key_of(node: onnx.NodeProto) -> tuple[str, str]:
+    """The domain and op type."""
+    return "" if node.domain == "ai.onnx" else node.domain, node.op_type
 
-    Converters ask for types and fold constants, and both walk all that lies upstream. So each
-    node is converted on typed stand-ins for its inputs, which keeps the import linear in time.
-    """
 
-    _nodes: dict[str, Expr]
+def opsets_of(source: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    """The versions that a model or a function imports."""
+    return {each.domain: each.version for each in source.opset_import} | {"": opset_of(source)}
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._types: dict[Expr, Any] = {}
-        #: The model's own functions that were not inlined, by domain and name.
-        self.functions: dict[tuple[str, str], onnx.FunctionProto] = getattr(
-            frontend.GraphProto.current, "functions", {}
-        )
 
-    def _parse_graph_initializers(self, graph: onnx.GraphProto) -> None:
-        for tensor in graph.initializer:
-            value = constant_of(tensor)
-            if not self._freeze_params:
-                self._params[tensor.name] = value.data
-                value = relay.var(tensor.name, shape=value.data.shape, dtype=value.data.dtype)
-            self._nodes[tensor.name] = value
+class Reader:
+    """Converts the graphs of one model."""
 
-    def _check_for_unsupported_ops(self, graph: onnx.GraphProto) -> None:
-        used = {_key(node) for each in graphs_in(graph) for node in each.node}
-        missing = [key for key in used - set(CONVERTERS) if not stock.supports(*key, self.opset)]
+    def __init__(self, model: onnx.ModelProto, params: Mapping[str, Any]) -> None:
+        self._functions = {(each.domain, each.name): each for each in model.functions}
+        self._params = params
+        self._counts: collections.Counter[str] = collections.Counter()
+        self.results = Results()
+
+    def expect_supported(self, graph: onnx.GraphProto, opsets: Opsets) -> None:
+        """Refuse a graph with ops that nothing converts, naming them all."""
+        used = {key_of(node) for each in graphs_in(graph) for node in each.node}
+        missing = [
+            ".".join(filter(None, key))
+            for key in used - {*CONVERTERS, *self._functions}
+            if not functions.is_function(functions.schema_of(*key, opsets.get(key[0], 1)))
+        ]
         if missing:
-            names = sorted(".".join(filter(None, key)) for key in missing)
-            raise tvm.error.OpNotImplemented(f"unsupported ONNX ops: {', '.join(names)}")
+            raise tvm.error.OpNotImplemented(f"unsupported ONNX ops: {', '.join(sorted(missing))}")
 
-    def _construct_nodes(self, graph: onnx.GraphProto) -> None:
-        declared = {each.name: declared_shape(each) for each in [*graph.value_info, *graph.output]}
+    def read(
+        self, graph: onnx.GraphProto, values: Values, opsets: Opsets, layer: str = ""
+    ) -> list[Expr]:
+        """The outputs of `graph`. Within a function, all ops count as the `layer` that calls it."""
+        declared = {each.name: each for each in [*graph.value_info, *graph.output]}
         for proto in graph.node:
-            name = frontend.get_source_name(proto, self._op_type_dict)
+            if not proto.name and not layer:
+                proto.name = f"{proto.op_type}_{self._counts[proto.op_type]}"
+                self._counts[proto.op_type] += 1
+            name, inputs = layer or proto.name, []
             try:
-                results = self._convert(proto, declared)
-            except Exception as error:  # stock's converters refuse with any type of exception
-                raise ValueError(f"{proto.op_type} node {name!r}: {error}") from error
-            self._nodes.update(zip(proto.output, results, strict=False))
-        for output in graph.output:
-            self._value(output.name)
+                inputs = [_value(values, each) if each else None for each in proto.input]
+                results = self._convert(proto, inputs, values, opsets, name)
+                if proto.op_type in ("Reshape", "Expand") and proto.output[0] in declared:
+                    results = [_with_declared_extents(results[0], declared[proto.output[0]])]
+                results = self.results.finish(results[: len(proto.output)], name)
+            except Exception as error:
+                where = f"in its {proto.op_type}" if layer else f"{proto.op_type} node {name!r}"
+                raise ValueError(f"{where}: {refusals.explained(error, inputs)}") from error
+            for at, output in enumerate(proto.output):
+                found = results[at] if at < len(results) else None
+                lack = f"output {at} of the {proto.op_type} node {name!r} is not supported"
+                values[output] = lack if found is None else found
+        return [_value(values, output.name) for output in graph.output]
 
-    def _value(self, name: str) -> Expr:
-        if name not in self._nodes:
-            raise ValueError(f"nothing computes the value {name!r}")
-        return self._nodes[name]
-
-    def _convert(self, proto: onnx.NodeProto, declared: Mapping[str, DeclaredShape]) -> list[Expr]:
-        inputs = [self._value(name) if name else None for name in proto.input]
+    def _convert(
+        self,
+        proto: onnx.NodeProto,
+        inputs: Sequence[Any],
+        values: Values,
+        opsets: Opsets,
+        name: str,
+    ) -> list[Any]:
+        """The results of the first converter that accepts the node, or else of its function."""
+        key, reasons = key_of(proto), []
+        opset = opsets.get(key[0], 1)
+        schema, function = functions.schema_of(*key, opset), self._functions.get(key)
         attributes = {
             each.name: _decoded(onnx.helper.get_attribute_value(each)) for each in proto.attribute
         }
-        node = Node(proto.op_type, inputs, attributes, len(proto.output), self.opset, self._params)
-        convert = functools.partial(self._first_to_accept, proto)
-        if subgraphs(proto):  # they read outer values by name, past any stand-in
-            return _listed(convert(node))
-        originals: dict[Expr, Expr] = {}
-        stand_ins = [self._stand_in(each, originals) for each in inputs]
-        results = _listed(convert(dataclasses.replace(node, inputs=stand_ins)))[: node.outputs]
-        if proto.op_type in ("Reshape", "Expand"):
-            results = [_with_known_extents(results[0], declared.get(proto.output[0], ()))]
-        with tvm.transform.PassContext(opt_level=3):
-            local = fold_constants(relay.Tuple(results))
-        local = common.infer_type(common.set_span(local, proto.name))
-        # Inference and spans make new variables. Only a variable's id stays the same.
-        bound = relay.bind(local, {v: originals[v.vid] for v in relay.analysis.free_vars(local)})
-        self._types.update(zip(bound.fields, local.checked_type.fields, strict=True))
-        return list(bound.fields)
+        enter = functools.partial(self._enter, values, opsets)
+        node = Node(proto.op_type, inputs, attributes, len(proto.output), opsets[""], self._params)
+        node = dataclasses.replace(node, name=name, enter=enter)
+        converters: Sequence[Converter] = CONVERTERS.get(key, ())
+        for converter in (each for each in converters if not (function and each.is_built_in)):
+            if reason := refusals.objection(converter, proto, key[0], opset):
+                reasons.append(reason)
+                continue
+            if schema and converter.is_built_in:
+                refusals.expect_form(proto, schema)
+            if (result := converter.convert(node)) is not None:
+                return [result] if isinstance(result, tvm.relay.Expr) else list(result)
+        if function is None and schema and functions.is_function(schema):
+            if reason := refusals.strangers(proto, schema.attributes):
+                raise ValueError(reason)
+            refusals.expect_form(proto, schema)
+            function = functions.definition(schema, proto, list(map(refusals.type_proto, inputs)))
+        if function is None:
+            raise ValueError([*reasons, "its converter declines it, and there is no other"][0])
+        body, given = functions.body(function, proto), [x for x in inputs if x is not None]
+        scope = {each.name: value for each, value in zip(body.input, given, strict=True)}
+        results = iter(self.read(body, scope, {**opsets, **opsets_of(function)}, name))
+        return [next(results) if output else None for output in proto.output]
 
-    def _first_to_accept(self, proto: onnx.NodeProto, node: Node) -> Any:
-        """The result of a converter; else of the model's own function; else stock's."""
-        for convert in CONVERTERS.get(_key(proto), ()):
-            if (result := convert(node)) is not None:
-                return result
-        if function := self.functions.get(_key(proto)):
-            return self._expand(proto, function, node)
-        if not stock.supports(*_key(proto), self.opset):
-            raise ValueError("its converter declines it, and there is no other")
-        return stock.convert(node)
-
-    def _expand(self, proto: onnx.NodeProto, function: onnx.FunctionProto, node: Node) -> Any:
-        """Convert the body of `function`, on the inputs of `node`."""
-        inputs, outputs = (
-            [onnx.helper.make_empty_tensor_value_info(name) for name in names if name]
-            for names in (proto.input, proto.output)
-        )
-        alone = onnx.helper.make_graph([proto], "call", inputs, outputs)
-        opsets = [*function.opset_import, onnx.helper.make_opsetid(function.domain, 1)]
-        model = onnx.helper.make_model(alone, functions=[function], opset_imports=opsets)
-        outer, self._nodes = self._nodes, dict(zip(proto.input, node.inputs, strict=True))
-        try:
-            self._construct_nodes(onnx.inliner.inline_local_functions(model).graph)
-            return [self._value(name) for name in proto.output if name]
-        finally:
-            self._nodes = outer
-
-    def _stand_in(self, expr: Expr | None, originals: dict[Expr, Expr]) -> Expr | None:
-        if expr is None or isinstance(expr, relay.Constant):
-            return expr
-        if isinstance(expr, relay.Tuple):  # a sequence
-            return relay.Tuple([self._stand_in(field, originals) for field in expr.fields])
-        variable = expr
-        if not isinstance(expr, relay.Var):
-            if expr not in self._types:
-                self._types[expr] = common.infer_type(expr).checked_type
-            variable = relay.Var("", self._types[expr])
-        originals[variable.vid] = expr
-        return variable
+    def _enter(
+        self, outer: Values, opsets: Opsets, graph: onnx.GraphProto, inputs: Sequence[Expr]
+    ) -> list[Expr]:
+        if len(inputs) != len(graph.input):
+            raise ValueError(f"its graph takes {len(graph.input)} inputs, not {len(inputs)}")
+        own = {each.name: constant_of(each) for each in graph.initializer}
+        own |= {each.name: value for each, value in zip(graph.input, inputs, strict=True)}
+        return self.read(graph, collections.ChainMap(own, outer), opsets)
 
 
-def _key(node: onnx.NodeProto) -> tuple[str, str]:
-    return "" if node.domain == "ai.onnx" else node.domain, node.op_type
+def _value(values: Values, name: str) -> Expr:
+    found = values.get(name, f"nothing computes the value {name!r}")
+    if isinstance(found, str):
+        raise ValueError(found)
+    return found
 
 
 def _decoded(value: Any) -> Any:
@@ -143,17 +141,10 @@ def _decoded(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _listed(result: Any) -> list[Expr]:
-    return [result] if isinstance(result, relay.Expr) else list(result)
-
-
-def _with_known_extents(expr: Expr, declared: Sequence[int | str]) -> Expr:
-    """Relay forgets every extent in a shape that is computed at run time; the model may know some.
+def _with_declared_extents(result: Expr, info: onnx.ValueInfoProto) -> Expr:
+    """The model may know extents of a shape that is computed at run time.
 
     A declared shape with no dynamic axis is left over from before the inputs were made dynamic.
     """
-    forgets = isinstance(expr, relay.Call) and expr.op.name.startswith("dyn.")
-    kinds = {type(extent) for extent in declared}
-    if not forgets or kinds != {int, str}:
-        return expr
-    return relay.reshape(expr, [0 if isinstance(extent, str) else extent for extent in declared])
+    declared = declared_shape(info)
+    return tensors.assume(result, declared) if set(map(type, declared)) == {int, str} else result

@@ -1,38 +1,49 @@
-"""Calling stock's converters, which were written for an older onnx package."""
+"""Calling stock's converters. Each use stands behind a declaration, like any other converter."""
 
 import contextlib
+import contextvars
 import functools
-import sys
 import threading
-import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import onnx
+from tvm import relay
 from tvm.relay.frontend import onnx as frontend
 
 from relay_ops.relay.folding import fold_constants
+from relay_ops.relay.types import to_relay
 
 from .node import Node
 
-#: Stock goes by an op's name alone. These are the domains that its ops come from.
-_DOMAINS = ("", "ai.onnx.ml", "com.microsoft", "org.pytorch.aten")
 _lock = threading.RLock()
-
+_config: contextvars.ContextVar[Mapping[str, Any]] = contextvars.ContextVar("config")
 _converters = functools.cache(frontend._get_convert_map)
 
 
-def supports(domain: str, op_type: str, opset: int) -> bool:
-    """Whether stock has a converter for an op."""
-    return domain in _DOMAINS and op_type in _converters(opset)
+@contextlib.contextmanager
+def configured(config: Mapping[str, Any]) -> Iterator[None]:
+    """Within this block, `convert` gives stock these options."""
+    token = _config.set(config)
+    try:
+        yield
+    finally:
+        _config.reset(token)
 
 
-def convert(node: Node) -> Any:
-    """What stock makes of `node`."""
+def convert(node: Node) -> list[relay.Expr]:
+    """What stock makes of `node`. It walks all that lies upstream, so it gets stand-ins."""
     attributes = {name: _encoded(value) for name, value in node.attributes.items()}
     attributes["tvm_custom"] = {"name": node.op_type, "num_outputs": node.outputs}
-    inputs = frontend.onnx_input(node.inputs)
-    return _converters(node.opset)[node.op_type](inputs, attributes, node.params)
+    inputs, originals = [node.known(at) for at in range(len(node.inputs))], {}
+    for at, each in enumerate(inputs):
+        if not isinstance(each, relay.Constant | None):
+            inputs[at] = stand_in = relay.Var("input", to_relay(node.type(at)))
+            originals[stand_in.vid] = each
+    with _adapted():
+        result = _converters(node.opset)[node.op_type](frontend.onnx_input(inputs), attributes, {})
+    body = relay.Tuple([result] if isinstance(result, relay.Expr) else list(result))
+    bound = relay.bind(body, {each: originals[each.vid] for each in relay.analysis.free_vars(body)})
+    return list(bound.fields)
 
 
 def _encoded(value: Any) -> Any:
@@ -42,27 +53,13 @@ def _encoded(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def adapted(graph_class: type, config: Mapping[str, Any]) -> Iterator[None]:
-    """Within this block, stock has `onnx.mapping`, quick folding, and `graph_class` for graphs."""
+def _adapted() -> Iterator[None]:
     settings = {
-        "GraphProto": graph_class,
         "fold_constant": fold_constants,
-        "ONNX_DEFAULT_CONFIGS": {**frontend.ONNX_DEFAULT_CONFIGS, **config},
+        "ONNX_DEFAULT_CONFIGS": {**frontend.ONNX_DEFAULT_CONFIGS, **_config.get({})},
     }
     with _lock, contextlib.ExitStack() as undo:
         for name, value in settings.items():
             undo.callback(setattr, frontend, name, getattr(frontend, name))
             setattr(frontend, name, value)
-        if "onnx.mapping" not in sys.modules:
-            sys.modules["onnx.mapping"] = _mapping()
-            undo.callback(sys.modules.pop, "onnx.mapping")
         yield
-
-
-def _mapping() -> types.ModuleType:
-    module: Any = types.ModuleType("onnx.mapping")
-    module.TENSOR_TYPE_TO_NP_TYPE = {
-        element: onnx.helper.tensor_dtype_to_np_dtype(element)
-        for element in onnx.helper.get_all_tensor_dtypes()
-    }
-    return module

@@ -8,9 +8,9 @@ import tvm
 
 from relay_ops.relay.optimize import simplify
 
-from . import graph
+from .. import lookups
+from . import files, graph
 from .parameters import read_parameters
-from .program import read_program
 
 __all__ = ["from_paddle"]
 
@@ -28,32 +28,22 @@ def from_paddle(
 
     Parameters
     ----------
-    path : The .pdmodel file, with or without its suffix, or a folder that holds just one.
+    path : The .json or .pdmodel file, with or without its suffix, or a folder that holds just one.
     shape_dict : Fixed shapes for some inputs, by name. Other extents of -1 stay dynamic.
     params_path : The .pdiparams file; by default the one next to the model.
     return_lod : Follow each output that has LoD by its offsets, outermost first.
     """
-    model = _model_file(pathlib.Path(path))
+    model = files.model_file(pathlib.Path(path))
     try:
-        program = read_program(model)
+        program = files.read_program(model)
         graph.expect_supported(program)
         values = read_parameters(
             pathlib.Path(params_path or model.with_suffix(".pdiparams")), program.parameters
         )
-        mod = graph.convert(program, shape_dict or {}, return_lod)
+        with lookups.remembering():
+            mod = graph.convert(program, shape_dict or {}, return_lod)
     except ValueError as error:
         raise ValueError(f"from_paddle: {error}") from error.__cause__
     used = {each.name_hint for each in mod["main"].params}
     params = {name: tvm.nd.array(value) for name, value in values.items() if name in used}
     return simplify(mod), params
-
-
-def _model_file(path: pathlib.Path) -> pathlib.Path:
-    if path.is_file():
-        return path
-    found = list(path.glob("*.pdmodel")) if path.is_dir() else [pathlib.Path(f"{path}.pdmodel")]
-    if len(found) > 1:
-        raise ValueError(f"from_paddle: {path} holds {len(found)} models; name one of them")
-    if not found or not found[0].is_file():
-        raise FileNotFoundError(f"from_paddle: there is no model at {path}")
-    return found[0]

@@ -10,7 +10,8 @@ from relay_ops import Ragged
 from relay_ops.arguments import integers
 from relay_ops.relay.rows import keeps_rows
 
-from . import ops, tensors  # noqa: F401  (the ops register their converters)
+from .. import tensors
+from . import ops  # noqa: F401  (the ops register their converters)
 from .node import CONVERTERS, Node, Value, value_named
 from .program import Operation, Program, Variable
 

@@ -10,9 +10,10 @@ from relay_ops import Ragged
 from relay_ops.infer_shape import FLOATS
 from relay_ops.nested import rows_of
 
-from . import schema, tensors
+from .. import tensors
+from ..tensors import Extent
+from . import schema
 from .program import Operation
-from .tensors import Extent
 
 Value: TypeAlias = relay.Expr | Ragged
 
@@ -71,6 +72,8 @@ class Node:
 
     def integers(self, name: str, default: Any = list) -> list[int]:
         """An attribute that lists integers."""
+        if isinstance(single := self.operation.attributes.get(name), int):
+            return [single]
         values = self.attribute(name, default)
         if not all(isinstance(each, int) for each in values):
             raise ValueError(f"attribute {name} must list integers, not {values}")
@@ -82,9 +85,10 @@ class Node:
             raise ValueError(f"attribute {name} is {value!r}, none of {tuple(choices)}")
         return value
 
-    def dtype(self, name: str) -> str:
-        """An attribute that numbers a dtype."""
-        return schema.dtype_named(self.attribute(name, int), f"attribute {name}")
+    def dtype(self, name: str, default: str = "") -> str:
+        """An attribute that numbers a dtype. With a `default`, it may be missing or -1."""
+        code = self.attribute(name, -1 if default else int)
+        return default if default and code == -1 else schema.dtype_named(code, f"attribute {name}")
 
     def extents(self, name: str, *slots: str) -> list[Extent]:
         """Integers from the first of the input `slots` that is given, else from an attribute."""

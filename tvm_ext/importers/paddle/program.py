@@ -19,10 +19,9 @@ _SIGNATURES = [
     (0, b"\x08", "an ONNX model; use from_onnx"),
     (0, b"PK", "a zip archive, such as a PyTorch checkpoint"),
     (0, b"\x80", "a pickle, such as a training checkpoint; use save_inference_model or jit.save"),
-    (0, b"{", "JSON, as Paddle 3 writes; save the model with FLAGS_enable_pir_api=0"),
     (0, b"\x89HDF", "an HDF5 file"),
     (0, b"\x1f\x8b", "a gzip archive; unpack it"),
-    (0, b"\0\0\0\0", "a parameters file; pass the .pdmodel"),
+    (0, b"\0\0\0\0", "a parameters file; pass the .json or .pdmodel"),
     (0, b"version https://git-lfs", "a Git LFS pointer; fetch the file that it stands for"),
 ]
 

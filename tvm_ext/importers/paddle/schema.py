@@ -72,6 +72,14 @@ def dtype_named(code: int, owner: str) -> str:
     return _DTYPES[code]
 
 
+def code_of(dtype: str, owner: str) -> int:
+    """The inverse of `dtype_named`."""
+    codes = {name: code for code, name in _DTYPES.items()}
+    if dtype not in codes:
+        raise ValueError(f"{owner} has dtype {dtype:.40}, none of {', '.join(codes)}")
+    return codes[dtype]
+
+
 def _message_classes(*names: str) -> list[Any]:
     field_type = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="paddle_subset.proto")

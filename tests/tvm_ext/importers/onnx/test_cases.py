@@ -13,15 +13,13 @@ from tvm import relay
 
 import tvm_ext
 from tests.executors import on_graph, on_vm
-from tests.onnx_models import assert_same
+from tests.onnx_models import DISPUTED, assert_same
 
 CASES = json.loads((pathlib.Path(__file__).parents[3] / "data/onnx_cases.json").read_text())
 NODE_OPS = [
     *("MaxPool", "AveragePool", "LpPool", "GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool"),
     *("MaxUnpool", "Slice", "Split"),
 ]
-#: Its expected values contradict both PyTorch and ONNX Runtime.
-DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 def run(model, feeds):

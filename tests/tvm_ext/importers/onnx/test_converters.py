@@ -101,8 +101,14 @@ def test_an_ordinary_loop_stays_a_loop():
         ("y = ReduceSum (x, axes)", "ReduceSum node .*: axes must be a constant"),
         ("y = MaxPool (x)", "MaxPool node .*: the attribute kernel_shape is missing"),
         ("y = SplitToSequence <axis = 2> (x)", "depends on the dynamic axis 2"),
-        ('y = Conv <auto_pad = "SAME_UPPER", strides = [2]> (x, w)', "depends on a dynamic axis"),
-        ('y = Resize <antialias = 1> (x, "", w)', "antialias=1 is not supported"),
+        ("y = ConvTranspose <output_shape = [4]> (x, w)", "depends on a dynamic axis"),
+        ('y = Resize <mode = "area"> (x, "", w)', "mode='area' is not supported"),
+        ("y = Relu <alpha = 0.5> (x)", "Relu node .*: the attribute alpha is not supported"),
+        ("y = Shrink <alpha = 0.5> (x)", "Shrink node .*: the attribute alpha is not supported"),
+        ("y = Relu (x, x)", "it takes at most 1 inputs"),
+        ("y = Conv (x)", "the input W is missing"),
+        ("y = Softmax <axis = 0.5> (x)", "the attribute axis must be of type INT"),
+        ("y = Cast <to = 8> (x)", "the element type STRING is not supported"),
         ("y = Relu (z)", "nothing computes the value 'z'"),
     ],
 )
@@ -110,3 +116,16 @@ def test_refusals(line, message):
     model = parse(f"g (float[1, 1, n] x, int64[1] axes) => (y) {{ {line} }}", w=floats(1, 1, 3))
     with pytest.raises(ValueError, match=message):
         tvm_ext.from_onnx(model)
+
+
+def test_an_opset_from_the_future_is_refused():
+    with pytest.raises(ValueError, match=r"Relu node .*: opset 99 is not supported"):
+        tvm_ext.from_onnx(parse("g (float[2] x) => (y) { y = Relu (x) }", 99))
+
+
+def test_a_scan_of_elementwise_turns_builds():
+    """Fused, these turns would be an expression of 3^16 terms."""
+    line = """y$, rows$ = Scan (start, x) <num_scan_inputs = 1,
+        body = b (float[2] s, float[2] r) => (float[2] t, float[2] u) {
+            a = Sin (s)  c = Mul (s, a)  d = Sub (c, s)  t = Max (d, r)  u = Identity (t) }>"""
+    check("float[16, 2] x", [line], {"x": floats(16, 2)}, start=floats(2))

@@ -55,10 +55,12 @@ def test_shape_of_an_unknown_input_is_refused():
 
 def test_unsupported_ops_come_in_one_message():
     model = parse("""g (float[2, 2] x, bool c) => (y) {
-        a = my.Relu (x)  b = Det (a)  unused = my.Unused (x)
+        a = my.Relu (x)  b = StringNormalizer (a)  unused = my.Unused (x)
         y = If (c) <then_branch = t () => (u) { u = my.Inner (b) },
-                    else_branch = e () => (v) { v = Det (x) }> }""")
-    with pytest.raises(tvm.error.OpNotImplemented, match=r"ops: Det, my\.Inner, my\.Relu$"):
+                    else_branch = e () => (v) { v = StringNormalizer (x) }> }""")
+    with pytest.raises(
+        tvm.error.OpNotImplemented, match=r"ops: StringNormalizer, my\.Inner, my\.Relu$"
+    ):
         tvm_ext.from_onnx(model)
 
 

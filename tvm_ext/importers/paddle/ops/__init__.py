@@ -1,5 +1,13 @@
 """The converters, by family. Importing a module registers its ops."""
 
-from . import elementwise, layers, pooling, sequences, shapes
-
-__all__ = ["elementwise", "layers", "pooling", "sequences", "shapes"]
+from . import (  # noqa: F401
+    convolution,
+    elementwise,
+    images,
+    indexing,
+    layers,
+    pooling,
+    recurrent,
+    sequences,
+    shapes,
+)

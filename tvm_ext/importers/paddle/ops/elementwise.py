@@ -4,58 +4,67 @@ import functools
 import math
 from collections.abc import Callable
 
+import numpy as np
 from tvm import relay
 
+import relay_ops
 from relay_ops.nested import rows_of
 
-from .. import tensors
+from ... import tensors
+from ...recipes import activations, arithmetic, ordering, reductions
+from ...tensors import scalar
 from ..node import Node, converter
-from ..tensors import scalar
 
 #: Gives a constant of the data's dtype: a number, or an attribute with its default.
 Constant = Callable[..., relay.Expr]
 
 
-def _gelu(x: relay.Expr, c: Constant, node: Node) -> relay.Expr:
-    if node.attribute("approximate", False):
-        return c(0.5) * x * (c(1) + relay.tanh(c(0.7978845608) * (x + c(0.044715) * x * x * x)))
-    return c(0.5) * x * (c(1) + relay.erf(x * c(math.sqrt(0.5))))
-
-
 def _softplus(x: relay.Expr, c: Constant, _: Node) -> relay.Expr:
     scaled = x * c(1, "beta")
-    smooth = relay.log(c(1) + relay.exp(scaled)) / c(1, "beta")
+    smooth = activations.softplus(scaled) / c(1, "beta")
     return relay.where(scaled > c(20, "threshold"), x, smooth)
 
 
 _ACTIVATIONS: dict[str, Callable[[relay.Expr, Constant, Node], relay.Expr]] = {
-    "elu": lambda x, c, _: relay.where(x > c(0), x, c(1, "alpha") * (relay.exp(x) - c(1))),
-    "gelu": _gelu,
-    "hard_sigmoid": lambda x, c, _: relay.clip(x * c(0.2, "slope") + c(0.5, "offset"), 0, 1),
-    "hard_swish": lambda x, c, _: x * relay.clip(x + c(3), 0, 6) / c(6),
-    "leaky_relu": lambda x, c, _: relay.where(x < c(0), x * c(0.02, "alpha"), x),
+    "elu": lambda x, _, node: activations.elu(x, node.attribute("alpha", 1.0)),
+    "gelu": lambda x, _, node: activations.gelu(x, node.attribute("approximate", False)),
+    "hard_sigmoid": lambda x, c, _: activations.clip(x * c(0.2, "slope") + c(0.5, "offset"), 0, 1),
+    "hard_swish": lambda x, *_: activations.hard_swish(x),
+    "leaky_relu": lambda x, _, node: activations.leaky_relu(x, node.attribute("alpha", 0.02)),
+    "mish": lambda x, c, node: x * relay.tanh(_softplus(x, c, node)),
     "pow": lambda x, c, _: relay.power(x, c(1, "factor")),
     "reciprocal": lambda x, c, _: c(1) / x,
-    "relu6": lambda x, c, _: relay.clip(x, 0, 6),
-    "silu": lambda x, c, _: x * relay.sigmoid(x),
+    "relu6": lambda x, *_: activations.clip(x, 0, 6),
+    "silu": lambda x, *_: activations.swish(x),
     "softplus": _softplus,
-    "softsign": lambda x, c, _: x / (c(1) + relay.abs(x)),
-    "swish": lambda x, c, _: x * relay.sigmoid(x),
+    "softsign": lambda x, *_: activations.softsign(x),
+    "swish": lambda x, *_: activations.swish(x),
 }
+
+
+def _logical(op: Callable[..., relay.Expr]) -> Callable[..., relay.Expr]:
+    return lambda x, y: op(tensors.cast(x, "bool"), tensors.cast(y, "bool"))
+
+
 _BINARY = {
     "elementwise_add": relay.add,
     "elementwise_sub": relay.subtract,
     "elementwise_mul": relay.multiply,
-    "elementwise_div": relay.divide,
-    "elementwise_max": relay.maximum,
-    "elementwise_min": relay.minimum,
-    "elementwise_pow": relay.power,
+    "elementwise_div": arithmetic.divide,
+    "elementwise_floordiv": functools.partial(arithmetic.divide, floors=True),
+    "elementwise_mod": arithmetic.remainder,
+    "elementwise_max": activations.extreme,
+    "elementwise_min": functools.partial(activations.extreme, smallest=True),
+    "elementwise_pow": arithmetic.power,
     "equal": relay.equal,
     "not_equal": relay.not_equal,
     "less_than": relay.less,
     "less_equal": relay.less_equal,
     "greater_than": relay.greater,
     "greater_equal": relay.greater_equal,
+    "logical_and": _logical(relay.logical_and),
+    "logical_or": _logical(relay.logical_or),
+    "logical_xor": _logical(relay.logical_xor),
 }
 
 
@@ -76,14 +85,19 @@ def _float_function(node: Node) -> relay.Expr:
 
 converter("abs", lod_from=None)(lambda node: relay.abs(node.tensor()))
 converter("assign")(lambda node: node.tensor())
-converter("cast")(lambda node: relay.cast(node.tensor(), node.dtype("out_dtype")))
-converter("relu")(lambda node: relay.nn.relu(node.tensor()))
+converter("cast")(lambda node: tensors.cast(node.tensor(), node.dtype("out_dtype")))
+converter("logical_not")(lambda node: tensors.negated(tensors.cast(node.tensor(), "bool")))
+converter("relu")(lambda node: activations.relu(node.tensor()))
 converter("square")(lambda node: node.tensor() * node.tensor())
 
 
 @converter("clip")
 def _clip(node: Node) -> relay.Expr:
-    return relay.clip(node.tensor(), node.attribute("min", float), node.attribute("max", float))
+    x, bounds = node.tensor(), [node.attribute(name, float) for name in ("min", "max")]
+    if "int" in tensors.dtype(x):  # an open end is the largest float
+        limits = np.iinfo(tensors.dtype(x))
+        bounds = [min(max(each, limits.min), limits.max) for each in bounds]
+    return activations.clip(x, *bounds)
 
 
 @converter("scale")
@@ -131,14 +145,30 @@ def _sum(node: Node) -> relay.Expr:
 
 def _broadcast(op: Callable[..., relay.Expr], x: relay.Expr, y: relay.Expr) -> relay.Expr:
     tensors.expect_same_dtype(x, y)
-    tensors.broadcast_shape(tensors.shape(x), tensors.shape(y))
-    return op(x, y)
+    return tensors.broadcasting(op, x, y)
 
 
 @converter("softmax", "log_softmax")
 def _softmax(node: Node) -> relay.Expr:
     x = node.floats()
-    return getattr(relay.nn, node.operation.kind)(x, tensors.axis(x, node.attribute("axis", -1)))
+    axis = tensors.axis(x, node.attribute("axis", -1))
+    return relay_ops.softmax(x, axis, log=node.operation.kind == "log_softmax")
+
+
+@converter("cumsum", lod_from=None)
+def _cumsum(node: Node) -> relay.Expr:
+    x = tensors.reshape(node.tensor(), [-1]) if node.attribute("flatten", False) else node.tensor()
+    flags = (node.attribute(name, False) for name in ("exclusive", "reverse"))
+    return ordering.accumulate(x, relay.cumsum, node.attribute("axis", -1), *flags)
+
+
+_REDUCTIONS: dict[str, Callable[..., relay.Expr]] = {
+    "sum": reductions.total,
+    "mean": reductions.mean,
+    "max": reductions.largest,
+    "min": reductions.smallest,
+    "prod": reductions.product,
+}
 
 
 @converter("reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "reduce_prod", lod_from=None)
@@ -150,15 +180,19 @@ def _reduce(node: Node) -> relay.Expr:
         x = relay.cast(x, "int64")
     listed = [] if node.attribute("reduce_all", False) else node.integers("dim")
     axes = sorted({tensors.axis(x, each) for each in listed})
-    return getattr(relay, kind)(x, axes or None, node.attribute("keep_dim", False))
+    return _REDUCTIONS[kind](x, axes or range(tensors.rank(x)), node.attribute("keep_dim", False))
 
 
 @converter("arg_max", "arg_min", lod_from=None)
 def _arg_reduce(node: Node) -> relay.Expr:
     x, flatten = node.tensor(), node.attribute("flatten", False)
-    at = None if flatten else tensors.axis(x, node.attribute("axis", int))
-    find = relay.argmax if node.operation.kind == "arg_max" else relay.argmin
-    found = find(x, at, node.attribute("keepdims", False))
+    keep, smallest = node.attribute("keepdims", False), node.operation.kind == "arg_min"
+    if flatten:
+        found = reductions.position_of_largest(tensors.reshape(x, [-1]), 0, False, smallest)
+        found = tensors.reshape(found, [1] * (tensors.rank(x) * keep))
+    else:
+        at = tensors.axis(x, node.attribute("axis", int))
+        found = reductions.position_of_largest(x, at, keep, smallest)
     return relay.cast(found, "int64" if node.attribute("dtype", -1) == -1 else node.dtype("dtype"))
 
 

@@ -1,4 +1,4 @@
-"""The ops that have weights: embeddings, matrix products, convolutions and normalization."""
+"""The ops that have weights: embeddings, matrix products and normalization."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,12 @@ from tvm import relay
 
 import relay_ops
 from relay_ops import Ragged
-from topi_ext.window import Window
 
-from .. import tensors
+from ... import tensors
+from ...recipes import norms
+from ...tensors import Extent, product, reshape, scalar, shape
 from ..node import Node, Value, converter
-from ..tensors import Extent, product, reshape, scalar, shape
-from .windows import is_channels_last, padding_of, slides_of
+from .windows import channels_first, in_layout_of, is_channels_last
 
 
 def _with_lod_of(source: Value, result: relay.Expr) -> Value:
@@ -74,83 +74,20 @@ def _fc(node: Node) -> Value:
     return _with_lod_of(node.value("Input"), result)
 
 
-def _matmul(x: relay.Expr, y: relay.Expr, flip_x: bool, flip_y: bool) -> relay.Expr:
-    """NumPy's matmul, after swapping the last two axes of the flipped matrices."""
-
-    def swapped(matrix: relay.Expr) -> relay.Expr:
-        count = tensors.rank(matrix)
-        return relay.transpose(matrix, [*range(count - 2), count - 1, count - 2])
-
-    ranks = tensors.rank(x), tensors.rank(y)
-    if 0 in ranks:
-        raise ValueError("a scalar is no matrix")
-    x = swapped(x) if flip_x and ranks[0] > 1 else x
-    y = relay.expand_dims(y, 0) if ranks[1] == 1 else y if flip_y else swapped(y)
-    if ranks[1] <= 2:
-        return _contract(x, ranks[0] - 1, y, shape(y)[: ranks[1] - 1])
-    x = relay.expand_dims(x, 0) if ranks[0] == 1 else x
-    tensors.expect_same_dtype(x, y)
-    tensors.expect_equal("the contracted extents", shape(x)[-1:], shape(y)[-1:])
-    batch = tensors.broadcast_shape(shape(x)[:-2], shape(y)[:-2])
-    stacks = [
-        reshape(tensors.broadcast_to(each, [*batch, *last]), [product(batch), *last])
-        for each, last in ((x, shape(x)[-2:]), (y, shape(y)[-2:]))
-    ]
-    rows = [shape(x)[-2]] if ranks[0] > 1 else []
-    return reshape(relay.nn.batch_matmul(*stacks), [*batch, *rows, shape(y)[-2]])
+def _matmul(node: Node, *flips: str) -> relay.Expr:
+    a, b = (node.attribute(each, False) for each in flips)
+    return relay_ops.matmul(node.tensor("X"), node.tensor("Y"), transpose_a=a, transpose_b=b)
 
 
 @converter("matmul_v2", "bmm", lod_from=None)
 def _matmul_v2(node: Node) -> relay.Expr:
-    flips = (node.attribute(f"trans_{slot}", False) for slot in "xy")
-    return _matmul(node.tensor("X"), node.tensor("Y"), *flips)
+    return _matmul(node, "trans_x", "trans_y")
 
 
 @converter("matmul")
 def _scaled_matmul(node: Node) -> relay.Expr:
-    flips = (node.attribute(f"transpose_{slot}", False) for slot in "XY")
-    result, alpha = (
-        _matmul(node.tensor("X"), node.tensor("Y"), *flips),
-        node.attribute("alpha", 1.0),
-    )
+    result, alpha = _matmul(node, "transpose_X", "transpose_Y"), node.attribute("alpha", 1.0)
     return result if alpha == 1 else result * scalar(alpha, result)
-
-
-@converter("conv2d", "depthwise_conv2d", "conv3d", outputs=["Output"], lod_from=None)
-def _conv(node: Node) -> relay.Expr:
-    x, weight, groups = node.floats("Input"), node.floats("Filter"), node.attribute("groups", 1)
-    rank, last = 3 if node.operation.kind == "conv3d" else 2, is_channels_last(node, "data_format")
-    if not tensors.rank(x) == tensors.rank(weight) == rank + 2 or not tensors.static(
-        *shape(weight)
-    ):
-        raise ValueError(f"Input and a static Filter must have rank {rank + 2}")
-    tensors.expect_same_dtype(x, weight)
-    # Stock has its fast convolutions, the grouped ones too, for channels first.
-    x = relay.transpose(x, [0, rank + 1, *range(1, rank + 1)]) if last else x
-    (filters, depth, *kernel), (_, channels, *sizes) = shape(weight), shape(x)
-    if groups <= 0 or filters % groups:
-        raise ValueError(f"{filters} filters do not form {groups} groups")
-    tensors.expect_equal("the channels of Input and Filter", [channels], [depth * groups])
-    padding, strides = padding_of(node, rank), tuple(node.integers("strides"))
-    dilation = (1,) * rank if padding == "SAME_UPPER" else tuple(node.integers("dilations"))
-    if padding == "SAME_UPPER" and not tensors.static(*sizes):
-        raise ValueError("SAME padding needs a static image size; give it in shape_dict")
-    slides = slides_of(x, Window(tuple(kernel), strides, padding, dilation))
-    borders = [(each.before, each.after) for each in slides]
-    if any(before != after for before, after in borders) and not tensors.static(*shape(x)):
-        # Stock's run-time shape function takes both ends to be padded alike.
-        x, borders = relay.nn.pad(x, [(0, 0), (0, 0), *borders]), [(0, 0)] * rank
-    result = getattr(relay.nn, f"conv{rank}d")(
-        x,
-        weight,
-        strides=[each.stride for each in slides],
-        padding=[pair[end] for end in (0, 1) for pair in borders],
-        dilation=[each.dilation for each in slides],
-        groups=groups,
-        channels=filters,
-        kernel_size=kernel,
-    )
-    return relay.transpose(result, [0, *range(2, rank + 2), 1]) if last else result
 
 
 def _per_channel(node: Node, slot: str, x: relay.Expr, axis: int) -> relay.Expr:
@@ -167,25 +104,36 @@ def _channel_axis(node: Node, attribute: str, x: relay.Expr) -> int:
 def _batch_norm(node: Node) -> relay.Expr:
     x = node.floats()
     axis = _channel_axis(node, "data_layout", x)
-    gamma, beta, mean, variance = (
-        reshape(_per_channel(node, slot, x, axis), [-1])
-        for slot in ("Scale", "Bias", "Mean", "Variance")
-    )
-    epsilon = node.attribute("epsilon", 1e-5)
-    return relay.nn.batch_norm(x, gamma, beta, mean, variance, axis, epsilon)[0]
+    parameters = [
+        reshape(node.floats(slot), [-1]) for slot in ("Scale", "Bias", "Mean", "Variance")
+    ]
+    return norms.batch_norm(x, parameters, axis, node.attribute("epsilon", 1e-5))
+
+
+def _affine(node: Node, x: relay.Expr, extents: Sequence[Extent]) -> relay.Expr:
+    """`x` with the scale and the bias that are given, which broadcast with these `extents`."""
+    for slot, apply in [("Scale", relay.multiply), ("Bias", relay.add)]:
+        if node.has(slot):
+            x = apply(x, reshape(tensors.cast(node.floats(slot), tensors.dtype(x)), extents))
+    return x
+
+
+@converter("group_norm", "instance_norm", outputs=["Y"], lod_from=None)
+def _group_norm(node: Node) -> relay.Expr:
+    x = channels_first(node, node.floats(), "data_layout")
+    channels = shape(x)[tensors.axis(x, 1)]
+    groups = node.attribute("groups", int) if node.operation.kind == "group_norm" else channels
+    normalized = norms.group_norm(x, groups, node.attribute("epsilon", 1e-5))
+    result = _affine(node, normalized, [channels, *[1] * (tensors.rank(x) - 2)])
+    return in_layout_of(node, result, "data_layout")
 
 
 @converter("layer_norm", outputs=["Y"])
 def _layer_norm(node: Node) -> relay.Expr:
     x = node.floats()
     first = tensors.axis(x, node.attribute("begin_norm_axis", 1))
-    mean, variance = relay.mean_variance(x, list(range(first, tensors.rank(x))), keepdims=True)
-    result = (x - mean) * relay.rsqrt(variance + scalar(node.attribute("epsilon", 1e-5), x))
-    for slot, apply in [("Scale", relay.multiply), ("Bias", relay.add)]:
-        if node.has(slot):
-            tensors.expect_same_dtype(x, node.tensor(slot))
-            result = apply(result, reshape(node.tensor(slot), shape(x)[first:]))
-    return result
+    result = relay_ops.layer_norm(x, axis=first, epsilon=node.attribute("epsilon", 1e-5))
+    return _affine(node, result, shape(x)[first:])
 
 
 @converter("prelu")

@@ -11,9 +11,10 @@ import relay_ops
 from topi_ext.builder.scalar import known
 from topi_ext.window import Slide, Window
 
-from .. import tensors
+from ... import tensors
+from ...recipes.convolution import slides_of
 from ..node import Node, converter
-from .windows import is_channels_last, padding_of, slides_of
+from .windows import is_channels_last, padding_of
 
 
 def _geometry(node: Node) -> tuple[dict[str, Any], list[Slide]]:

@@ -6,7 +6,7 @@ import relay_ops
 from relay_ops import Ragged
 from relay_ops.nested import rows_of
 
-from .. import tensors
+from ... import tensors
 from ..node import Node, Value, converter
 
 _POOL_TYPES = ["AVERAGE", "SUM", "SQRT", "MAX", "MIN", "FIRST", "LAST"]

@@ -12,10 +12,11 @@ import relay_ops
 from relay_ops import Ragged
 from relay_ops.nested import rows_of
 
-from ...integers import vector
-from .. import tensors
+from ... import partial, tensors
+from ...integers import tensor_of, vector
+from ...recipes import ordering
+from ...tensors import reshape, shape, static
 from ..node import Node, Value, converter
-from ..tensors import reshape, shape, static
 
 
 @converter("is_empty", lod_from=None)
@@ -26,10 +27,10 @@ def _is_empty(node: Node) -> relay.Expr:
 @converter("split", lod_from=None)
 def _split(node: Node) -> Sequence[Value]:
     x, axis = node.value(), node.constant("axis", "AxisTensor", 0)
-    sizes = vector(node.extents("sections", "SectionsTensorList"))
+    parts = node.attribute("num", 0) or vector(node.extents("sections", "SectionsTensorList"))
     # A single part is the input itself, but Paddle drops the LoD on axis 0 all the same.
     x = rows_of(x) if tensors.axis(rows_of(x), axis) == 0 else x
-    return relay_ops.split(x, node.attribute("num", 0) or sizes, axis)
+    return relay_ops.split(x, parts, axis)
 
 
 @converter("slice", "strided_slice", lod_from=None)
@@ -48,14 +49,10 @@ def _slice(node: Node) -> Value:
     result = relay_ops.slice(rows_of(x) if 0 in axes else x, starts, ends, steps, axes)
     dropped = [tensors.axis(rows_of(x), each) for each in node.integers("decrease_axis", [])]
     return (
-        result.map(_without, dropped) if isinstance(result, Ragged) else _without(result, dropped)
+        result.map(tensors.squeeze, dropped)
+        if isinstance(result, Ragged)
+        else tensors.squeeze(result, dropped)
     )
-
-
-def _without(x: relay.Expr, axes: Sequence[int]) -> relay.Expr:
-    """`x` without `axes`, which have extent 1."""
-    tensors.expect_equal("dropped extents", [shape(x)[at] for at in axes], [1] * len(axes))
-    return relay.squeeze(x, sorted(set(axes))) if axes else x
 
 
 @converter("concat")
@@ -63,31 +60,20 @@ def _concat(node: Node) -> Value:
     values = node.values("X")
     parts = list(map(rows_of, values))
     axis = tensors.axis(parts[0], node.constant("axis", "AxisTensor", 0))
-    result = _join(parts, axis)
+    result = tensors.concatenate(parts, axis)
     depths = {len(each.offsets) if isinstance(each, Ragged) else 0 for each in values}
     if axis or len(depths) > 1 or depths == {0}:
         return result
     levels: list[relay.Expr] = []
     for _ in range(*depths):  # the sequences of one part follow those of the part before
         values = list(map(relay_ops.sequence_lengths, values))
-        levels.insert(0, _join(list(map(rows_of, values)), 0))
+        levels.insert(0, tensors.concatenate(list(map(rows_of, values)), 0))
     return Ragged.from_lengths(result, *levels)
-
-
-def _join(parts: Sequence[relay.Expr], axis: int) -> relay.Expr:
-    tensors.expect_same_dtype(*parts)
-    first, *others = ([*each[:axis], 0, *each[axis + 1 :]] for each in map(shape, parts))
-    for part, other in zip(parts[1:], others, strict=True):
-        tensors.axis(part, axis)
-        tensors.expect_equal(f"apart from axis {axis}, shapes", first, other)
-    return relay.concatenate(parts, axis)
 
 
 @converter("stack", outputs=["Y"])
 def _stack(node: Node) -> relay.Expr:
-    parts = list(map(rows_of, node.values("X")))
-    axis = node.attribute("axis", 0)
-    return _join([_with_axis(each, axis) for each in parts], tensors.axis(parts[0], axis, 1))
+    return tensors.stack(list(map(rows_of, node.values("X"))), node.attribute("axis", 0))
 
 
 def _with_axis(x: relay.Expr, axis: int) -> relay.Expr:
@@ -129,7 +115,7 @@ def _squeeze(node: Node) -> relay.Expr:
     named = [tensors.axis(x, each) for each in node.integers("axes", [])]
     # Only an axis that is named is taken to have extent 1 if it is dynamic.
     ones = [at for at, size in enumerate(old) if (size == 1 if static(size) else at in named)]
-    return _without(x, [at for at in ones if at in named or not named])
+    return tensors.squeeze(x, [at for at in ones if at in named or not named])
 
 
 @converter("unsqueeze", "unsqueeze2")
@@ -158,30 +144,63 @@ def _expand(node: Node) -> relay.Expr:
     return tensors.broadcast_to(x, [a if static(b) and b == -1 else b for a, b in kept])
 
 
-@converter("shape", lod_from=None)
+@converter("expand_as_v2")
+def _expand_as(node: Node) -> relay.Expr:
+    wanted = shape(node.tensor("Y")) if node.has("Y") else node.integers("target_shape")
+    return tensors.broadcast_to(node.tensor(), wanted)
+
+
+@converter("shape", "shape64", lod_from=None)
 def _shape(node: Node) -> relay.Expr:
-    extents = vector(shape(node.tensor("Input")))
-    if isinstance(extents, list):
-        return relay.const(np.array(extents, "int32"))
-    return relay.cast(extents, "int32")
+    extents = tensor_of(shape(node.tensor("Input")))
+    return tensors.cast(extents, "int32" if node.operation.kind == "shape" else "int64")
+
+
+@converter("range", lod_from=None)
+def _range(node: Node) -> relay.Expr:
+    given = list(map(node.tensor, ("Start", "End", "Step")))
+    dtype = node.dtype("dtype", tensors.dtype(given[0]))
+    return ordering.arange(*(tensors.cast(each, dtype) for each in given))
+
+
+@converter("fill_any_like", lod_from=None)
+def _fill_like(node: Node) -> relay.Expr:
+    x = node.tensor()
+    like = relay.const(0, node.dtype("dtype", tensors.dtype(x)))
+    return tensors.broadcast_to(tensors.scalar(node.attribute("value", 0.0), like), shape(x))
+
+
+@converter("fill_constant_batch_size_like", lod_from=None)
+def _fill_batch(node: Node) -> relay.Expr:
+    x, extents = node.tensor("Input"), list(node.integers("shape"))
+    if not 0 <= (at := node.attribute("output_dim_idx", 0)) < len(extents):
+        raise ValueError(f"output_dim_idx {at} is outside shape {extents}")
+    extents[at] = shape(x)[tensors.axis(x, node.attribute("input_dim_idx", 0))]
+    return tensors.broadcast_to(_filler(node), extents)
 
 
 @converter("fill_constant", lod_from=None)
 def _fill_constant(node: Node) -> relay.Expr:
-    like = relay.const(0, node.dtype("dtype"))
+    filler, extents = _filler(node), node.extents("shape", "ShapeTensor", "ShapeTensorList")
+    if isinstance(filler, relay.Constant) and static(*extents) and extents in ([], [1]):
+        return partial.constant(filler.data.numpy().reshape(extents))
+    return tensors.broadcast_to(filler, extents)
+
+
+def _filler(node: Node) -> relay.Expr:
+    if node.has("ValueTensor"):
+        return tensors.cast(reshape(node.tensor("ValueTensor"), []), node.dtype("dtype"))
     text = node.attribute("str_value", "")  # holds the digits that a float32 loses
     value: Any = int(text) if text.isdecimal() else float(text or node.attribute("value", 0.0))
-    filler, extents = (
-        tensors.scalar(value, like),
-        node.extents("shape", "ShapeTensor", "ShapeTensorList"),
-    )
-    if static(*extents) and extents in ([], [1]):
-        return relay.const(filler.data.numpy().reshape(extents), tensors.dtype(like))
-    return tensors.broadcast_to(filler, extents)
+    return tensors.scalar(value, relay.const(0, node.dtype("dtype")))
 
 
 @converter("assign_value", lod_from=None)
 def _assign_value(node: Node) -> relay.Expr:
     dtype = node.dtype("dtype")
-    values = node.attribute(f"{dtype.replace('float', 'fp')}_values", list)
-    return relay.const(np.array(values).astype(dtype).reshape(node.integers("shape")), dtype)
+    values = node.attribute("values", []) or node.attribute(
+        f"{dtype.replace('float', 'fp')}_values", []
+    )
+    return partial.constant(
+        np.array(values).astype(dtype).reshape(node.integers("shape", [len(values)]))
+    )

@@ -2,17 +2,24 @@
 
 from tvm import relay
 
-from topi_ext.builder.checks import requirements_of
-from topi_ext.window import Slide, Window
-
-from .. import tensors
+from ... import tensors
 from ..node import Node
 
 
 def is_channels_last(node: Node, attribute: str) -> bool:
     """Whether a layout attribute puts the channels last."""
-    layouts = ["NCHW", "NCDHW", "AnyLayout", "NHWC", "NDHWC"]
+    layouts = ["NCHW", "NCDHW", "NCW", "NCL", "AnyLayout", "NHWC", "NDHWC", "NWC", "NLC"]
     return node.choice(attribute, layouts).endswith("C")
+
+
+def channels_first(node: Node, x: relay.Expr, attribute: str = "data_format") -> relay.Expr:
+    """`x`, which has the layout that an attribute names, with its channels behind the batch."""
+    return tensors.move_axis(x, -1, 1) if is_channels_last(node, attribute) else x
+
+
+def in_layout_of(node: Node, x: relay.Expr, attribute: str = "data_format") -> relay.Expr:
+    """The inverse of `channels_first`."""
+    return tensors.move_axis(x, 1, -1) if is_channels_last(node, attribute) else x
 
 
 def padding_of(node: Node, rank: int) -> tuple[int, ...] | str:
@@ -24,10 +31,3 @@ def padding_of(node: Node, rank: int) -> tuple[int, ...] | str:
     if len(sizes) not in (rank, 2 * rank):
         raise ValueError(f"paddings {sizes} must have {rank} or {2 * rank} entries")
     return tuple(sizes * 2 if len(sizes) == rank else sizes[::2] + sizes[1::2])
-
-
-def slides_of(x: relay.Expr, window: Window) -> list[Slide]:
-    """How `window` moves along each of its axes of `x`."""
-    with requirements_of("its window"):
-        axes = window.axes(tensors.type_of_tensor(x).shape)
-    return [each for each in axes.values() if isinstance(each, Slide)]

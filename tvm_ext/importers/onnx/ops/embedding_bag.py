@@ -14,9 +14,9 @@ from tvm import relay
 import relay_ops
 from relay_ops.host import Expr
 
-from ..onnx_file import subgraphs
-from .node import Node, converter
-from .terms import Hole, Matcher, Term, producers, term_of
+from ...onnx_file import subgraphs
+from ..node import Node, converter
+from ..terms import Hole, Matcher, Term, producers, term_of
 
 _DOMAIN = "tvm_ext"
 _CASTS = ("Identity", "Cast", "CastLike")
@@ -130,7 +130,7 @@ def _gathered(
     return node.input[0], node.input[1], factors
 
 
-@converter("EmbeddingBag", domain=_DOMAIN)
+@converter("EmbeddingBag", domain=_DOMAIN, opsets=range(1, 2), attributes=["mode", "padding_idx"])
 def _embedding_bag(node: Node) -> Expr:
     table, offsets, _, ids, factors = node.inputs
     if isinstance(bags := node.argument(2), int):

@@ -10,7 +10,9 @@ from relay_ops.host import Expr
 from topi_ext.builder.scalar import Int, known
 from topi_ext.window import Window
 
-from .node import Node, converter
+from ..node import Node, standard
+
+_WINDOW = "auto_pad ceil_mode dilations kernel_shape pads strides"
 
 
 def _window(node: Node) -> dict[str, Any]:
@@ -30,7 +32,7 @@ def _sliding(node: Node) -> dict[str, Any]:
     return _window(node) | {"dilation": get("dilations") or 1, "ceil_mode": bool(get("ceil_mode"))}
 
 
-@converter("MaxPool")
+@standard("MaxPool", f"{_WINDOW} storage_order")
 def _max_pool(node: Node) -> Any:
     return relay_ops.max_pool(
         node.inputs[0],
@@ -41,13 +43,13 @@ def _max_pool(node: Node) -> Any:
     )
 
 
-@converter("AveragePool")
+@standard("AveragePool", f"{_WINDOW} count_include_pad")
 def _average_pool(node: Node) -> Expr:
     counts_padding = bool(node.attributes.get("count_include_pad"))
     return relay_ops.avg_pool(node.inputs[0], **_sliding(node), count_include_pad=counts_padding)
 
 
-@converter("LpPool")
+@standard("LpPool", f"{_WINDOW} p")
 def _lp_pool(node: Node) -> Expr:
     return relay_ops.lp_pool(node.inputs[0], **_sliding(node), p=node.attributes.get("p", 2))
 
@@ -58,22 +60,22 @@ def _global_input(node: Node) -> Expr:
     return node.inputs[0]
 
 
-@converter("GlobalMaxPool")
+@standard("GlobalMaxPool")
 def _global_max_pool(node: Node) -> Expr:
     return relay_ops.adaptive_max_pool(_global_input(node), 1)
 
 
-@converter("GlobalAveragePool")
+@standard("GlobalAveragePool")
 def _global_average_pool(node: Node) -> Expr:
     return relay_ops.adaptive_avg_pool(_global_input(node), 1)
 
 
-@converter("GlobalLpPool")
+@standard("GlobalLpPool", "p")
 def _global_lp_pool(node: Node) -> Expr:
     return relay_ops.lp_pool(_global_input(node), p=node.attributes.get("p", 2))
 
 
-@converter("MaxUnpool")
+@standard("MaxUnpool", "kernel_shape pads strides")
 def _max_unpool(node: Node) -> Expr:
     (data, indices), window, shape = node.inputs[:2], _window(node), node.argument(2)
     if len(window["kernel"]) <= 3:

@@ -10,10 +10,10 @@ from relay_ops.host import Expr
 from relay_ops.ops.copy.split import dynamic_split_op
 from topi_ext.builder.scalar import known
 
-from .node import Node, converter
+from ..node import Node, standard
 
 
-@converter("Slice")
+@standard("Slice", "axes ends starts")
 def _slice(node: Node) -> Expr:
     names = ("starts", "ends", "axes", "steps")
     given = {name: node.argument(index, name) for index, name in enumerate(names, 1)}
@@ -32,7 +32,7 @@ def _split_into(node: Node, sizes: Any) -> Sequence[Expr]:
     return relay_ops.split(data, sizes, axis)
 
 
-@converter("Split")
+@standard("Split", "axis num_outputs split")
 def _split(node: Node) -> Sequence[Expr]:
     sizes = node.argument(1, "split")
     if isinstance(sizes, relay.Expr) or sizes:
@@ -48,7 +48,7 @@ def _split(node: Node) -> Sequence[Expr]:
     return parts
 
 
-@converter("SplitToSequence")
+@standard("SplitToSequence", "axis keepdims")
 def _split_to_sequence(node: Node) -> Expr:
     data, axis, given = node.type(), node.attributes.get("axis", 0), node.argument(1)
     if given is not None and node.type(1).rank > 0:

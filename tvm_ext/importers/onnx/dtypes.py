@@ -1,0 +1,34 @@
+"""ONNX's element types and tensors, as far as TVM can compute with them."""
+
+import onnx
+from tvm import relay
+
+from relay_ops.infer_shape import NUMBERS
+
+from .. import partial
+
+_NAMES = {"FLOAT": "float32", "DOUBLE": "float64"} | {
+    each.upper(): each for each in ("bool", *NUMBERS)
+}
+
+
+def dtype_named(element: int | str) -> str:
+    """The dtype of an element type, by its number or, as in opset 1, its name."""
+    name = element if isinstance(element, str) else onnx.TensorProto.DataType.Name(element)
+    if name not in _NAMES:
+        raise ValueError(f"the element type {name} is not supported")
+    return _NAMES[name]
+
+
+def element_of(dtype: str) -> int:
+    """The inverse of `dtype_named`."""
+    return onnx.TensorProto.DataType.Value(next(k for k, v in _NAMES.items() if v == dtype))
+
+
+def constant_of(tensor: onnx.TensorProto) -> relay.Expr:
+    """A tensor as a Relay constant."""
+    try:
+        dtype_named(tensor.data_type)
+        return partial.constant(onnx.numpy_helper.to_array(tensor))
+    except (ValueError, TypeError, KeyError) as error:
+        raise ValueError(f"cannot read the tensor {tensor.name!r}: {error}") from None

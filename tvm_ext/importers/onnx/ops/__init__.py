@@ -1,0 +1,26 @@
+"""The converters, by family. Importing a module registers its ops."""
+
+from . import (  # noqa: F401
+    activations,
+    arithmetic,
+    aten,
+    attention,
+    borrowed,
+    control,
+    convolution,
+    einsum,
+    embedding_bag,
+    generators,
+    indexing,
+    layers,
+    pooling,
+    quantization,
+    random,
+    recurrent,
+    reductions,
+    sampling,
+    sequences,
+    shapes,
+    signals,
+    slicing,
+)

@@ -1,0 +1,78 @@
+"""Converters of activations. Those that are missing here, ONNX defines well as functions."""
+
+from collections.abc import Callable
+
+from tvm import relay
+
+from relay_ops.host import Expr
+
+from ... import tensors
+from ...recipes import activations
+from ..node import Node, microsoft, standard
+
+#: Each function, and its attributes in the order in which recurrent ops list their values.
+FUNCTIONS: dict[str, tuple[Callable[..., Expr], str]] = {
+    "Affine": (activations.affine, "alpha beta"),
+    "Elu": (activations.elu, "alpha"),
+    "HardSigmoid": (activations.hard_sigmoid, "alpha beta"),
+    "HardSwish": (activations.hard_swish, ""),
+    "LeakyRelu": (activations.leaky_relu, "alpha"),
+    "Mish": (activations.mish, ""),
+    "Relu": (activations.relu, ""),
+    "ScaledTanh": (activations.scaled_tanh, "alpha beta"),
+    "Selu": (activations.selu, "alpha gamma"),
+    "Sigmoid": (tensors.in_float32(relay.sigmoid), ""),
+    "Softplus": (activations.softplus, ""),
+    "Softsign": (activations.softsign, ""),
+    "Swish": (activations.swish, "alpha"),
+    "Tanh": (tensors.in_float32(relay.tanh), ""),
+    "ThresholdedRelu": (activations.thresholded_relu, "alpha"),
+}
+
+
+def _activation(node: Node) -> Expr:
+    function, names = FUNCTIONS[node.op_type]
+    return function(node.inputs[0], **{k: v for k, v in node.attributes.items() if k in names})
+
+
+for _op_type, (_, _attributes) in FUNCTIONS.items():
+    standard(_op_type, _attributes)(_activation)
+
+
+@standard("Clip", "min max")
+def _clip(node: Node) -> Expr:
+    low, high = (
+        node.attributes.get(name) if bound is None else tensors.reshape(bound, [])
+        for name, bound in (("min", node.known(1)), ("max", node.known(2)))
+    )
+    return activations.clip(node.inputs[0], low, high)
+
+
+@standard("Gelu", "approximate")
+@microsoft("Gelu", inputs=1)
+@microsoft("BiasGelu FastGelu", inputs=2)
+def _gelu(node: Node) -> Expr:
+    x, bias = node.inputs[0], node.input(1)
+    rough = node.choice("approximate", ("none", "tanh")) == "tanh" or node.op_type == "FastGelu"
+    return activations.gelu(x if bias is None else tensors.broadcasting(relay.add, x, bias), rough)
+
+
+@standard("PRelu")
+def _prelu(node: Node) -> Expr:
+    """Before opset 7, a vector has a slope per channel."""
+    x, slope = node.inputs
+    if node.opset < 7 and node.type(1).rank == 1:
+        slope = tensors.along(slope, 1, node.type().rank)
+    return relay.where(x < tensors.scalar(0, x), tensors.broadcasting(relay.multiply, x, slope), x)
+
+
+@standard("ParametricSoftplus", "alpha beta")
+def _parametric_softplus(node: Node) -> Expr:
+    x = node.inputs[0]
+    alpha, beta = (tensors.scalar(node.attributes.get(name, 1), x) for name in ("alpha", "beta"))
+    return activations.softplus(x * beta) * alpha
+
+
+@standard("Scale", "scale")
+def _scale(node: Node) -> Expr:
+    return node.inputs[0] * tensors.scalar(node.attributes.get("scale", 1), node.inputs[0])

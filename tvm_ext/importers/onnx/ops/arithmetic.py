@@ -1,0 +1,157 @@
+"""Converters of elementwise arithmetic, comparisons, logic and casts."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+from tvm import relay
+
+from relay_ops.host import Expr
+from topi_ext.builder.vectors import bits_of
+
+from ... import tensors
+from ...recipes import activations, arithmetic
+from ...tensors import broadcasting, cast, dtype, in_float32, scalar
+from ..dtypes import dtype_named
+from ..node import Node, standard
+
+
+def _is_float(x: Expr) -> bool:
+    return "float" in dtype(x)
+
+
+def _sign(x: Expr) -> Expr:
+    return relay.where(relay.isnan(x), x, relay.sign(x)) if _is_float(x) else relay.sign(x)
+
+
+def _equal(a: Expr, b: Expr) -> Expr:
+    """Models look for NaN with ``x == x``, which TVM would take to be true."""
+    return tensors.negated(relay.isnan(a)) if a.same_as(b) and _is_float(a) else relay.equal(a, b)
+
+
+_OF_FLOATS = "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Floor Log Sin Sinh Sqrt Tan"
+_UNARY: dict[str, Callable[[Expr], Expr]] = {
+    **{name: in_float32(getattr(relay, name.lower())) for name in _OF_FLOATS.split()},
+    "Abs": relay.abs,
+    "BitwiseNot": relay.bitwise_not,
+    "Erf": lambda x: cast(
+        relay.erf(tensors.widened(x) if _is_float(x) else cast(x, "float64")), dtype(x)
+    ),
+    "Expm1": activations.expm1,
+    "IsNaN": lambda x: relay.isnan(tensors.widened(x)),
+    "Log1p": activations.log1p,
+    "Neg": relay.negative,
+    "Not": tensors.negated,
+    "Reciprocal": lambda x: scalar(1, x) / x,
+    "Round": activations.round_to_even,
+    "Sign": in_float32(_sign),
+}
+#: Those that, before opset 7, could line their second operand up with an axis of the first.
+_ALIGNING: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "Add": relay.add,
+    "And": relay.logical_and,
+    "Div": arithmetic.divide,
+    "Equal": _equal,
+    "Greater": relay.greater,
+    "Less": relay.less,
+    "Mul": relay.multiply,
+    "Or": relay.logical_or,
+    "Sub": relay.subtract,
+    "Xor": relay.logical_xor,
+}
+_OTHERS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "BitwiseAnd": relay.bitwise_and,
+    "BitwiseOr": relay.bitwise_or,
+    "BitwiseXor": relay.bitwise_xor,
+    "GreaterOrEqual": relay.greater_equal,
+    "LessOrEqual": relay.less_equal,
+    "Max": activations.extreme,
+    "Min": functools.partial(activations.extreme, smallest=True),
+    "Sum": relay.add,
+}
+
+
+@standard(" ".join(_UNARY))
+def _unary(node: Node) -> Expr:
+    return _UNARY[node.op_type](node.inputs[0])
+
+
+def _operands(node: Node) -> list[Expr]:
+    if node.attributes.get("broadcast") and "axis" in node.attributes:
+        a, b = node.inputs
+        behind = tensors.rank(a) - tensors.axis(a, node.attributes["axis"]) - tensors.rank(b)
+        return [a, relay.expand_dims(b, tensors.rank(b), behind) if behind > 0 else b]
+    return list(node.inputs)
+
+
+@standard(" ".join(_ALIGNING), "axis broadcast")
+@standard(" ".join(_OTHERS))
+def _fold(node: Node) -> Expr:
+    tensors.expect_same_dtype(*node.inputs)
+    op = _ALIGNING.get(node.op_type) or _OTHERS[node.op_type]
+    return functools.reduce(functools.partial(broadcasting, op), _operands(node))
+
+
+@standard("Mean")
+def _mean(node: Node) -> Expr:
+    parts = map(tensors.widened, node.inputs)
+    total = functools.reduce(functools.partial(broadcasting, relay.add), parts)
+    return cast(total / scalar(len(node.inputs), total), node.type().dtype)
+
+
+@standard("Where")
+def _where(node: Node) -> Expr:
+    tensors.expect_same_dtype(*node.inputs[1:])
+    return broadcasting(relay.where, *node.inputs)
+
+
+@standard("Pow", "axis broadcast")
+def _pow(node: Node) -> Expr:
+    return broadcasting(arithmetic.power, *_operands(node))
+
+
+@standard("Mod", "fmod")
+def _mod(node: Node) -> Expr:
+    tensors.expect_same_dtype(*node.inputs)
+    remainder = functools.partial(arithmetic.remainder, floors=not node.choice("fmod", (0, 1)))
+    return broadcasting(remainder, *node.inputs)
+
+
+@standard("BitShift", "direction")
+def _bit_shift(node: Node) -> Expr:
+    """A shift past either end leaves only the sign."""
+    node.required("direction")
+    left, bits = node.choice("direction", ("LEFT", "RIGHT")) == "LEFT", bits_of(node.type().dtype)
+
+    def shift(x: Expr, by: Expr) -> Expr:
+        zero, last = scalar(0, x), scalar(bits - 1, x)
+        usual = relay.logical_and(by >= zero, by <= last)
+        moved = (relay.left_shift if left else relay.right_shift)(x, relay.where(usual, by, last))
+        return relay.where(usual, moved, zero) if left or dtype(x).startswith("u") else moved
+
+    tensors.expect_same_dtype(*node.inputs)
+    return broadcasting(shift, *node.inputs)
+
+
+@standard("IsInf", "detect_negative detect_positive")
+def _is_inf(node: Node) -> Expr:
+    x = tensors.widened(node.inputs[0])
+    ends = {"detect_negative": -np.inf, "detect_positive": np.inf}
+    hits = [relay.equal(x, scalar(end, x)) for k, end in ends.items() if node.attributes.get(k, 1)]
+    return functools.reduce(relay.logical_or, hits or [x > scalar(np.inf, x)])
+
+
+@standard("Cast", "to round_mode saturate")
+@standard("CastLike", "round_mode saturate")
+def _cast(node: Node) -> Expr:
+    """The other attributes concern floats of 8 bits or fewer, which are refused."""
+    to = node.type(1).dtype if node.op_type == "CastLike" else dtype_named(node.required("to"))
+    return cast(node.inputs[0], to)
+
+
+@standard("BitCast", "to")
+def _bit_cast(node: Node) -> Expr:
+    x, to = node.inputs[0], dtype_named(node.required("to"))
+    if bits_of(to) != bits_of(dtype(x)):
+        raise ValueError(f"{dtype(x)} and {to} differ in their width")
+    return cast(x, to) if "bool" in (to, dtype(x)) else relay.reinterpret(x, to)

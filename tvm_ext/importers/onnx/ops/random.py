@@ -1,0 +1,75 @@
+"""Converters of the random ops.
+
+A compiled model has no state, so each element is a hash of its position and of the seed, or else
+of the node's name: every call draws the same numbers.
+"""
+
+import functools
+import hashlib
+import math
+from collections.abc import Sequence
+
+from tvm import relay
+
+from relay_ops.host import Expr
+
+from ... import tensors
+from ...integers import Extent
+from ...recipes import reductions
+from ...tensors import cast, scalar, shape
+from ..dtypes import dtype_named
+from ..node import Node, standard
+
+#: The shifts and factors of SplitMix64.
+_GOLDEN, _ROUNDS = 0x9E3779B97F4A7C15, ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+
+
+def _uniform(node: Node, extents: Sequence[Extent], stream: int = 0) -> Expr:
+    """float32 strictly between 0 and 1."""
+    seed = repr((node.attributes.get("seed", node.name), stream)).encode()
+    bits = relay.cast(tensors.count_to(tensors.product(extents)), "uint64")
+    c = functools.partial(scalar, like=bits)
+    bits = bits * c(_GOLDEN) + c(int.from_bytes(hashlib.sha256(seed).digest()[:7], "little"))
+    for shift, factor in _ROUNDS:
+        bits = relay.bitwise_xor(bits, relay.right_shift(bits, c(shift))) * c(factor)
+    odd = relay.cast(relay.bitwise_or(relay.right_shift(bits, c(40)), c(1)), "float32")
+    return tensors.reshape(odd * scalar(2**-24, odd), extents)
+
+
+@standard("RandomNormal", "dtype mean scale seed shape")
+@standard("RandomNormalLike", "dtype mean scale seed")
+@standard("RandomUniform", "dtype high low seed shape")
+@standard("RandomUniformLike", "dtype high low seed")
+def _random(node: Node) -> Expr:
+    like, get = node.op_type.endswith("Like"), node.attributes.get
+    extents = shape(node.inputs[0]) if like else list(node.required("shape"))
+    dtype = (
+        node.type().dtype
+        if like and "dtype" not in node.attributes
+        else dtype_named(get("dtype", 1))
+    )
+    values = _uniform(node, extents)
+    if "Normal" in node.op_type:  # by Box and Muller
+        radius = relay.sqrt(relay.log(values) * scalar(-2, values))
+        values = radius * relay.cos(_uniform(node, extents, 1) * scalar(2 * math.pi, values))
+        start, width = get("mean", 0), get("scale", 1)
+    else:
+        start, width = get("low", 0), get("high", 1) - get("low", 0)
+    return cast(values * scalar(width, values) + scalar(start, values), dtype)
+
+
+@standard("Bernoulli", "dtype seed")
+def _bernoulli(node: Node) -> Expr:
+    x, wanted = node.inputs[0], node.attributes.get("dtype")
+    hits = _uniform(node, shape(x)) < cast(x, "float32")
+    return cast(hits, dtype_named(wanted) if wanted else node.type().dtype)
+
+
+@standard("Multinomial", "dtype sample_size seed")
+def _multinomial(node: Node) -> Expr:
+    """The largest of the logits, once each has Gumbel noise."""
+    logits, count = cast(node.inputs[0], "float32"), node.attributes.get("sample_size", 1)
+    batch, classes = shape(logits)
+    noise = relay.log(-relay.log(_uniform(node, [batch, count, classes])))
+    drawn = reductions.position_of_largest(relay.expand_dims(logits, 1) - noise, 2)
+    return cast(drawn, dtype_named(node.attributes.get("dtype", "INT32")))

@@ -1,0 +1,105 @@
+"""Converters of RNN, GRU and LSTM."""
+
+import functools
+from collections.abc import Sequence
+
+from tvm import relay
+
+import relay_ops
+from relay_ops.host import Expr
+
+from ... import tensors
+from ...recipes import recurrent
+from ...tensors import shape
+from ..node import Node, standard
+from .activations import FUNCTIONS
+
+_SHARED = """activation_alpha activation_beta activations clip direction hidden_size layout
+output_sequence"""
+
+
+def _functions(node: Node, directions: int) -> list[recurrent.Function]:
+    """Each activation takes the next alpha and beta, if it has a use for them."""
+    usual = recurrent.ACTIVATIONS[node.op_type]
+    names = node.attributes.get("activations") or usual * directions
+    if len(names) < len(usual) * directions:
+        raise ValueError(f"it needs {len(usual) * directions} activations, not {len(names)}")
+    values = {key: list(node.attributes.get(f"activation_{key}", ())) for key in ("alpha", "beta")}
+    table = {name.lower(): each for name, each in FUNCTIONS.items()}
+    found: list[recurrent.Function] = []
+    for name in names:
+        if name.lower() not in table:
+            raise ValueError(f"the activation {name!r} is not supported")
+        function, keys = table[name.lower()]
+        given = {key: values[key].pop(0) for key in keys.split() if values.get(key)}
+        found.append(functools.partial(function, **given))
+    return found
+
+
+def _expect_shapes(node: Node, inputs: Sequence[Expr | None], directions: int) -> None:
+    x, recurrence = inputs[0], inputs[2]
+    if (
+        tensors.rank(x) != 3
+        or tensors.rank(recurrence) != 3
+        or not tensors.static(*shape(recurrence))
+    ):
+        raise ValueError("X and a static R must have rank 3")
+    hidden = node.attributes.get("hidden_size", shape(recurrence)[2])
+    width, state = recurrent.GATES[node.op_type] * hidden, [shape(x)[1], hidden]
+    wanted = {
+        "W": [width, shape(x)[2]],
+        "R": [width, hidden],
+        "B": [2 * width],
+        "sequence_lens": None,
+    }
+    wanted |= {"initial_h": state, "initial_c": state, "P": [3 * hidden]}
+    for each, (name, extents) in zip(inputs[1:], wanted.items(), strict=True):
+        if each is not None and extents:
+            tensors.expect_equal(
+                f"the shape of {name} and the one it needs,", shape(each), [directions, *extents]
+            )
+
+
+@standard("RNN", _SHARED)
+@standard("GRU", f"{_SHARED} linear_before_reset")
+@standard("LSTM", f"{_SHARED} input_forget")
+def _layer(node: Node) -> list[Expr]:
+    direction = node.choice("direction", ("forward", "reverse", "bidirectional"))
+    backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
+    batch_first, get = node.choice("layout", (0, 1)), node.attributes.get
+    inputs = [
+        None if (each := node.input(at)) is None else tensors.widened(each) for at in range(8)
+    ]
+    for at in (at for at in (0, 5, 6) if inputs[at] is not None):
+        inputs[at] = tensors.move_axis(inputs[at], batch_first, 0)
+    _expect_shapes(node, inputs, len(backwards))
+    x, lengths, hidden = inputs[0], inputs[4], shape(inputs[2])[2]
+    functions, each_has = _functions(node, len(backwards)), len(recurrent.ACTIVATIONS[node.op_type])
+    zeros = tensors.broadcast_to(tensors.scalar(0, x), [shape(x)[1], hidden])
+    results = []
+    for at, backward in enumerate(backwards):
+        weight, recurrence, bias, state, memory, peepholes = (
+            None if inputs[index] is None else relay.take(inputs[index], relay.const(at), 0)
+            for index in (1, 2, 3, 5, 6, 7)
+        )
+        cell = recurrent.Cell(
+            node.op_type,
+            weight,
+            recurrence,
+            functions[at * each_has :],
+            None if bias is None else list(relay_ops.split(bias, 2)),
+            None if peepholes is None else list(relay_ops.split(peepholes, 3)),
+            get("clip"),
+            bool(get("linear_before_reset")),
+            bool(get("input_forget")),
+        )
+        states = [zeros if each is None else each for each in (state, memory)]
+        outputs, last = recurrent.run(
+            cell, x, states[: 1 + (node.op_type == "LSTM")], lengths, backward
+        )
+        results.append([outputs, *last])
+    outputs, *lasts = zip(*results, strict=True)
+    sequence = tensors.stack(outputs, 1)
+    joined = [tensors.move_axis(sequence, 2, 0) if batch_first else sequence]
+    joined += [tensors.stack(each, batch_first) for each in lasts]
+    return [tensors.cast(each, node.type().dtype) for each in joined]

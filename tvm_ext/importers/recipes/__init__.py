@@ -1,0 +1,1 @@
+"""How the ops that several formats share are spelled in Relay."""
