@@ -242,3 +242,33 @@ def test_what_cannot_be_imported_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(ImportError, match=r"pip install 'tvm-ext\[torch\]'"):
         tvm_ext.from_pytorch(None, [])
+
+
+def test_gathers_and_scatters():
+    table = nn.Embedding(4, 2)
+    cases = {
+        "index": lambda x, i: (x[i - 4], x[:, i - 5], x[i - 4, i[0]], x[-1], x[:, 2]),
+        "select": lambda x, i: (x.index_select(1, i[0]), x.take(i - 20), x.gather(1, i)),
+        "embedding": lambda x, i: (table(i), F.one_hot(i, 4)),
+        "put": lambda x, i: x.index_put((i[0] - 4,), x[0], accumulate=True),
+        "scatter": lambda x, i: (x.scatter(1, i, 2.0), x.scatter_add(0, i, x)),
+        "mean": lambda x, i: x.scatter_reduce(1, i, x, "mean", include_self=False),
+        "max": lambda x, i: x.scatter_reduce(1, i, x, "amax", include_self=False),
+    }
+    check(cases, (random(4, 5), torch.tensor([[3, 0, 3], [1, 2, 0]])), layers=[table])
+
+
+@pytest.mark.parametrize(
+    ("case", "index"),
+    [
+        (lambda x, i: F.embedding(i, x), -1),
+        (lambda x, i: x[i], -5),
+        (lambda x, i: x.index_put((i,), x[0]), 4),
+        (lambda x, i: F.one_hot(i, 4), 4),
+    ],
+)
+def test_an_index_out_of_range_is_an_error(case, index):
+    x = random(4, 5)
+    run = check({"": case}, (x, torch.tensor([3])))
+    with pytest.raises(tvm.TVMError, match="an index is out of range"):
+        run(feeds((x, torch.tensor([index]))))

@@ -8,7 +8,9 @@ from typing import Any
 from tvm import relay
 from tvm.relay.frontend import pytorch as stock
 
-from . import bags, pooling, slicing
+from relay_ops.relay.types import type_of
+
+from . import bags, indexing, pooling, slicing
 from .values import shape_of
 
 #: Each takes the arguments of its aten op, in order.
@@ -21,6 +23,15 @@ def _call(convert: Callable[..., Any], inputs: Sequence[Any], _: Sequence[str]) 
     return convert(*inputs)
 
 
+def _call_if_typed(
+    convert: Callable[..., Any], fallback: Callable[..., Any], inputs: Sequence[Any], dtypes: Any
+) -> Any:
+    """Behind the control flow of a scripted module, only stock can tell a tensor's type."""
+    flat = (x for each in inputs for x in (each if isinstance(each, list) else [each]))
+    typed = all(type_of(each) for each in flat if isinstance(each, relay.Expr))
+    return convert(*inputs) if typed else fallback(inputs, dtypes)
+
+
 class Converter(stock.PyTorchOpConverter):
     """Converts the nodes of one graph."""
 
@@ -28,6 +39,11 @@ class Converter(stock.PyTorchOpConverter):
         super().create_convert_map()
         for name, convert in _OPS.items():
             self.convert_map[f"aten::{name}"] = functools.partial(_call, convert)
+        for name, convert in indexing.OPS.items():
+            key = f"aten::{name}"
+            self.convert_map[key] = functools.partial(
+                _call_if_typed, convert, self.convert_map[key]
+            )
         self.convert_map["aten::concatenate"] = self.concatenate
 
     def convert_operators(self, operators: Any, outputs: Any, ret_names: Any) -> list[Any]:
