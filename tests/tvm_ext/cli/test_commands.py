@@ -173,7 +173,7 @@ def test_a_log_of_a_dynamic_model_applies_to_all_its_builds(command, capfd):
         ("build text.onnx", "is not an ONNX model"),
         ("run text.pdmodel", "from_paddle: "),
         ("run custom.onnx", "unsupported ONNX ops: my.Op"),
-        ("run mismatch.onnx", "Add node 'Add_0': Incompatible broadcast"),
+        ("run mismatch.onnx", "Add node 'Add_0': shapes (2) and (3) do not broadcast"),
         ("run pool.onnx --inputs text.onnx", "is not an .npz file"),
         ("run pool.onnx --log absent.json", "there is no tuning log"),
         ("run pool.onnx -o absent/out.npz", "there is no folder absent"),
