@@ -17,6 +17,8 @@ from .nodes import Node
 _MOST_ROUNDS = 200
 #: Equal constants of up to this many elements become one node.
 _MOST_COMPARED = 64
+#: These ops do not lend their names to a kernel that takes them in.
+_PASSING = ("constant", "transpose", "item", "ext.quantize", "ext.dequantize")
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,7 @@ def upstream(last: Node, stop: Callable[[Node], bool] = lambda _: False) -> list
 
 
 def _computes(node: Node) -> bool:
-    return node.op not in ("constant", "transpose", "item", *vocabulary.RESHAPES)
+    return node.op not in (*_PASSING, *vocabulary.RESHAPES)
 
 
 def _key(node: Node) -> Any:

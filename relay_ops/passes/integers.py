@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from topi_ext.conv.layers import DYNAMIC, Layer
+from topi_ext.activation.compute import Activation
+from topi_ext.conv.layers import DYNAMIC, Blend, Layer
 from topi_ext.matmul import words
 from topi_ext.targets.cpu import Cpu
 
-from . import codes, vocabulary
+from . import codes, extents, vocabulary
 from .absorbing import per_channel
+from .codes import Code
 from .drafts import Draft, Stage, layer_in
 from .graph import Rule, rule, upstream
 from .nodes import Node, const, transpose
@@ -117,22 +119,50 @@ def scaling(node: Node) -> Node | None:
     return draft.node_with(node, layer=layer, offset=draft.stages[-1].offset + offset)
 
 
+def _range(activation: Activation, code: Code) -> list[float] | None:
+    """The steps of `code` that are left by `activation`, if that is a clip or none."""
+    name, *bounds = activation or ("clip", -np.inf, np.inf)
+    if name != "clip":
+        return None
+    steps, limits = np.array(bounds, "float32") / np.float32(code.scale), np.iinfo(code.dtype)
+    return steps.clip(limits.min - code.zero, limits.max - code.zero).tolist()
+
+
 @rule("ext.quantize")
 def rounding(node: Node) -> Node | None:
-    """A layer that takes integers also gives them. A clip narrows their range."""
+    """A layer that takes integers also gives them."""
     draft, code = Draft.sole(node.inputs[0]), codes.code_of(node)
     if not (draft and code and draft.layer.takes) or draft.residual:
         return None
-    name, *bounds = draft.layer.activation or ("clip", -np.inf, np.inf)
-    if name != "clip":
+    if (ends := _range(draft.layer.activation, code)) is None:
         return None
-    stage, scale, limits = draft.stages[-1], np.float32(code.scale), np.iinfo(code.dtype)
-    ends = np.clip(
-        np.array(bounds, "float32") / scale, limits.min - code.zero, limits.max - code.zero
-    )
-    layer = draft.layer._replace(activation=("clip", *ends.tolist()), gives=code[:2])
+    stage, scale = draft.stages[-1], np.float32(code.scale)
+    layer = draft.layer._replace(activation=("clip", *ends), gives=code[:2])
     stage = Stage(layer, stage.weight, stage.bias / scale, stage.scale / scale, stage.offset)
     return draft.node_with(node, stages=[*draft.stages[:-1], stage])
+
+
+@rule("ext.quantize")
+def blending(node: Node) -> Node | None:
+    """The sum of a layer's bytes and others is formed in that layer's registers."""
+    total, code, activation = node.inputs[0], codes.code_of(node), ()
+    if total.op == "ext.activation" and len(total.readers) == 1:
+        total, activation = total.inputs[0], total.attributes["activation"]
+    if total.op != "add" or len(total.readers) > 1 or not code:
+        return None
+    ends = _range(activation, code)
+    for first, second in (total.inputs, total.inputs[::-1]) if ends else ():
+        own, other = codes.coded(first), codes.coded(second)
+        draft = Draft.sole(own[0]) if own and len(first.readers) == 1 else None
+        if not (own and other and draft and ends) or draft.residual:
+            continue
+        alike = code.dtype == own[1].dtype == other[1].dtype and draft.layer.gives == own[1][:2]
+        if alike and extents.same_shape(first.shape, second.shape):
+            factor, ratio = (each[1].scale / code.scale for each in (own, other))
+            blend = Blend(factor, ratio, -ratio * other[1].zero, ends[0], ends[1], code.zero)
+            layer = draft.layer._replace(blend=tuple(blend))
+            return draft.node_with(node, layer=layer, residual=other[0])
+    return None
 
 
 @rule("ext.quantize")
@@ -146,3 +176,6 @@ def multiply_to_round(node: Node) -> Node | None:
     if not any(draft and draft.layer.takes for draft in layers):
         return None
     return node.on(data * (1 / code.scale), const(1, "float32"), zero)
+
+
+ABSORBING = (scaling, rounding, blending)

@@ -120,7 +120,7 @@ def fuse_attention(graph: Graph) -> None:
 
 def pack_layers(graph: Graph, cpu: Cpu, winograd: bool) -> None:
     """Each layer with constant weights takes in its neighbours, gets a method, and is packed."""
-    behind = [absorbing.behind, absorbing.activation, integers.scaling, integers.rounding]
+    behind = [absorbing.behind, absorbing.activation, *integers.ABSORBING]
     graph.rewrite([*_TIDY, transposes.drop_unit, drafts.start, *behind])
     graph.rewrite([integers.multiply_to_round])
     if graph.flat:

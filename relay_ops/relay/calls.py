@@ -19,7 +19,7 @@ def make_call(
     op: Op, inputs: Sequence[Expr], attributes: Mapping[str, Any], span: Any = None
 ) -> Expr:
     """A call of `op`."""
-    arguments = [relay.Tuple(list(inputs))] if op.is_flexible else list(inputs)
+    arguments = [relay.Tuple(list(inputs), span)] if op.is_flexible else list(inputs)
     return relay.Call(relay.op.get(op.name), arguments, attrs.encode(op, attributes), span=span)
 
 

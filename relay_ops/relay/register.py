@@ -51,7 +51,7 @@ def _spread(op: Op, legalize: Any, found: Any, args: Sequence[Expr], types: Any)
     inputs = calls.inputs_of(op, args)
     name, own = calls.spread_name(op, len(inputs)), hooks.attributes_of(op)
     _enter(op, name, [f"input{at}" for at in range(len(inputs))], own | {"FTVMLegalize": None})
-    return relay.Call(relay.op.get(name), inputs, found)
+    return relay.Call(relay.op.get(name), inputs, found, span=args[0].span)  # the call's is hidden
 
 
 def _enter(op: Op, name: str, arguments: Sequence[str], own: Mapping[str, Any]) -> None:

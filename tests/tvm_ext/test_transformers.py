@@ -59,7 +59,9 @@ def kernels_of(module, opset):
         x, mask = inputs(*size)
         right = module.double()(x.double(), mask.double()).detach()
         np.testing.assert_allclose(model(x, mask), right, 0, 2e-5)
-    return [row.ops for row in model.profile({"x": x, "mask": mask}, 1).rows]
+    rows = model.profile({"x": x, "mask": mask}, 1).rows
+    assert all(row.layers for row in rows if "ext.packed_matmul" in row.ops)
+    return [row.ops for row in rows]
 
 
 @pytest.mark.parametrize(

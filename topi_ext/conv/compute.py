@@ -9,9 +9,10 @@ import numpy as np
 from tvm import te
 
 from ..activation.compute import Activation, activate
-from ..builder.functions import nearest
+from ..builder.functions import fma, nearest
 from ..builder.scalar import (
     Int,
+    Keep,
     all_of,
     as_expr,
     ceil_div,
@@ -32,7 +33,7 @@ from ..quantize.linear import dynamic_quantize
 from ..reduce.reductions import working_type
 from ..window import Slide, Window
 from . import transforms
-from .layers import CHANNELWISE, DYNAMIC, WINOGRAD, Layer
+from .layers import CHANNELWISE, DYNAMIC, WINOGRAD, Blend, Layer
 
 #: (part, first channel, channels): a run of channels that a convolution reads.
 Pick = tuple[int, int, int]
@@ -167,12 +168,17 @@ def _sums(layer: Layer, data: Tensor, element: Callable[[Int, Int], Expr]) -> Te
     return te.compute(sums.shape, scaled, name="scaled")
 
 
-def given(layer: Layer, value: Expr) -> Expr:
+def given(keep: Keep, layer: Layer, value: Expr, residual: Expr | None = None) -> Expr:
     """An activated result. If the layer gives integers, it is those, in lanes of int32."""
     if not layer.gives:
         return value
     dtype, zero = layer.gives
     whole = convert(value, "int32") if dtype == "int32" else nearest(value)
+    if layer.blend:
+        own, other, shift, low, high, zero = Blend(*layer.blend)
+        added = fma(convert(residual, "float32"), like(value, other), like(value, shift))
+        total = fma(convert(whole, "float32"), like(value, own), added)
+        whole = nearest(activate(keep, total, ("clip", low, high)))
     return whole + like(whole, zero)
 
 
@@ -222,10 +228,11 @@ def packed_conv(
         sums = _sums(layer, data, functools.partial(_packed_row, layer, weights, start))
 
         def finished(*index: Expr) -> Expr:
-            value = sums(*index)
-            if residual is not None and number == len(layers):
-                value += residual(*index)
-            return convert(given(layer, activate(inline, value, layer.activation)), layer.dtype)
+            value, last = sums(*index), residual is not None and number == len(layers)
+            term = residual(*index) if residual is not None and last else None
+            value = value + term if last and not layer.blend else value
+            value = given(inline, layer, activate(inline, value, layer.activation), term)
+            return convert(value, layer.dtype)
 
         data, start = te.compute(sums.shape, finished, name="layer"), start + aligned(layer.size)
     return data

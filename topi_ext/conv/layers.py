@@ -23,6 +23,20 @@ METHODS = ("direct", "transposed", *CHANNELWISE, *WINOGRAD)
 DYNAMIC = ("float32", 0)
 
 
+class Blend(NamedTuple):
+    """A quantized sum: ``steps * own + residual * other + shift``, clipped, rounded, plus `zero`.
+
+    The steps are the layer's own integers, less their zero point.
+    """
+
+    own: float
+    other: float
+    shift: float
+    low: float
+    high: float
+    zero: int
+
+
 class Layer(NamedTuple):
     """It is stored in modules as a plain tuple, so new fields go last and have defaults.
 
@@ -37,6 +51,7 @@ class Layer(NamedTuple):
     holds : The dtype in which the input meets the weights. See `words`.
     gives : The dtype and zero point of a result of integers. For 8 bits, the activation clips
         to their range. For int32, the sums are left as they are.
+    blend : Of a last layer whose residual is 8-bit like its result: a `Blend`.
     """
 
     method: str
@@ -53,6 +68,7 @@ class Layer(NamedTuple):
     takes: tuple[Any, ...] = ()
     holds: str = "float32"
     gives: tuple[Any, ...] = ()
+    blend: tuple[Any, ...] = ()
 
     @property
     def panels(self) -> Panels:

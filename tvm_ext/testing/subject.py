@@ -259,6 +259,9 @@ def _emptied(sample: Sample) -> Iterator[Sample]:
     shape = sample.inputs[0].shape
 
     def cut(array: Any, axis: Any) -> Any:
+        is_vector = np.ndim(array) == 1 < len(shape) and array.dtype.kind == "i"
+        if axis == 0 and is_vector and [*array[:1], *array[-1:]] == [0, shape[0]]:
+            return 0 * array  # offsets into the rows
         same_batch = axis == 0 and np.ndim(array) == len(shape) > 1 and len(array) == shape[0]
         return array.take([], axis) if same_batch or np.shape(array) == shape else array
 

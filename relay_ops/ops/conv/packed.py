@@ -42,7 +42,7 @@ def _define(name: str, doc: str) -> Op:
         residual : (Tensor) Of the result's shape.
         """
         chain, parts = list(itertools.starmap(Layer, layers)), [data, *others]
-        for each in filter(None, (weights, scale, shift, residual)):
+        for each in filter(None, (weights, scale, shift)):
             infer_shape.expect_dtype(each, ["float32"])
         for each in parts:
             infer_shape.expect_dtype(each, chain[0].takes[:1] or ["float32"])
@@ -72,7 +72,9 @@ def _define(name: str, doc: str) -> Op:
                 channels,
             )
             extents, channels = layer.output_extents(extents), layer.outputs
+        require(residual is not None or not chain[-1].blend, "a blend needs a residual")
         if residual is not None:
+            infer_shape.expect_dtype(residual, [chain[-1].dtype])
             infer_shape.expect_shape(residual, [batch, *extents, channels])
         return Type((batch, *extents, channels), chain[-1].dtype)
 

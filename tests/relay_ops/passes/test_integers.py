@@ -108,7 +108,7 @@ def test_a_static_graph_stays_in_8_bits(dtype, target):
     both = relay.concatenate([each.expr for each in parts], 1)
     y = x.then(both, np.concatenate([each.value for each in parts], 1), scale=0.5).conv(5, 3)
     mod, names = optimized(y.expr, target)
-    assert not {"conv", "concat", "concatenate", "max_pool"} & set(names)
+    assert not {"conv", "add", "concat", "concatenate", "max_pool"} & set(names)
     found = []
     relay.analysis.post_order_visit(relay.transform.InferType()(mod)["main"], found.append)
     layers = [x for x in found if isinstance(x, relay.Call) and x.op.name == "ext.packed_conv"]

@@ -52,14 +52,15 @@ def into_output(
     """The sink of a last layer. `image` numbers the pixels."""
     channels, output = output.shape[-1], output.within(len(output.shape) - 1)
     activation = layer.activation
-    early, late = (activation, ()) if residual is None else ((), activation)
+    early, late = (activation, ()) if residual is None or layer.blend else ((), activation)
     far = cpu.streams(output.view, cpu.cache_bytes // 4)
 
     def store(pixel: Int, _: Int, channel: Int, value: Expr) -> None:
         at = pixel * channels + channel
-        if residual is not None:
-            value = value + residual.load(at, lanes_of(value))
-        output.store(at, convert(given(layer, activate(nest.keep, value, late)), output.dtype))
+        term = None if residual is None else residual.load(at, lanes_of(value))
+        value = value if term is None or layer.blend else value + term
+        value = given(nest.keep, layer, activate(nest.keep, value, late), term)
+        output.store(at, convert(value, output.dtype))
 
     def prepare(pixel: Int, channel: Int) -> None:
         for view in filter(None, (output.view, residual) * far):
@@ -80,6 +81,6 @@ def into_patch(
 
     def store(pixel: Int, vector: Int, channel: Int, value: Expr) -> None:
         at = pixel * run.pitch + (channel if area is None else vector * area * run.pitch)
-        nest.store(run.array, at, intake.held(given(layer, value)) if layer else value)
+        nest.store(run.array, at, intake.held(given(nest.keep, layer, value)) if layer else value)
 
     return Sink(patch.pixel, _activating(nest, activation), store, is_cheap(activation))
