@@ -69,7 +69,9 @@ def allocate(size: Expr, dtype: str, name: str, scope: str) -> tuple[Buffer, Sco
     if HAS_RELAY:
         true = tir.const(1, "bool")
         return buffer, lambda body: tir.Allocate(buffer.data, dtype, buffer.shape, true, body)
-    return buffer, lambda body: sequence([tir.AllocBuffer(buffer), body])
+    # 0.27 shrinks a buffer to the range that it sees accessed, and takes variables for constants
+    # in that. It leaves alone one whose address is used.
+    return buffer, lambda body: sequence([tir.AllocBuffer(buffer), tir.Evaluate(buffer.data), body])
 
 
 def flatten(buffer: Buffer, size: Expr, dtype: str) -> tuple[Buffer, Scope]:

@@ -212,7 +212,7 @@ def read_in_place(node: Node) -> Node | None:
         elif turned or each.rank == 3:
             base, start = contiguous(inner if turned else each, 2)
             columns = extents.divided(base.shape[2:], [])
-            if turned or base is not each:
+            if turned or not extents.same(columns, each.shape[2]):
                 source, starts[at] = reshape(base, [*base.shape[:2], columns]), starts[at] + start
         if source is not None and source is not each:
             heads = dataclasses.replace(found, starts=tuple(starts), scale=scale)

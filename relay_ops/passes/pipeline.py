@@ -37,27 +37,27 @@ def optimize(graph: Graph, target: Target | None, winograd: bool = True) -> None
         apply_user_rules(graph)
     if target is None or target.kind.name in ("llvm", "cuda"):
         adopt_pools_and_copies(graph)
-    if cpu := _cpu_for_layers(target):
+    if takes_layers(target):
         recognize(graph)
         adopt_layers(graph)
         keep_integers(graph, cpu)
         make_channels_last(graph)
         fuse_attention(graph)
-        pack_layers(graph, cpu, winograd)
+        pack_layers(graph, Cpu.of(target), winograd)
         carry_out_copies(graph)
     if graph.fills_buffers:
         separate_outputs(graph)
 
 
-def _cpu_for_layers(target: Target | None) -> Cpu | None:
-    """None where layers stay stock's: on other hardware, for a library or a searched schedule."""
+def takes_layers(target: Target | None) -> bool:
+    """False where layers stay stock's: on other hardware, for a library or a searched schedule."""
     settings = tvm.transform.PassContext.current().config
     searched = any(
         settings.get(f"relay.backend.use_{each}") for each in ("auto_scheduler", "meta_schedule")
     )
-    if target is None or target.kind.name != "llvm" or target_option(target, "libs") or searched:
-        return None
-    return Cpu.of(target)
+    if target is None or target.kind.name != "llvm":
+        return False
+    return not (target_option(target, "libs") or searched)
 
 
 def fold_constants(graph: Graph) -> None:

@@ -152,6 +152,7 @@ VALUES: dict[str, Callable[..., Any]] = {
     **{k: functools.partial(_of_floats, getattr(np, k)) for k in _OF_FLOATS},
     "concatenate": lambda *parts, axis: np.concatenate(parts, axis),
     "ext.slice": _sliced,
+    "isnan": np.isnan,
     "shape_of": lambda data, **_: np.array(data.shape),
     "take": _taken,
     "transpose": lambda data, axes: data.transpose(axes),

@@ -1,5 +1,6 @@
 """One use of an op in Relax, with the elementwise ops behind it, as one finished PrimFunc."""
 
+import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -77,15 +78,17 @@ class Kernel:
         self._outputs = list(self._anchor.results)
         self._computed = {} if result is None else {result: self._outputs[0]}
 
-    def absorb(self, mod: tvm.IRModule, binding: Any) -> bool:
-        """End in `binding` instead. False, and spoilt, if that takes a second pass over memory."""
+    def absorb(self, mod: tvm.IRModule, binding: Any, use: Use | None = None) -> bool:
+        """End in `binding` instead, which may stand for a `use` of an op of the plugin.
+
+        False, and spoilt, if that takes a second pass over memory.
+        """
         result = binding.var.ty
         if not (isinstance(binding, relax.VarBinding) and has_shape(result)):
             return False
-        found = blocks.legalized(mod, binding.value) if result.ndim == self.type.ndim else None
-        if found is None or not all(has_shape(e.ty) or tvm.ir.is_prim_expr(e) for e in found[1]):
+        if result.ndim != self.type.ndim:
             return False
-        output = blocks.as_compute(found[0], list(map(self._operand, found[1])))
+        output = self._ours(use) if use else self._stock(mod, binding.value)
         arguments = [tensor for _, tensor in self._arguments]
         if output is None or not is_single_pass(arguments, [output], self._anchor):
             return False
@@ -102,13 +105,28 @@ class Kernel:
             function = lower(tensors, outputs, anchor, schedule, machine, {})
         described = json.dumps([self.use.record(), list(dict.fromkeys(chosen))])
         function = function.with_attr(DESCRIPTION, described)
-        buffers, body = _with_plain_extents(op, function)
+        buffers, body = _with_plain_extents(op, function, len(tensors))
         scalars, parameters = self._symbols.scalars(buffers[: len(tensors)])
         buffers[len(tensors) : len(tensors)] = parameters
         # Relax's analyses insist on a root block.
         root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
         function = tir.PrimFunc(buffers, root, attrs=function.attrs)
         return function.with_attr(FINISHED).without_attr("global_symbol"), [*arguments, *scalars]
+
+    def _ours(self, use: Use) -> Tensor | None:
+        if use.op.fusion != "elementwise" or use.after:
+            return None
+        attributes = {name: self._symbols.inside(x) for name, x in use.attributes.items()}
+        anchor = kernel.apply(use.op, list(map(self._operand, use.inputs)), attributes)
+        assertions = [*self._anchor.assertions, *anchor.assertions]
+        self._anchor = dataclasses.replace(self._anchor, assertions=assertions)
+        return None if anchor.checks else anchor.results[0]
+
+    def _stock(self, mod: tvm.IRModule, call: Expr) -> Tensor | None:
+        found = blocks.legalized(mod, call)
+        if found is None or not all(has_shape(e.ty) or tvm.ir.is_prim_expr(e) for e in found[1]):
+            return None
+        return blocks.as_compute(found[0], list(map(self._operand, found[1])))
 
     def _operand(self, expr: Expr) -> Tensor | Int:
         if tvm.ir.is_prim_expr(expr):
@@ -122,16 +140,16 @@ class Kernel:
         return self._arguments[-1][1]
 
 
-def _with_plain_extents(op: Op, function: PrimFunc) -> tuple[list[Buffer], Stmt]:
-    """The parameters and body of `function`, with each computed extent checked at run time instead.
+def _with_plain_extents(op: Op, function: PrimFunc, inputs: int) -> tuple[list[Buffer], Stmt]:
+    """The parameters and body of `function`, with its results' extents checked at run time instead.
 
     Relax wants to prove such extents equal to its own, and cannot where the two round differently.
     """
     renamed, checks = {}, []
-    for buffer in function.params:
+    for buffer in function.params[inputs:]:
         shape = list(buffer.shape)
         for axis, extent in enumerate(buffer.shape):
-            if not isinstance(extent, tir.IntImm | tir.Var):
+            if not isinstance(extent, tir.IntImm):
                 shape[axis] = tir.Var("extent", "int64")
                 message = f"{op.label}: axis {axis} of its result is not as long as Relax inferred"
                 checks.append(compat.assertion(tir.EQ(shape[axis], extent), message))

@@ -13,7 +13,7 @@ from relay_ops.passes import pipeline
 from relay_ops.passes.nodes import Builder
 from topi_ext.compat import Target
 
-from . import kernel, shapes, translate
+from . import compound, kernel, shapes, translate
 from .kernel import USE, Kernel, Use
 
 
@@ -90,7 +90,10 @@ class _Optimizer(PyExprMutator):
     def _finish(self, block: relax.BindingBlock) -> relax.BindingBlock:
         with host.using(Builder(translate.infer_foreign)), self.target:
             graph, kept = translate.read(self.mod, block)
+            layers = pipeline.takes_layers(self.target)
+            graph.rewrite(compound.RULES * layers)
             pipeline.optimize(graph, self.target, self.winograd)
+            graph.rewrite([compound.checked_lookup] * layers)
         self.writer.write(graph, kept)
         return self.builder_._end_block()
 
@@ -130,7 +133,7 @@ class _Legalizer(PyExprMutator):
         chain = self._epilogue(var, use) if isinstance(use.type, relax.TensorType) else []
         fused = Kernel(use, var)
         for binding in chain:
-            fused.absorb(self.mod, binding)
+            fused.absorb(self.mod, binding, self.uses.get(binding.var))
             self.absorbed[binding.var] = fused if binding is chain[-1] else None
         if not chain:
             self._bind(var, self._call(fused))
@@ -144,7 +147,8 @@ class _Legalizer(PyExprMutator):
         while isinstance(last, relax.DataflowVar) and last in self.readers:
             waiting |= self.readers[last]
             binding = waiting.pop(min(waiting))
-            if binding.var in self.absorbed or not trial.absorb(self.mod, binding):
+            ours = self.uses.get(binding.var)
+            if binding.var in self.absorbed or not trial.absorb(self.mod, binding, ours):
                 break
             chain.append(binding)
             length, last = length if waiting else len(chain), binding.var

@@ -11,6 +11,7 @@ from relay_ops import kernel
 from relay_ops.host import Expr
 from relay_ops.infer_shape import Type
 from relay_ops.op import Op, as_list
+from relay_ops.passes.extents import same
 from topi_ext import compat
 from topi_ext.builder.nest import Nest
 from topi_ext.builder.scalar import Int, as_expr
@@ -68,7 +69,11 @@ def _checked_first(builder: relax.BlockBuilder, use: Use) -> Use:
     named = [each for each in types if each is not None]
     _, deferred = use.op.infer(unknowns.types(use.op, named, use.attributes), use.attributes)
     extents = [extent for field in fields_of(use.type) for extent in field.shape.values]
-    early = not all(isinstance(e, tir.Var) or Analyzer().can_prove(e >= 0) for e in extents)
+    given = [extent for each in named for extent in each.shape]
+    early = not all(
+        Analyzer().can_prove(e >= 0) or isinstance(e, tir.Var) or any(same(e, x) for x in given)
+        for e in extents
+    )
     if use.after or not any(early or unknowns.occur_in(pair[0]) for pair in deferred):
         return use
     rule = _Rule(builder, use.op, use.inputs, named, use.attributes)

@@ -1,7 +1,6 @@
 """Between a block of Relax bindings and the pipeline's graph."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,39 +10,14 @@ from tvm import relax
 from relay_ops.host import Expr
 from relay_ops.infer_shape import Type
 from relay_ops.op import registered_ops
-from relay_ops.passes import adopt, nodes, vocabulary
+from relay_ops.passes import nodes, vocabulary
 from relay_ops.passes.graph import Graph, upstream
 from relay_ops.passes.nodes import Node
-from topi_ext.builder.scalar import fold
 
-from . import shapes
+from . import shapes, stock
 from .blocks import op_name
 from .kernel import Use
 from .types import fields_of, from_relax, has_shape, to_relax
-
-#: Relay's name for each op of Relax that has another.
-_RENAMED = {
-    "astype": "cast",
-    "concat": "concatenate",
-    "nn.leakyrelu": "nn.leaky_relu",
-    "permute_dims": "transpose",
-    **dict.fromkeys(("expand_dims", "flatten", "squeeze"), "reshape"),
-}
-#: The ops whose attributes mean what Relay's do, once `_attributes` has added to them.
-_READABLE = {
-    *vocabulary.ELEMENTWISE - {"clip"},
-    *vocabulary.REDUCTIONS,
-    *adopt.POOLS,
-    *(
-        "concatenate",
-        "nn.log_softmax",
-        "nn.softmax",
-        "reshape",
-        "split",
-        "strided_slice",
-        "transpose",
-    ),
-}
 
 
 def read(mod: tvm.IRModule, block: relax.BindingBlock) -> tuple[Graph, list[Any]]:
@@ -82,15 +56,11 @@ def _read(mod: tvm.IRModule, binding: Any, operand: Callable[[Expr], Node]) -> N
         use = Use.recorded(mod, value)
         if use and not (use.after or any(use.op.reads_values)):
             return Node(use.op.name, list(map(operand, use.inputs)), use.attributes, kind, value)
-        name = op_name(value).removeprefix("relax.")
-        name = _RENAMED.get(name, name)
-        if name in _READABLE and (tensors := _tensors(name, value)):
-            inputs = list(map(operand, tensors))
-            inputs = nodes.items(inputs[0]) if isinstance(inputs[0].type, list) else inputs
-            attributes = _attributes(name, value, kind)
-            if attributes is not None and all(isinstance(each.type, Type) for each in inputs):
-                attributes = vocabulary.normalized(name, inputs[0].type, attributes)
-                return Node(name, inputs, attributes, kind, value)
+        if op_name(value) == "relax.shape_to_tensor" and (data := _measured(value, operand)):
+            return Node("shape_of", [data], type=kind)
+        if (call := stock.read(mod, value)) and (inputs := _operands(call.inputs, operand)):
+            attributes = vocabulary.normalized(call.op, inputs[0].type, call.attributes)
+            return Node(call.op, inputs, attributes, kind, call.source)
     variables = relax.analysis.free_vars(value)
     return Node("host.binding", list(map(operand, variables)), type=kind, source=binding)
 
@@ -99,38 +69,29 @@ def _is_leaf(expr: Expr) -> bool:
     return isinstance(expr, relax.Var | tvm.ir.GenericConst) and _type(expr.ty) is not None
 
 
-def _tensors(name: str, call: Expr) -> list[Expr] | None:
-    """The arguments of a call that are its inputs."""
-    arguments = list(call.args)
-    if name == "concatenate" and isinstance(arguments[0], relax.Tuple):
-        arguments = list(arguments[0].fields)
-    elif name in ("reshape", "strided_slice"):
-        if any(isinstance(each, relax.Var) for each in arguments[1:]):
-            return None
-        arguments = arguments[:1]
-    return arguments if all(map(_is_leaf, arguments)) else None
+def _operands(given: Sequence[Any], operand: Callable[[Expr], Node]) -> list[Node] | None:
+    """The inputs of a stock op, if all are tensors."""
+    if not all(isinstance(each, int | float) or _is_leaf(each) for each in given):
+        return None
+    first = operand(given[0])
+    inputs = nodes.items(first) if isinstance(first.type, list) else [first]
+    inputs += [
+        nodes.like(first, x) if isinstance(x, int | float) else operand(x) for x in given[1:]
+    ]
+    return inputs if all(isinstance(each.type, Type) for each in inputs) else None
 
 
-def _attributes(name: str, call: Expr, kind: Any) -> dict[str, Any] | None:
-    """The attributes of a call, as Relay would have them."""
-    if name == "reshape":
-        return {"newshape": tuple(kind.shape), "allowzero": True} if has_shape(call.ty) else None
-    if name == "strided_slice":
-        axes, begin, end, *steps = (_python(each.fields) for each in call.args[1:])
-        return {"axes": axes, "begin": begin, "end": end, "strides": steps and steps[0]}
-    fields = type(call.attrs).__tvm_ffi_type_info__.fields if call.attrs else ()
-    found = {each.name: _python(getattr(call.attrs, each.name)) for each in fields}
-    if name in adopt.POOLS:
-        return found | {"keep_last": False}
-    if name == "split":
-        return found | {"uneven": True}
-    return None if name == "concatenate" and found["axis"] is None else found
-
-
-def _python(value: Any) -> Any:
-    if isinstance(value, str | tvm.DataType):
-        return str(value)
-    return tuple(map(_python, value)) if hasattr(value, "__len__") else fold(value)
+def _measured(call: Expr, operand: Callable[[Expr], Node]) -> Node | None:
+    """The tensor whose shape `call` makes a tensor of."""
+    shape = operand(call.args[0]) if isinstance(call.args[0], relax.Var) else None
+    if (
+        shape is None
+        or shape.op != "host.binding"
+        or op_name(shape.source.value) != "relax.shape_of"
+    ):
+        return None
+    data = operand(shape.source.value.args[0])
+    return data if isinstance(data.type, Type) else None
 
 
 def _type(found: Any) -> Any:
@@ -189,19 +150,7 @@ def _stock(node: Node, inputs: list[Expr]) -> Expr:
         return relax.Tuple(inputs)
     if node.op == "item":
         return relax.TupleGetItem(inputs[0], node.attributes["index"])
-    arguments = [relax.Tuple(inputs)] if node.op == "concatenate" else inputs
-    if (source := node.source) is not None:
-        return relax.Call(source.op, [*arguments, *source.args[len(arguments) :]], source.attrs)
-    if node.op in vocabulary.RESHAPES:
-        return relax.op.reshape(inputs[0], to_relax(node.type).shape)
-    name = next((theirs for theirs, ours in _RENAMED.items() if ours == node.op), node.op)
-    make = functools.reduce(getattr, name.split("."), relax.op)
-    return make(*arguments, **_keywords(node.attributes))
-
-
-def _keywords(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    listed = {key: list(x) if isinstance(x, tuple) else x for key, x in attributes.items()}
-    return {key: each for key, each in listed.items() if key != "exclude"}
+    return stock.write(node, inputs)
 
 
 def infer_foreign(node: Node) -> Any:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import relax
 
 from relay_ops.host import Expr
@@ -35,7 +36,9 @@ def _simplified(extent: Int) -> Int:
     analyzer = Analyzer()
     for variable in tir.analysis.undefined_vars(extent):
         analyzer.bind(variable, tvm.ir.Range(as_expr(0), as_expr(MAX_ELEMENTS + 1)))
-    return analyzer.simplify(extent)
+    # Relax's own shape rules round down, and it must see that two extents are the same.
+    floored = tvm_ffi.structural_map(extent, (tir.Div, lambda each: tir.FloorDiv(each.a, each.b)))
+    return analyzer.simplify(floored)
 
 
 def has_shape(found: Any) -> bool:

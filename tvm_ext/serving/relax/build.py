@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from relay_ops.op import registered_ops
 from topi_ext.builder.scalar import known
 
 from ...console import Progress
+from ...errors import cause_of
 from ...relax.kernel import DESCRIPTION
 from ...relax.types import from_relax, has_shape
 from ..manifest import Kernel, Manifest, Product
@@ -26,9 +28,16 @@ def from_onnx(model: Any, inputs: Sequence[Spec]) -> tvm.IRModule:
 
     shapes = {each.name: list(each.shape) for each in inputs if each.is_static}
     # The importer prints the node that it fails on, and warns of every name that it changes.
-    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+    with contextlib.redirect_stdout(io.StringIO()) as printed, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        mod = frontend.from_onnx(_with_extents(model, inputs), shapes)
+        try:
+            mod = frontend.from_onnx(_with_extents(model, inputs), shapes)
+        except Exception as error:
+            node = re.search(r"Error converting operator (\w+)", printed.getvalue())
+            raise tvm.error.OpNotImplemented(
+                f"Relax's ONNX importer refuses {f'a {node[1]} of ' if node else ''}this model: "
+                f"{cause_of(error).rstrip('.')}. On TVM 0.19 the plugin's own importer takes more"
+            ) from error
     return relax.transform.DecomposeOpsForInference()(mod)
 
 
