@@ -23,6 +23,10 @@ LLVM_VERSION = tvm.target.codegen.llvm_version_major()
 
 __all__ = ["HAS_RELAY", "Analyzer", "Schedule", "tir"]
 
+#: The general registers that a product's inner loop has to spare on x86. Once they run out, LLVM
+#: moves all loads to the front and spills vectors; the addresses of 0.27 take one more.
+FREE_REGISTERS = 9 if HAS_RELAY else 8
+
 # TVM ships no type information; these names say what a value is.
 Expr: TypeAlias = Any
 Stmt: TypeAlias = Any
@@ -250,14 +254,44 @@ def host_words(count: int, name: str) -> tuple[Buffer, Scope]:
     return buffer, lambda body: sequence([tir.DeclBuffer(buffer, data=memory), body])
 
 
-def download(source: Buffer, words: Buffer) -> Stmt:
-    """Wait for the device, and fill `host_words` from `source`."""
+def download(source: Buffer, words: Buffer, on_cuda: bool) -> Stmt:
+    """Wait for the kernels so far, and fill `host_words` from `source`."""
     count = int(words.shape[0])
-    arguments = _descriptor(source.data, count), words.data, tir.const(4 * count, "int64")
-    if not HAS_RELAY:
-        return tir.Evaluate(tir.call_packed("runtime.TVMTensorCopyToBytes", *arguments))
-    status = _in_packed_call(tir.call_extern("int32", "TVMArrayCopyToBytes", *arguments))
-    return _raise_if(status != 0)
+    tensor = _descriptor(source.data, count)
+    arguments = tensor, words.data, tir.const(4 * count, "int64")
+    if HAS_RELAY:
+        copy = _checked_call("TVMArrayCopyToBytes", *arguments)
+    else:
+        copy = tir.Evaluate(tir.call_packed("runtime.TVMTensorCopyToBytes", *arguments))
+    # The copy takes the default stream, which does not wait for any that TVM creates.
+    return sequence([_finish_stream(tensor), copy]) if on_cuda else copy
+
+
+def _finish_stream(tensor: Expr) -> Stmt:
+    """Wait for the current CUDA stream, on the device of a `_descriptor`."""
+    kind, number = (tir.tvm_struct_get(tensor, 0, field, "int32") for field in (10, 9))
+    if HAS_RELAY:
+        stream = tir.Var("stream", "handle")
+        current = tir.Call("handle", "tir.tvm_call_packed", [string("runtime.get_cuda_stream")])
+        return tir.LetStmt(stream, current, _checked_call("TVMSynchronize", kind, number, stream))
+    # 0.27 wants a device, for which TIR has no type. So the arguments are packed here: each is a
+    # TVMFFITypeIndex and a value, and a third is for the result.
+    device = number.astype("int64") << 32 | kind
+    stream = tir.call_extern("int64", "TVMFFIEnvGetStream", kind, number)
+    device, stream = (
+        tir.call_intrin("int64", "tirx.tvm_call_packed", "vm.builtin.copy", each)
+        for each in (device, stream)
+    )
+    packed, words = declare([6], "int64", "packed"), (6, device, 1, stream, 0, 0)
+    stores = [tir.BufferStore(packed, tir.Cast("int64", x), [at]) for at, x in enumerate(words)]
+    call = tir.call_packed_lowered("runtime.Device_StreamSync", packed.data, 0, 2)
+    room = tir.DeclBuffer(packed, data=tir.tvm_stack_alloca("shape", 6))
+    return sequence([room, *stores, tir.Evaluate(call)])
+
+
+def _checked_call(name: str, *arguments: Expr) -> Stmt:
+    """A call of a function of 0.19's C interface."""
+    return _raise_if(_in_packed_call(tir.call_extern("int32", name, *arguments)) != 0)
 
 
 def _descriptor(data: Expr, count: int) -> Expr:

@@ -1,6 +1,8 @@
 """Inputs that take each path through the CUDA schedules, for the emulator and for a real GPU."""
 
+import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +11,13 @@ import numpy as np
 from tvm.target import Target
 
 from relay_ops.op import registered_ops
+from topi_ext.attention.geometry import Heads
 from topi_ext.compat import PrimFunc
 from topi_ext.window import Window
 from tvm_ext.testing import Sample
 from tvm_ext.testing.bench import numpy_type
 from tvm_ext.testing.calls import Call
+from tvm_ext.testing.layer_references import window_of
 from tvm_ext.testing.samples import builtin_samples
 from tvm_ext.testing.samples import seeded as data
 
@@ -40,9 +44,9 @@ class Case:
         """The same inputs, compiled in another way."""
         return dataclasses.replace(self, **changes)
 
-    def spoiled(self, which: int, at: int, value: int, error: str) -> "Case":
-        """The same kernel, with one bad element in an input."""
-        inputs = [each.copy() for each in self.sample.inputs]
+    def spoiled(self, which: int, at: Any, value: float, error: str) -> "Case":
+        """The same kernel, with bad elements in an input. Without an `error`, they go unread."""
+        inputs = list(map(copy.copy, self.sample.arguments))
         inputs[which].flat[at] = value
         # The reference still describes the good inputs, which gives the outputs their shapes.
         good = Sample(lambda *_, **__: self.sample.expected(), *inputs, **self.sample.attributes)
@@ -230,9 +234,89 @@ def _ragged() -> dict[str, Case]:
     }
 
 
+def _products() -> dict[str, Case]:
+    product, conv, spread = map(_op, ("matmul", "conv", "conv_transpose"))
+    large, wide = {"rows": 128, "columns": 128}, {"rows": 16, "columns": 64}
+    signed = functools.partial(data, dtype="int8")
+    return {
+        "tile_vectors": product(data(2, 35, 24), data(24, 68)).but(fused=True),
+        "tile_large": product(data(20, 70), data(132, 20), a_axes=(1, 0), b_axes=(1, 0)).but(
+            knobs=large
+        ),
+        "tile_pieces": product(data(3, 200) / 4, data(200, 36)).but(fused=True),
+        "tile_half": product(data(2, 34, 8, dtype="float16"), data(2, 8, 40, dtype="float16")),
+        "tile_double": product(data(5, 6, dtype="float64"), data(6, 34, dtype="float64")),
+        "tile_wrapping": product(signed(5, 9), signed(9, 4)),
+        "tile_no_depth": product(data(3, 0), data(0, 4)),
+        "tile_dynamic": product(data(2, 1, 7, 19), data(3, 19, 5)).but(dynamic=["a", "b"]),
+        "tile_zero_points": _op("integer_matmul")(
+            signed(2, 33, 8), signed(2, 8, 36), signed(2, 33), signed(2, 36)
+        ),
+        "conv_vectors": conv(
+            data(2, 5, 6, 16), data(3, 3, 16, 12) / 4, data(12), **window_of(3, 3, pad=1)
+        ),
+        "conv_groups": conv(
+            data(1, 9, 6), data(3, 3, 8), **window_of(3, stride=2, dilation=2, groups=2)
+        ).but(knobs=wide, dynamic=["data"]),
+        "conv_depthwise": conv(
+            data(1, 5, 4, 8), data(3, 3, 1, 8), data(8), **window_of(3, 3, pad=1, groups=8)
+        ).but(fused=True),
+        "conv_thin_groups": spread(
+            data(2, 5, 4), data(2, 2, 6), **window_of(2, stride=3, pad=-1, groups=2)
+        ),
+    }
+
+
+def _rows() -> dict[str, Case]:
+    norm, softmax, extremum = map(_op, ("norm", "softmax", "extremum"))
+    hard = data(5, 24) * 200
+    hard[0], hard[1, :9], hard[2, 3] = -np.inf, -np.inf, np.nan
+    return {
+        "norm_in_warp": norm(data(9, 40), data(40), data(40) + 1, data(9, 40) * 2).but(fused=True),
+        "norm_of_warps": norm(data(3, 2, 330) + 1e6, axis=1),
+        "norm_half": norm(data(3, 48, dtype="float16") * 99, centred=False),
+        "norm_passes": norm(data(2, 1100), data(1100)).but(knobs={"share": 32}, dynamic=["data"]),
+        "softmax_in_warp": softmax(hard),
+        "softmax_of_warps": softmax(data(2, 1000, dtype="bfloat16"), log=True),
+        "softmax_columns": softmax(hard, axis=0, log=True),
+        "softmax_dynamic": softmax(data(2, 40, 3), axis=1).but(dynamic=["data"]),
+        "shared_sum": extremum(_spiked(3, 20, 15), axes=(1, 2), keepdims=False, smallest=False),
+        "shared_bytes": extremum(
+            data(130, 2, dtype="int8"), axes=(0,), keepdims=True, smallest=True
+        ),
+    }
+
+
+def _attention() -> dict[str, Case]:
+    attend, rows = _op("attention"), data(45, 24)
+    query, key, value = data(2, 2, 9, 8), data(2, 1, 37, 8), data(2, 1, 37, 36)
+    shared, hidden = Heads(2, 1, 8, 36, 0.4), data(2, 1, 9, 37)
+    hidden[0, 0, 0], hidden[0, 0, 1, :33], hidden[1, 0, 2] = -np.inf, -np.inf, -3e38
+    joint = Heads(2, 2, 4, 4, 0.5, (0, 8, 16), True, "start")
+    unfilled = (np.arange(37 * 36) >= 36 * np.array([[35], [2]])).ravel()
+    halves = [data(1, 1, 2 + i // 2, 140, dtype="float16") / (3 - i) for i in (0, 2, 2)]
+    offsets = _offsets(0, 3, 33, 0, 8, 1, dtype="int32")
+    return {
+        "attention_masked": attend(query, key, value, hidden, heads=shared).but(fused=True),
+        "attention_cache": attend(
+            *(query, key, value, None, np.int32([35, 2])),
+            heads=dataclasses.replace(shared, causal="end", zero_if_masked=True),
+        )
+        .but(knobs={"rows": 2})
+        .spoiled(2, unfilled, np.nan, ""),
+        "attention_wide": attend(*halves, heads=Heads(1, 1, 140, 140, 0.1)),
+        "attention_dynamic": attend(
+            *[rows[None]] * 3, data(1, 1, 45, 45, dtype="bool"), heads=joint
+        ).but(dynamic=["query", "key", "value", "mask"], knobs={"rows": 8}),
+        "attention_ragged": _op("sequence_attention")(
+            rows, rows, rows, offsets, offsets, heads=joint
+        ),
+    }
+
+
 def _all() -> dict[str, Case]:
     """The cases above, and the typical sample of each op that they leave out."""
-    cases = _pools() | _copies() | _ragged()
+    cases = _pools() | _copies() | _ragged() | _products() | _rows() | _attention()
     covered = {case.op for case in cases.values()}
     for name, samples in _SAMPLES.items():
         if (op := name.removeprefix("ext.")) not in covered:

@@ -53,6 +53,9 @@ class Runtime:
         self._callback = _Callback(compiled)  # the runtime keeps only its address
         functions = {
             b"device_api.cuda": self._handle("TVMFuncGetGlobal", b"tvm_ext.emulator.device"),
+            b"runtime.get_cuda_stream": self._handle(
+                "TVMFuncGetGlobal", b"tvm_ext.emulator.stream"
+            ),
             b"tvm_ext.emulator.compile": self._handle(
                 "TVMFuncCreateFromCFunc", self._callback, None, None
             ),

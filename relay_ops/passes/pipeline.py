@@ -37,25 +37,30 @@ def optimize(graph: Graph, target: Target | None, winograd: bool = True) -> None
         apply_user_rules(graph)
     if target is None or target.kind.name in ("llvm", "cuda"):
         adopt_pools_and_copies(graph)
-    if takes_layers(target):
+    if takes_layers(target, "cuda"):
+        adopt_rows_and_products(graph)
+        fuse_attention(graph)
+        graph.rewrite([layers.read_transposed, norms.absorb_residual])
+    if takes_layers(target, "llvm"):
+        cpu = Cpu.of(target)
         recognize(graph)
         adopt_layers(graph)
         keep_integers(graph, cpu)
         make_channels_last(graph)
         fuse_attention(graph)
-        pack_layers(graph, Cpu.of(target), winograd)
+        pack_layers(graph, cpu, winograd)
         carry_out_copies(graph)
     if graph.fills_buffers:
         separate_outputs(graph)
 
 
-def takes_layers(target: Target | None) -> bool:
+def takes_layers(target: Target | None, kind: str) -> bool:
     """False where layers stay stock's: on other hardware, for a library or a searched schedule."""
     settings = tvm.transform.PassContext.current().config
     searched = any(
         settings.get(f"relay.backend.use_{each}") for each in ("auto_scheduler", "meta_schedule")
     )
-    if target is None or target.kind.name != "llvm":
+    if target is None or target.kind.name != kind:
         return False
     return not (target_option(target, "libs") or searched)
 
@@ -90,6 +95,14 @@ def recognize(graph: Graph) -> None:
 def adopt_layers(graph: Graph) -> None:
     """Convolutions, products, norms and resizes become the plugin's."""
     graph.rewrite([*_TIDY, *layers.RULES, norms.adopt])
+
+
+def adopt_rows_and_products(graph: Graph) -> None:
+    """On a GPU, convolutions and activations stay with stock, which tiles and fuses them."""
+    graph.rewrite([layers.drop_no_op, norms.find_layer_norm, norms.find_softmax])
+    graph.rewrite([norms.find_rms_norm])
+    graph.rewrite([*_TIDY, layers.product_of, layers.keep_rows_apart, norms.adopt])
+    graph.rewrite([*_TIDY, norms.absorb_weights, transposes.take_one])
 
 
 def keep_integers(graph: Graph, cpu: Cpu) -> None:

@@ -111,6 +111,14 @@ def test_bad_data_is_reported_and_leaks_nothing(name, prepared, module):
         ("bags_gathered", 2, ["float4*)(weight"]),
         ("split_many", 1, []),
         ("scan_stretches", 2, ["__shfl_up_sync"]),
+        ("tile_vectors", 1, ["__shared__", "float4*)(a", "float4*)(b"]),
+        ("tile_pieces", 2, ["workspace"]),
+        ("conv_vectors", 2, ["__shared__", "float4*)(data"]),
+        ("op_integer_conv", 1, ["__shared__"]),
+        ("norm_in_warp", 1, ["__shfl_xor_sync", "float4*)(data"]),
+        ("softmax_of_warps", 1, ["__shfl_xor_sync", "__shared__"]),
+        ("shared_sum", 1, ["__shfl_xor_sync"]),
+        ("attention_masked", 1, ["__shfl_xor_sync", "__shared__"]),
     ],
 )
 def test_cases_take_the_paths_that_they_are_named_for(name, count, marks, module):
@@ -118,6 +126,24 @@ def test_cases_take_the_paths_that_they_are_named_for(name, count, marks, module
     bodies = re.findall(pattern, source_of(module), re.MULTILINE | re.DOTALL)
     assert len(bodies) == count
     assert [mark for mark in marks if mark not in "".join(bodies)] == []
+
+
+def test_data_is_checked_on_the_current_stream(prepared, module):
+    gpu, (_, bad, outputs), good = tvm.cuda(), prepared["bags_bad_id"], prepared["bags_gathered"][1]
+    stream, result = gpu.create_raw_stream(), upload(outputs[0] * 0)
+    bad, good = ([upload(each) for each in inputs] for inputs in (bad, good))
+    gpu.set_raw_stream(stream)
+    try:
+        with pytest.raises(tvm.TVMError, match="an id lies outside"):
+            module["bags_gathered"](*bad, result)
+        module["bags_gathered"](*good, result)
+        with pytest.raises(tvm.TVMError, match="races with a kernel on another stream"):
+            result.numpy()
+        gpu.sync(stream)
+        np.testing.assert_allclose(result.numpy(), outputs[0], 1e-5, 1e-6)
+    finally:
+        gpu.set_raw_stream(None)
+        gpu.free_raw_stream(stream)
 
 
 def test_nvcc_keeps_every_path_in_registers(module):

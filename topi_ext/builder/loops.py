@@ -1,16 +1,31 @@
 """The loops that a TE compute stands for: the part of a default schedule that no target changes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Protocol
 
 from ..compat import Expr, Tensor, substitute
 from . import stages
 from .nest import Nest
-from .scalar import Int, as_expr, fold
+from .scalar import Int, as_expr, fold, product, unravel, wide
 from .views import View, read_broadcast
 
 
+class Sharers(Protocol):
+    """Threads that take a reduction together."""
+
+    def share(self, count: Int) -> Iterator[Int]:
+        """A loop over this thread's part of [0, count)."""
+
+    def fold(self, values: Sequence[Expr], combine: Callable[..., Sequence[Expr]]) -> list[Expr]:
+        """Combine the `values` of all."""
+
+
 def evaluate(
-    nest: Nest, tensor: Tensor, indices: Sequence[Int], views: Mapping[Tensor, View]
+    nest: Nest,
+    tensor: Tensor,
+    indices: Sequence[Int],
+    views: Mapping[Tensor, View],
+    team: Sharers | None = None,
 ) -> Expr:
     """One element of `tensor`, from the tensors in `views`. A reduction emits its loops."""
 
@@ -23,6 +38,10 @@ def evaluate(
     combiner = reduce.combiner
     totals = [nest.variable(identity) for identity in combiner.identity_element]
 
+    def combine(ours: Sequence[Expr], theirs: Sequence[Expr]) -> list[Expr]:
+        operands = dict(zip([*combiner.lhs, *combiner.rhs], [*ours, *theirs], strict=True))
+        return [nest.keep(substitute(result, operands)) for result in combiner.result]
+
     def descend(axes: Sequence[Expr], bound: dict[Expr, Expr]) -> None:
         if axes:
             start, count = (
@@ -32,12 +51,18 @@ def evaluate(
                 descend(axes[1:], bound | stages.bind_axes(axes[:1], [as_expr(start + step)]))
             return
         for _ in nest.when(expand(substitute(reduce.condition, bound))):
-            operands = dict(zip(combiner.lhs, (total.value for total in totals), strict=True))
-            for name, source in zip(combiner.rhs, reduce.source, strict=True):
-                operands[name] = nest.keep(expand(substitute(source, bound)))
-            updated = [nest.keep(substitute(result, operands)) for result in combiner.result]
-            for total, value in zip(totals, updated, strict=True):
+            terms = [nest.keep(expand(substitute(source, bound))) for source in reduce.source]
+            for total, value in zip(totals, combine(values, terms), strict=True):
                 total.set(value)
 
-    descend(list(reduce.axis), stages.bind_axes(tensor.op.axis, indices))
-    return totals[tensor.value_index].value
+    axes, bound = list(reduce.axis), stages.bind_axes(tensor.op.axis, indices)
+    values = [total.value for total in totals]
+    if team is None:
+        descend(axes, bound)
+        return values[tensor.value_index]
+    extents = [wide(axis.dom.extent) for axis in axes]
+    for item in team.share(product(extents)):
+        steps = zip(axes, unravel(item, extents), strict=True)
+        places = [as_expr(expand(substitute(axis.dom.min, bound)) + at) for axis, at in steps]
+        descend([], bound | stages.bind_axes(axes, places))
+    return team.fold(values, combine)[tensor.value_index]

@@ -38,7 +38,7 @@ from .layers import CHANNELWISE, DYNAMIC, WINOGRAD, Layer
 Pick = tuple[int, int, int]
 
 
-def _source(layer: Layer, axis: Slide, output: Int, tap: Int) -> tuple[Int, Any]:
+def source_of(layer: Layer, axis: Slide, output: Int, tap: Int) -> tuple[Int, Any]:
     """The input position that a tap of an output reads, and whether there is one."""
     if layer.method != "transposed":
         at = axis.start(output) + tap * axis.dilation
@@ -68,7 +68,7 @@ def convolve(
     def total(image: Expr, *index: Expr) -> Expr:
         *place, output = map(wide, index)
         offsets = [wide(tap.var) for tap in taps] or [0] * len(axes)
-        pairs = [_source(layer, *each) for each in zip(axes, place, offsets, strict=True)]
+        pairs = [source_of(layer, *each) for each in zip(axes, place, offsets, strict=True)]
         value = data(
             image, *(at for at, _ in pairs), quotient(output, outputs) * inputs + inner.var
         )

@@ -7,10 +7,11 @@ import numpy as np
 
 from ..builder.scalar import Int, ceil_div, estimate, known, minimum
 from ..builder.vectors import fitting_lanes
+from ..compat import FREE_REGISTERS
 from ..targets.cpu import Cpu
 
 #: Each row of a tile takes a general register.
-_MOST_ROWS = 9
+_MOST_ROWS = FREE_REGISTERS
 #: 32-bit ARM has few of those, and its products wait in vector registers to be added.
 _ARMV7_SUMS, _ARMV7_ROWS = 9, 4
 

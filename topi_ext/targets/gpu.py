@@ -4,23 +4,38 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from .. import compat
-from ..builder import loops
+from ..builder import loops, stages
 from ..builder.checks import DataCheck
 from ..builder.nest import Array, Nest
-from ..builder.scalar import Int, as_expr, ceil_div, clamp, equal, estimate, known, negate, product
+from ..builder.scalar import (
+    Int,
+    as_expr,
+    ceil_div,
+    clamp,
+    equal,
+    estimate,
+    fold,
+    known,
+    negate,
+    product,
+)
 from ..builder.vectors import constant
 from ..builder.views import Output, View
 from ..compat import Target, Tensor, target_option, tir
 from .grid import Grid
+from .warps import Team, team_size
 
 #: The sizes of a block that a tuner may try.
 THREADS = (256, 128, 512)
 #: About how many threads keep a large GPU busy: half of what an H100 can hold.
 BUSY_THREADS = 2**17
+#: The same, of blocks that take many registers: two for each multiprocessor.
+BUSY_BLOCKS = 256
 
 #: Tensors up to this size leave room in an int32 for padding and for tiles that overhang.
 _SMALL = 2**29
 _MOST_CHECK_BLOCKS = 256
+_LONG_SUM = 128
 
 
 @dataclass(frozen=True)
@@ -50,11 +65,20 @@ class Gpu:
     def fill(
         self, nest: Nest, output: Output, tensor: Tensor, views: Mapping[Tensor, View]
     ) -> None:
-        """The default schedule: a thread per element."""
+        """The default schedule: a thread per element, or a team if these are few and long sums."""
+        count = product(output.shape)
+        size = _sharers(tensor, count) if self.is_cuda else 1
         for grid in self.grid(nest, [output, *views.values()]):
-            for (item,) in grid.items(product(output.shape)):
+            if size == 1:
+                for (item,) in grid.items(count):
+                    indices = grid.coordinates(item, output.shape)
+                    grid.write(output, item, [loops.evaluate(grid, tensor, indices, views)])
+                continue
+            for item, team in Team.launch(grid, count, size):
                 indices = grid.coordinates(item, output.shape)
-                grid.write(output, item, [loops.evaluate(grid, tensor, indices, views)])
+                value = loops.evaluate(grid, tensor, indices, views, team)
+                for _ in grid.when(equal(team.member, 0)):
+                    grid.write(output, item, [value])
 
     def verify(self, nest: Nest, checks: Sequence[DataCheck]) -> None:
         """Raise at run time if a check fails.
@@ -93,12 +117,24 @@ class Gpu:
                 grid.barrier()
                 for number in grid.stride(len(checks), thread, grid.threads):
                     grid.store(flags.array, number * blocks + block, failed.load(number))
-            grid.emit(compat.download(flags.array.buffer, verdicts))
+            grid.emit(compat.download(flags.array.buffer, verdicts, self.is_cuda))
         words = Array(verdicts, "int32", self.index_type)
         for number, check in enumerate(checks):
             for block in grid.range(blocks):
                 grid.require(equal(words.load(number * blocks + block), 0), check.message)
         nest.emit(on_host(grid.finish()))
+
+
+def _sharers(tensor: Tensor, count: Int) -> int:
+    """How many threads share the reduction of each of the `count` elements of `tensor`."""
+    if not stages.is_reduction(tensor):
+        return 1
+    extents = [axis.dom.extent for axis in tensor.op.body[0].axis]
+    if not all(known(fold(each)) or isinstance(each, tir.Var) for each in extents):
+        return 1  # they may differ from one element to the next
+    length = product(estimate(each, _LONG_SUM) for each in extents)
+    most = min(BUSY_THREADS // max(estimate(count, 1024), 1), 512)
+    return team_size(length, 8, most) if length >= _LONG_SUM else 1
 
 
 def _holds(grid: Grid, check: DataCheck, first: Int, step: int) -> Int:

@@ -90,6 +90,6 @@ def checked_lookup(node: Node) -> Node | None:
     return flat and reshape(embedding_op(table, flat), node.shape)
 
 
-#: These go ahead of the pipeline, and `checked_lookup` behind it, once constant ids are slices.
-RULES = (activation, square, row_norm, group_norm, attend)
-OPS = {name for each in RULES for name in each.ops or ()}
+#: For any target with kernels. The other two rules are for CPUs, where they cost no launch.
+RULES = (square, row_norm, group_norm, attend)
+OPS = {name for each in (activation, *RULES) for name in each.ops or ()}

@@ -90,10 +90,10 @@ class _Optimizer(PyExprMutator):
     def _finish(self, block: relax.BindingBlock) -> relax.BindingBlock:
         with host.using(Builder(translate.infer_foreign)), self.target:
             graph, kept = translate.read(self.mod, block)
-            layers = pipeline.takes_layers(self.target)
-            graph.rewrite(compound.RULES * layers)
+            on_cpu, on_gpu = (pipeline.takes_layers(self.target, x) for x in ("llvm", "cuda"))
+            graph.rewrite([*compound.RULES * (on_cpu or on_gpu), *[compound.activation] * on_cpu])
             pipeline.optimize(graph, self.target, self.winograd)
-            graph.rewrite([compound.checked_lookup] * layers)
+            graph.rewrite([compound.checked_lookup] * on_cpu)
         self.writer.write(graph, kept)
         return self.builder_._end_block()
 

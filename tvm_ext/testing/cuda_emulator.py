@@ -6,12 +6,14 @@ A launch raises `TVMError` for
 - a misaligned scalar or vector access;
 - a load and a store of one shared byte by two threads with no barrier between them;
 - a divergent barrier, or a shuffle whose mask names a lane that never arrives;
-- a launch configuration beyond the limits of sm_90.
+- a launch configuration beyond the limits of sm_90;
+- an access to a buffer that a kernel has written on another stream, which nothing has waited for.
+  A copy raises for that too.
 
 Fresh memory reads as NaN or -1. Bounds are those of the allocation: the graph executor reuses
 large ones for small tensors, and the VM rounds them up unless it has `memory_cfg="naive"`.
-Races on global memory, and host code that dereferences a device pointer, go unnoticed. Tensor
-cores, float8 and inline PTX are not emulated.
+Races within a kernel on global memory, and host code that dereferences a device pointer, go
+unnoticed. Tensor cores, float8 and inline PTX are not emulated.
 """
 
 import contextlib
@@ -19,8 +21,9 @@ import ctypes
 import functools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import tvm
 
@@ -70,8 +73,12 @@ def emulated_cuda() -> Iterator[None]:
     """
     global _depth
     library_path()
-    previous_build = tvm.get_global_func("target.build.cuda")
-    tvm.register_func("target.build.cuda", _build, override=True)
+    ours = {
+        "target.build.cuda": _build,
+        "runtime.get_cuda_stream": tvm.get_global_func("tvm_ext.emulator.stream"),
+    }
+    previous = {name: tvm.get_global_func(name, allow_missing=True) for name in ours}
+    _register(ours)
     _depth += 1
     if _depth == 1:
         _switch_device(emulating=True)
@@ -81,7 +88,13 @@ def emulated_cuda() -> Iterator[None]:
         _depth -= 1
         if _depth == 0:
             _switch_device(emulating=False)
-        tvm.register_func("target.build.cuda", previous_build, override=True)
+        _register(previous)
+
+
+def _register(functions: Mapping[str, Any]) -> None:
+    for name, function in functions.items():
+        if function is not None:
+            tvm.register_func(name, function, override=True)
 
 
 def live_buffers() -> int:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from topi_ext.attention import compute, cpu
+from topi_ext.attention import compute, cpu, cuda
 from topi_ext.attention.geometry import CAUSAL, Heads
 from topi_ext.attention.geometry import layouts as layouts_of
 from topi_ext.builder.scalar import all_of, any_of, equal, known, product
@@ -91,7 +91,9 @@ def attention_op(
     return query.with_shape([*scores[:3], heads.value_size])
 
 
-attention_op.implement(compute.attention, cpu=cpu.attention, checks=compute.check_lengths)
+attention_op.implement(
+    compute.attention, cpu=cpu.attention, cuda=cuda.attention, checks=compute.check_lengths
+)
 
 
 @attention_op.flops
@@ -125,7 +127,10 @@ def sequence_attention_op(
 
 
 sequence_attention_op.implement(
-    compute.sequence_attention, cpu=cpu.sequence_attention, checks=compute.check_sequences
+    compute.sequence_attention,
+    cpu=cpu.sequence_attention,
+    cuda=cuda.sequence_attention,
+    checks=compute.check_sequences,
 )
 
 

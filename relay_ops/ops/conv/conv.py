@@ -6,7 +6,7 @@ from typing import Any
 
 from topi_ext.builder.checks import requirements_of
 from topi_ext.builder.scalar import Int, dims, equal, known, product
-from topi_ext.conv import compute
+from topi_ext.conv import compute, cuda
 from topi_ext.conv.cpu import schedules as cpu
 from topi_ext.conv.layers import Layer
 
@@ -153,7 +153,7 @@ def _implement(op: Op) -> None:
     def flops(result: Type, data: Type, weight: Type, *_: Any, **__: Any) -> Int:
         return 2 * product((result if op is conv_op else data).shape[:-1]) * product(weight.shape)
 
-    op.implement(define, cpu=cpu.unpacked(describe))
+    op.implement(define, cpu=cpu.unpacked(describe), cuda=cuda.schedule(describe))
     op.flops(flops)
     op.mixed_precision(lambda *_, **__: "always")
 

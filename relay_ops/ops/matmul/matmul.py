@@ -3,7 +3,7 @@
 import itertools
 
 from topi_ext.builder.scalar import Int, any_of, equal, known, product, select
-from topi_ext.matmul import compute, cpu
+from topi_ext.matmul import compute, cpu, cuda
 
 from ... import host, infer_shape
 from ...arguments import flag
@@ -44,7 +44,7 @@ def matmul_op(
     return a.with_shape([*batch, left[-2], right[-1]])
 
 
-matmul_op.implement(compute.matmul, cpu=cpu.schedule)
+matmul_op.implement(compute.matmul, cpu=cpu.schedule, cuda=cuda.schedule)
 matmul_op.mixed_precision(lambda *_, **__: "always")
 matmul_op.flops(
     lambda result, a, _, a_axes, **__: (

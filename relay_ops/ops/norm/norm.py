@@ -1,6 +1,6 @@
 """Layer norm, RMS norm and softmax."""
 
-from topi_ext.norm import compute, cpu
+from topi_ext.norm import compute, cpu, cuda
 
 from ... import infer_shape
 from ...arguments import flag, integer, number
@@ -45,7 +45,7 @@ def norm_op(
     return data
 
 
-norm_op.implement(compute.norm, cpu=cpu.norm)
+norm_op.implement(compute.norm, cpu=cpu.norm, cuda=cuda.norm)
 
 
 def layer_norm(
@@ -103,7 +103,7 @@ def softmax_op(data: Type, *, axis: int = -1, log: bool = False) -> Type:
     return data
 
 
-softmax_op.implement(compute.softmax, cpu=cpu.softmax)
+softmax_op.implement(compute.softmax, cpu=cpu.softmax, cuda=cuda.softmax)
 softmax_op.layout(
     lambda _, old, new, axis, **__: (
         {"axis": new.index(old[axis])} if new.isupper() and new.isalpha() else None

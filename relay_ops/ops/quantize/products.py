@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from topi_ext.builder.scalar import Int, equal, remainder
-from topi_ext.quantize import products
+from topi_ext.quantize import cuda, products
 from topi_ext.window import Window
 
 from ... import infer_shape
@@ -38,7 +38,9 @@ def integer_matmul_op(a: Type, b: Type, a_zero_point: Type, b_zero_point: Type) 
     return Type((*a.shape[:-1], b.shape[-1]), "int32")
 
 
-integer_matmul_op.implement(products.integer_matmul, cpu=products.schedule_integer_matmul)
+integer_matmul_op.implement(
+    products.integer_matmul, cpu=products.schedule_integer_matmul, cuda=cuda.integer_matmul
+)
 
 
 @define_op("ext.integer_conv")
@@ -74,4 +76,4 @@ def integer_conv_op(
     return Type((data.shape[0], filters, *window.output_shape(data.shape)[2:]), "int32")
 
 
-integer_conv_op.implement(products.integer_conv)
+integer_conv_op.implement(products.integer_conv, cuda=cuda.integer_conv)

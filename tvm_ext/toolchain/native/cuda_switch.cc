@@ -51,7 +51,7 @@ class Switch final : public DeviceAPI {
 
   void StreamSync(Device device, TVMStreamHandle stream) final {
     // Every copy ends with this call, also a copy from an array that has outlived the emulator.
-    if (!emulating_ && gpu_) gpu_.load()->StreamSync(device, stream);
+    if (emulating_ || gpu_) Active()->StreamSync(device, stream);
   }
 
   void SetDevice(Device device) final { Active()->SetDevice(device); }

@@ -16,6 +16,9 @@ using namespace tvm::runtime;
 using emu::Memory;
 using tvm::Device;
 
+thread_local TVMStreamHandle current_stream = nullptr;
+
+// As TVM's streams on a GPU, none waits for another, nor for the default one.
 // Workspaces are not pooled, as they are on a GPU, so that each has its exact bounds.
 class Gpu final : public EmulatedDevice {
  public:
@@ -38,26 +41,41 @@ class Gpu final : public EmulatedDevice {
     Memory::Global().Free(Memory::Global().Find(data));
   }
   void SetDevice(Device) final {}
-  void StreamSync(Device, TVMStreamHandle) final {}
+
+  TVMStreamHandle CreateStream(Device) final { return new char; }
+  void FreeStream(Device device, TVMStreamHandle stream) final {
+    StreamSync(device, stream);
+    delete static_cast<char*>(stream);
+  }
+  void SetStream(Device, TVMStreamHandle stream) final { current_stream = stream; }
+  TVMStreamHandle GetCurrentStream(Device) final { return current_stream; }
+  void StreamSync(Device device, TVMStreamHandle stream) final {
+    ICHECK_EQ(device.device_id, 0) << "there is one emulated GPU";
+    Memory::Global().Finish(stream);
+  }
+  void SyncStreamFromTo(Device device, TVMStreamHandle from, TVMStreamHandle) final {
+    StreamSync(device, from);
+  }
 
  protected:
   void CopyDataFromTo(const void* from, size_t from_offset, void* to, size_t to_offset,
                       size_t bytes, Device from_device, Device to_device, DLDataType,
-                      TVMStreamHandle) final {
+                      TVMStreamHandle stream) final {
     const char* source = static_cast<const char*>(from) + from_offset;
     char* destination = static_cast<char*>(to) + to_offset;
-    CheckCopy(source, bytes, from_device);
-    CheckCopy(destination, bytes, to_device);
+    CheckCopy(source, bytes, from_device, stream);
+    CheckCopy(destination, bytes, to_device, stream);
     std::memmove(destination, source, bytes);
   }
 
  private:
-  static void CheckCopy(const char* data, size_t bytes, Device device) {
+  static void CheckCopy(const char* data, size_t bytes, Device device, TVMStreamHandle stream) {
     if (device.device_type != kDLCUDA || bytes == 0) return;
     const emu::Buffer* buffer = Memory::Global().Find(data);
     if (!buffer || !buffer->Contains(data, bytes)) {
       LOG(FATAL) << "out-of-bounds copy of " << bytes << " bytes on the emulated GPU";
     }
+    if (buffer->RacesWith(stream)) LOG(FATAL) << "a copy races with a kernel on another stream";
   }
 };
 
@@ -100,7 +118,7 @@ class EmulatedModule final : public ModuleNode {
     auto launch = [self, name, kernel, config](TVMArgs args, TVMRetValue*, void** arguments) {
       ThreadWorkLoad work = config.Extract(args);
       try {
-        emu::Launch(kernel, arguments, work.work_size, work.dyn_shmem_size);
+        emu::Launch(kernel, arguments, work.work_size, work.dyn_shmem_size, current_stream);
       } catch (const std::runtime_error& error) {
         LOG(FATAL) << "emulated kernel " << name << ": " << error.what();
       }
@@ -119,6 +137,8 @@ TVM_REGISTER_GLOBAL("tvm_ext.emulator.device").set_body_typed([]() -> void* {
   static EmulatedDevice* gpu = new Gpu;
   return gpu;
 });
+
+TVM_REGISTER_GLOBAL("tvm_ext.emulator.stream").set_body_typed([] { return current_stream; });
 
 TVM_REGISTER_GLOBAL("tvm_ext.emulator.live_buffers").set_body_typed([] {
   return Memory::Global().Live();

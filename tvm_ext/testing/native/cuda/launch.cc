@@ -57,6 +57,7 @@ struct SharedArray {
 struct {
   Kernel kernel;
   void** arguments;
+  Stream stream;
   Dim3 grid_size, block_size, block_index;
   int thread_count;
   uint64_t block = 0;        // Counts the blocks of all launches.
@@ -290,7 +291,8 @@ void CheckConfiguration(const size_t extents[6], size_t shared_bytes) {
 
 }  // namespace
 
-void Launch(Kernel kernel, void** arguments, const size_t extents[6], size_t dynamic_shared_bytes) {
+void Launch(Kernel kernel, void** arguments, const size_t extents[6], size_t dynamic_shared_bytes,
+            Stream stream) {
   static std::mutex mutex;
   std::lock_guard lock(mutex);
   CheckConfiguration(extents, dynamic_shared_bytes);
@@ -298,6 +300,7 @@ void Launch(Kernel kernel, void** arguments, const size_t extents[6], size_t dyn
   memory = &Memory::Global();
   run.kernel = kernel;
   run.arguments = arguments;
+  run.stream = stream;
   run.grid_size = {unsigned(extents[0]), unsigned(extents[1]), unsigned(extents[2])};
   run.block_size = {unsigned(extents[3]), unsigned(extents[4]), unsigned(extents[5])};
   run.static_shared_bytes = 0;
@@ -376,6 +379,8 @@ void CheckAccess(const volatile void* data, Size bytes, Access access) {
          offset, buffer->history.empty() ? "global" : "shared", buffer->size);
   }
   if (offset & (bytes - 1)) Fail("misaligned %s of %zu bytes at offset %td", verb, bytes, offset);
+  if (buffer->RacesWith(run.stream)) Fail("a %s races with a kernel on another stream", verb);
+  if (access != Access::kLoad) buffer->unfinished = run.stream;
   if (!buffer->history.empty() && access != Access::kAtomic) {
     CheckForRace(*buffer, offset, bytes, access);
   }

@@ -6,9 +6,11 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <vector>
 
@@ -28,10 +30,16 @@ struct History {
   Touch load, store;
 };
 
+// Kernels run at once, but their stores count as unfinished until the host waits for their stream.
+using Stream = const void*;
+
 struct Buffer {
   char* data = nullptr;  // Null while the slot is free.
   size_t size = 0;
   std::vector<History> history;  // For each byte of shared memory; empty for global memory.
+  std::optional<Stream> unfinished;
+
+  bool RacesWith(Stream stream) const { return unfinished && *unfinished != stream; }
 
   bool Contains(const char* first, size_t bytes) const {
     return data && first >= data && first + bytes <= data + size;
@@ -65,6 +73,13 @@ class Memory {
     std::lock_guard lock(mutex_);
     Map(buffer->data, buffer->size, PROT_NONE);
     *buffer = Buffer();
+  }
+
+  void Finish(Stream stream) {
+    std::lock_guard lock(mutex_);
+    for (size_t slot = 0; slot < std::min(next_, kSlots); ++slot) {
+      if (buffers_[slot].unfinished == stream) buffers_[slot].unfinished.reset();
+    }
   }
 
   int Live() {
