@@ -26,7 +26,7 @@ def host_target() -> str:
     return f"llvm -mcpu={tvm.target.codegen.llvm_get_system_cpu()}"
 
 
-def build(mod: Any, target: str, with_plugin: bool, params: Any = None) -> Any:
+def build(mod: Any, target: Any, with_plugin: bool, params: Any = None) -> Any:
     """`relay.build`, inside `enabled()` or not."""
     import tvm
     from tvm import relay

@@ -24,10 +24,12 @@ from .. import workloads
 from ..workloads import RAGGED, Workload
 from . import kernels
 from .cases import CASES, Case
+from .models import NAMES, Model
+from .runtime import digest
 
 #: What runs on the GPU machine, relative to the benchmarks package.
 _SOURCES = (
-    *("__init__.py", "engines.py", "timing.py", "workloads.py"),
+    *("__init__.py", "engines.py", "networks.py", "timing.py", "workloads.py"),
     *("gpu/__init__.py", "gpu/run.py", "gpu/runtime.py"),
 )
 _MAIN = "import sys\n\nfrom benchmarks.gpu.run import main\n\nsys.exit(main())\n"
@@ -41,20 +43,23 @@ def pack(
     arch: str = "sm_90",
     emulate: bool = False,
     sanitizer: Path | None = None,
+    models: Mapping[str, Model] = {},
 ) -> None:
     """Write `bundle`. With `emulate` it is a rehearsal, which runs on this machine's CPU."""
     target = Target(f"cuda -arch={arch}", host="llvm")
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder, lowered = Path(name), dict[str, PrimFunc]()
-        compiled = stack.enter_context(_emulating()) if emulate else []
-        manifest = {
+        compiled = stack.enter_context(_emulating()) if emulate else {}
+        manifest: dict[str, Any] = {
             "checks": _checks(cases, target, lowered, folder),
             "workloads": _workloads(timed, batches, target, lowered),
+            "models": [_model(*each, target, folder) for each in models.items()],
         }
-        kernels.build(lowered, target).export_library(str(folder / "kernels.so"))
+        if lowered:
+            kernels.build(lowered, target).export_library(str(folder / "kernels.so"))
         shutil.copy(Path(tvm.__file__).with_name("libtvm_runtime.so"), folder)
         if emulate:
-            manifest["emulator"] = [str(cuda_emulator.library_path()), *compiled]
+            manifest["emulator"] = [str(cuda_emulator.library_path()), compiled]
         else:
             shutil.copy(cuda.runtime_path(), folder / "cuda_runtime.so")
         if sanitizer:
@@ -69,15 +74,15 @@ def pack(
 
 
 @contextlib.contextmanager
-def _emulating() -> Iterator[list[str]]:
-    """Build for the emulator; yields the libraries that it has made of the kernels."""
-    name, libraries = "tvm_ext.emulator.compile", []
+def _emulating() -> Iterator[dict[str, str]]:
+    """Build for the emulator; yields the library that it has made of each source."""
+    name, libraries = "tvm_ext.emulator.compile", {}
     with cuda_emulator.emulated_cuda():
         compile_kernels = tvm.get_global_func(name)
 
-        def record(*arguments: str) -> str:
-            libraries.append(str(compile_kernels(*arguments)))
-            return libraries[-1]
+        def record(table: str, source: str) -> str:
+            libraries[digest(source.encode())] = path = str(compile_kernels(table, source))
+            return path
 
         tvm.register_func(name, record, override=True)
         try:
@@ -120,13 +125,21 @@ def _workloads(
     return entries
 
 
+def _model(name: str, model: Model, target: Target, folder: Path) -> str:
+    """Build a model both ways, and save its arrays."""
+    for engine in ("plugin", "stock"):
+        model.export(target, engine == "plugin", folder / f"{name}.{engine}.so")
+    np.savez(folder / f"{name}.npz", model.right, **model.feeds)  # type: ignore[arg-type]
+    return name
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path, help="the zip file to write")
     parser.add_argument("--arch", default="sm_90", help="the GPU's architecture (default: sm_90)")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 64])
     parser.add_argument(
-        "--only", default="", help="a pattern for the names of checks and workloads"
+        "--only", default="", help="a pattern for the names of checks, workloads and models"
     )
     parser.add_argument("--sanitizer", type=Path, help="a compute-sanitizer folder to take along")
     parser.add_argument("--emulate", action="store_true", help="rehearse on this machine's CPU")
@@ -135,12 +148,14 @@ def main() -> None:
         parser.error(f"{options.sanitizer} holds no compute-sanitizer")
     cases = {name: case for name, case in CASES.items() if re.search(options.only, name)}
     timed = [each for each in workloads.standard() if re.search(options.only, each["name"])]
-    if not (cases or timed):
-        parser.error(f"no check or workload matches {options.only!r}")
+    names = [name for name in NAMES if re.search(options.only, name)]
+    if not (cases or timed or names):
+        parser.error(f"no check, workload or model matches {options.only!r}")
     os.environ.setdefault("TOPHUB_LOCATION", "NONE")
     pack(
         *(options.bundle, cases, timed, options.batches),
         *(options.arch, options.emulate, options.sanitizer),
+        {name: Model.of(name) for name in names},
     )
     print(f"{options.bundle}: {options.bundle.stat().st_size / 1e6:.1f} MB")
 

@@ -156,12 +156,57 @@ def _measure(
     return times, faults, arrays[0].nbytes
 
 
-def _run_timings(runtime: Runtime, timed: Sequence[dict[str, Any]], rehearsal: bool) -> bool:
+def _start_timing(rehearsal: bool) -> tuple[str, Timer]:
+    """PyTorch's device, and the timer."""
     import torch
 
-    device, timer = ("cpu", _rehearsal_timer) if rehearsal else ("cuda", _gpu_timer())
+    torch.backends.cudnn.allow_tf32 = False  # it would round operands to 10 bits
     machine = "a REHEARSAL on the CPU: no speed" if rehearsal else torch.cuda.get_device_name()
     print(f"\nMicroseconds; {machine}; PyTorch {torch.__version__}\n")
+    return ("cpu", _rehearsal_timer) if rehearsal else ("cuda", _gpu_timer())
+
+
+def _eager(name: str, device: str, timer: Timer) -> str:
+    """PyTorch's time for one of `networks`."""
+    import torch
+
+    from .. import networks
+
+    if name not in networks.NETWORKS:
+        return "-"
+    module, feeds = networks.make(name)
+    inputs = [torch.from_numpy(each).to(device) for each in feeds.values()]
+    module.to(device)(*inputs)
+    return f"{timer(lambda: module(*inputs)):.1f}"
+
+
+def _run_models(
+    runtime: Runtime, names: Sequence[str], folder: Path, device: str, timer: Timer
+) -> bool:
+    print("\n| model | plugin | stock | pytorch |\n|---|" + "---:|" * 3)
+    faults = []
+    for name in names:
+        feeds, cells = dict(np.load(folder / f"{name}.npz")), []
+        right = feeds.pop("arr_0")
+        for engine in _ENGINES[:2]:
+            try:
+                run = runtime.model(
+                    f"{name}.{engine}.so", feeds, y := runtime.upload(_blank(right))
+                )
+                size = np.abs(right).max()
+                fault = _difference(y.numpy() / size, right / size, "float32", 1e-4)
+            except KernelError as error:
+                fault = _message(error)
+            cells.append("-" if fault else f"{timer(run):.1f}")
+            faults += [(name, engine, fault)] * bool(fault)
+        print(f"| {name} |", " | ".join([*cells, _eager(name, device, timer)]), "|", flush=True)
+    print("", *("FAILED {}, {}: {}".format(*each) for each in faults), sep="\n")
+    return all(engine != "plugin" for _, engine, _ in faults)
+
+
+def _run_timings(
+    runtime: Runtime, timed: Sequence[dict[str, Any]], device: str, timer: Timer
+) -> bool:
     print("| workload | batch |", " | ".join(_ENGINES), "|\n|---|" + "---:|" * 5)
     speedups, shares, notes, sound = dict[int, list[float]](), [], [], True
     for workload in timed:
@@ -202,6 +247,10 @@ def main() -> int:
         passed = [_run_checks(runtime, manifest["checks"], folder)]
         if not options.no_sanitizer:
             passed.append(_run_sanitizers(bundle, folder))
-        if manifest["workloads"] and not options.no_timing:
-            passed.append(_run_timings(runtime, manifest["workloads"], bool(emulator)))
+        if (manifest["workloads"] or manifest["models"]) and not options.no_timing:
+            clock = _start_timing(bool(emulator))
+            if manifest["workloads"]:
+                passed.append(_run_timings(runtime, manifest["workloads"], *clock))
+            if manifest["models"]:
+                passed.append(_run_models(runtime, manifest["models"], folder, *clock))
     return 0 if all(passed) else 1

@@ -1,7 +1,9 @@
 """TVM's C runtime through ctypes, so that a bundle needs no Python package of TVM."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+import functools
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -9,29 +11,38 @@ from typing import Any
 import numpy as np
 
 # From dlpack.h and c_runtime_api.h.
-_CUDA, _TENSOR, _STRING = 2, 7, 11
+_CUDA, _INTEGER, _DEVICE, _TENSOR, _STRING = 2, 0, 6, 7, 11
 _TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4}
-_Callback = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(c_int), c_int, c_void_p, c_void_p)
+_Callback = ctypes.CFUNCTYPE(c_int, POINTER(c_char_p), POINTER(c_int), c_int, c_void_p, c_void_p)
 
 
 class KernelError(RuntimeError):
     """An error that TVM's runtime reports."""
 
 
+def digest(source: bytes) -> str:
+    """A short name for CUDA source."""
+    return hashlib.sha256(source).hexdigest()
+
+
 class Runtime:
     """The kernels of a bundle that has been unpacked into `folder`.
 
-    `emulator`, in a rehearsal, names the emulator's library and that of the emulated kernels.
+    `emulator`, in a rehearsal, names the emulator's library and, by `digest`, those of the kernels.
     """
 
-    def __init__(self, folder: Path, emulator: Sequence[str] = ()) -> None:
+    def __init__(self, folder: Path, emulator: Sequence[Any] = ()) -> None:
         self._api = ctypes.CDLL(str(folder / "libtvm_runtime.so"), ctypes.RTLD_GLOBAL)
         self._api.TVMGetLastError.restype = c_char_p
         if emulator:
             self._emulate(*emulator)
         else:
             ctypes.CDLL(str(folder / "cuda_runtime.so"))
-        self._module = self._handle("TVMModLoadFromFile", bytes(folder / "kernels.so"), b"so")
+        self._load = functools.cache(
+            lambda name: self._handle("TVMModLoadFromFile", bytes(folder / name), b"so")
+        )
+        if (folder / "kernels.so").exists():
+            self._load("kernels.so")
 
     def call(self, name: str, *arguments: Any) -> None:
         """Call a function of the C API."""
@@ -43,11 +54,11 @@ class Runtime:
         self.call(name, *arguments, byref(handle))
         return handle
 
-    def _emulate(self, library: str, kernels: str) -> None:
+    def _emulate(self, library: str, kernels: Mapping[str, str]) -> None:
         ctypes.CDLL(library)
 
-        def compiled(_: Any, __: Any, ___: Any, result: int, ____: Any) -> int:
-            path, code = c_char_p(kernels.encode()), c_int(_STRING)
+        def compiled(given: Any, __: Any, ___: Any, result: int, ____: Any) -> int:
+            path, code = c_char_p(kernels[digest(given[1])].encode()), c_int(_STRING)
             return self._api.TVMCFuncSetReturn(c_void_p(result), byref(path), byref(code), 1)
 
         self._callback = _Callback(compiled)  # the runtime keeps only its address
@@ -75,13 +86,42 @@ class Runtime:
         self.call("TVMArrayCopyFromBytes", handle, *_memory(values))
         return tensor
 
-    def bind(self, kernel: str, tensors: Sequence["Tensor"]) -> Callable[[], None]:
+    def bind(self, kernel: str, tensors: Sequence["Tensor"]) -> Callable[[], object]:
         """A function that launches `kernel` on `tensors`."""
-        function = self._handle("TVMModGetFunction", self._module, kernel.encode(), 0)
-        count = len(tensors)
-        values = (c_void_p * count)(*(tensor.handle for tensor in tensors))
-        codes, result = (c_int * count)(*[_TENSOR] * count), (byref(c_int64()), byref(c_int()))
-        return lambda: self.call("TVMFuncCall", function, values, codes, len(tensors), *result)
+        return self._bound(
+            self._load("kernels.so"), kernel, *((_TENSOR, x.handle) for x in tensors)
+        )
+
+    def model(
+        self, library: str, feeds: Mapping[str, np.ndarray], output: "Tensor"
+    ) -> Callable[[], object]:
+        """Run a model on the graph executor, into `output`. Gives a function that runs it again."""
+        executor = self._bound(self._load(library), "default", (_DEVICE, _CUDA))()
+        for name, values in feeds.items():
+            text, tensor = ctypes.create_string_buffer(name.encode()), self.upload(values)
+            arguments = (_STRING, ctypes.addressof(text)), (_TENSOR, tensor.handle)
+            self._bound(executor, "set_input", *arguments)()
+        (run := self._bound(executor, "run"))()
+        self._bound(executor, "get_output", (_INTEGER, 0), (_TENSOR, output.handle))()
+        return run
+
+    def _bound(
+        self, module: c_void_p, name: str, *arguments: tuple[int, Any]
+    ) -> Callable[[], c_void_p]:
+        """A function of `module`, on arguments that are each a type code and a word."""
+        function, count = (
+            self._handle("TVMModGetFunction", module, name.encode(), 0),
+            len(arguments),
+        )
+        codes = (c_int * count)(*(code for code, _ in arguments))
+        values, result = (c_void_p * count)(*(value for _, value in arguments)), c_void_p()
+        packed = function, values, codes, count, byref(result), byref(c_int())
+
+        def call() -> c_void_p:
+            self.call("TVMFuncCall", *packed)
+            return result
+
+        return call
 
 
 class Tensor:

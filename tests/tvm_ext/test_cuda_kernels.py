@@ -12,11 +12,13 @@ from tvm import relay, te
 from tvm.contrib.graph_executor import GraphModule
 
 import relay_ops
+import topi_ext
 import tvm_ext
 from benchmarks import workloads
 from benchmarks.gpu import kernels
 from benchmarks.gpu.cases import CASES, Case, data
 from tests.executors import as_module
+from tests.onnx_models import assert_same, on_runtime, parse
 from topi_ext import DataCheck
 from topi_ext.builder.lowering import Anchor, lower
 from topi_ext.copy import cuda as copy
@@ -266,3 +268,34 @@ def test_stock_ops_inside_enabled():
     assert "tvm_ext_max" in source
     for actual, (_, right) in zip(outputs, pairs, strict=True):
         np.testing.assert_allclose(actual, right.numpy(), 1e-5, 1e-6)
+
+
+def test_a_whole_model_has_our_rows_and_products_and_stocks_convolution():
+    model = parse(
+        """g (float[1, 3, 8, 8] x) => (float[1, 16, 8] y)
+        <int64[3] flat = {1, 8, 16}, int64[4] apart = {1, 16, 2, 4}, int64[3] rows = {1, 16, 8}> {
+        patches = Conv <strides = [2, 2]> (x, filters)
+        line = Reshape (patches, flat)
+        tokens = Transpose <perm = [0, 2, 1]> (line)
+        normed = LayerNormalization (tokens, scale)
+        projected = MatMul (normed, weight)
+        heads = Reshape (projected, apart)
+        queries = Transpose <perm = [0, 2, 1, 3]> (heads)
+        keys = Transpose <perm = [0, 2, 3, 1]> (heads)
+        scores = MatMul (queries, keys)
+        shares = Softmax (scores)
+        mixed = MatMul (shares, queries)
+        turned = Transpose <perm = [0, 2, 1, 3]> (mixed)
+        merged = Reshape (turned, rows)
+        y = Add (merged, tokens) }""",
+        filters=data(8, 3, 2, 2),
+        scale=data(8),
+        weight=data(8, 8) / 3,
+    )
+    feeds = {"x": data(1, 3, 8, 8)}
+    mod, params = tvm_ext.from_onnx(model)
+    with tvm_ext.enabled(), topi_ext.methods() as chosen:
+        outputs, source = on_graph(mod, params, **feeds)
+    assert set(chosen) == {"registers", "tiles", "blocks"}
+    assert "fused_nn_conv2d" in source
+    assert_same(outputs, on_runtime(model, feeds))

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 from benchmarks.gpu.cases import CASES
+from benchmarks.gpu.models import Model
 from benchmarks.gpu.pack import pack
+from tests.onnx_models import floats, on_runtime, parse
 from tvm_ext.testing import Sample
 
 CHECKS = {name: CASES[name] for name in ("direct_bfloat16", "slice_reversed", "bags_bad_order")}
@@ -39,7 +41,10 @@ def run(bundle, *options):
 
 
 def test_a_rehearsal_checks_and_times_every_engine(tmp_path):
-    pack(tmp_path / "bundle.zip", CHECKS, WORKLOADS, batches=(1, 2), emulate=True)
+    text = "g (float[3, 8] x) => (float[3, 4] y) { sums = MatMul (x, w) y = Softmax (sums) }"
+    proto, feeds = parse(text, w=floats(8, 4)), {"x": floats(3, 8)}
+    models = {"head": Model(proto, feeds, *on_runtime(proto, feeds))}
+    pack(tmp_path / "bundle.zip", CHECKS, WORKLOADS, batches=(1, 2), emulate=True, models=models)
     done = run(tmp_path / "bundle.zip", "--no-sanitizer")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "checks: 3 of 3 passed" in done.stdout
@@ -51,6 +56,8 @@ def test_a_rehearsal_checks_and_times_every_engine(tmp_path):
         ["text", "1", "time", "-", "time", "time"],
         ["stem", "2", "time", "time", "time", "time"],
         ["text", "2", "time", "-", "time", "time"],
+        ["model", "plugin", "stock", "pytorch"],
+        ["head", "time", "time", "-"],
     ]
 
 
