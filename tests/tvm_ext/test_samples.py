@@ -13,7 +13,7 @@ from relay_ops.op import registered_ops
 from tvm_ext.testing import opcheck
 from tvm_ext.testing.imported_samples import imported_samples
 from tvm_ext.testing.qemu import AARCH64, ARMV7
-from tvm_ext.testing.samples import builtin_samples, seeded
+from tvm_ext.testing.samples import builtin_samples
 
 HOST = f"llvm -mcpu={llvm_get_system_cpu()}"
 OPS = {name: op for name, op in registered_ops().items() if name.startswith("ext.")}
@@ -27,7 +27,7 @@ def test_every_op_has_samples():
 
 def cases():
     """Ops that only importers emit take other back ends on request, or for a schedule there."""
-    imported = imported_samples(seeded)
+    imported = imported_samples()
     for target, name in itertools.product(TARGETS, OPS):
         usual = target == "host" or (
             target == "cuda" and OPS[name].implementation.schedules[target]
