@@ -72,6 +72,9 @@ def pytorch(workload: Workload, arrays: list[np.ndarray], threads: int) -> Prepa
     if workload.get("layout") in ("NHWC", "NCHW8c"):  # blocks are a batch of channels-last images
         leading, data = data.shape[:-3], data.flatten(0, -4).permute(0, 3, 1, 2)
 
+    if workload.get("layout") == "NWC":
+        leading, data = data.shape[:1], data.transpose(1, 2)
+
     def run() -> list[Any]:
         if op in RAGGED:
             return [
@@ -104,9 +107,7 @@ def pytorch(workload: Workload, arrays: list[np.ndarray], threads: int) -> Prepa
 
     def results() -> list[np.ndarray]:
         found = (
-            run()
-            if leading is None
-            else [y.permute(0, 2, 3, 1).unflatten(0, leading) for y in run()]
+            run() if leading is None else [y.movedim(1, -1).unflatten(0, leading) for y in run()]
         )
         return [y.cpu().numpy() for y in found]
 
@@ -124,7 +125,7 @@ def _onnx(workload: Workload, data: np.ndarray) -> bytes | None:
     from onnx import helper, numpy_helper
 
     op, constants, outputs = workload["op"], [], ["y"]
-    channels_first = workload.get("layout") not in ("NHWC", "NCHW8c")
+    channels_first = workload.get("layout") not in ("NWC", "NHWC", "NCHW8c")
     if op in RAGGED or not channels_first or (data.dtype == "int8" and op != "max_pool"):
         return None
     if op == "split":

@@ -97,7 +97,66 @@ def tenfold() -> Iterator[Workload]:
             yield workload | {"shape": [10 * workload["shape"][0], *workload["shape"][1:]]}
 
 
-SUITES = {"standard": standard, "sweep": sweep, "windows": windows, "tenfold": tenfold}
+def extremes(count: int = 48) -> Iterator[Workload]:
+    """Seeded extreme proportions: one channel, one row, very long, very many tiny planes."""
+    rng = np.random.default_rng(1)
+    forms = [
+        ("NCW", [1, 1, 400_000]),
+        ("NCW", [1, 2, 250_001]),
+        ("NCW", [40, 9, 720]),
+        ("NCW", [1, 60_000, 11]),
+        ("NWC", [1, 200_000, 2]),
+        ("NWC", [1, 150_000, 3]),
+        ("NCHW", [1, 1, 700, 1100]),
+        ("NCHW", [1, 1, 3, 150_000]),
+        ("NCHW", [1, 1, 100_000, 5]),
+        ("NCHW", [300, 100, 4, 3]),
+        ("NHWC", [1, 5, 9000, 16]),
+        ("NHWC", [20_000, 3, 3, 2]),
+    ]
+    spans = [
+        (2, 2),
+        (3, 1),
+        (5, 2),
+        (9, 1),
+        (10, 10),
+        (25, 1),
+        (31, 4),
+        (64, 16),
+        (151, 1),
+        (400, 160),
+    ]
+    for layout, shape in itertools.islice(itertools.cycle(forms), count):
+        op = str(rng.choice(POOLS[:2]))
+        sides = [size for size, axis in zip(shape, layout, strict=True) if axis in "HW"]
+        fitting = spans[: 6 if len(sides) > 1 else None]
+        kernel, stride = fitting[rng.integers(len(fitting))]
+        kernels = [min(kernel, side) for side in sides]
+        yield {
+            "name": f"{op[:3]}-k{kernel}s{stride}-{layout}-{'x'.join(map(str, shape))}",
+            "op": op,
+            "shape": shape,
+            "layout": layout,
+            "kernel": kernels,
+            "strides": [min(stride, each) for each in kernels],
+            "pads": [(each - 1) // 2 * (stride < each) for each in kernels],
+        } | ({"count_include_pad": bool(rng.integers(2))} if op == "avg_pool" else {})
+    for shape, axis in itertools.product(([300_000, 2], [2, 300_000], [50_000, 4, 2]), (0, 1)):
+        name, plain = f"{axis}-{'x'.join(map(str, shape))}", {"shape": shape}
+        yield plain | {"name": f"split-{name}", "op": "split", "sections": 2, "axis": axis}
+        bounds = {"starts": [1], "ends": [shape[axis]], "steps": [2], "axes": [axis]}
+        yield plain | {"name": f"slice-{name}", "op": "slice"} | bounds
+    for sequences, length, width in (
+        (1, 300_000, 1),
+        (2, 5000, 64),
+        (200_000, 1.5, 1),
+        (9, 2, 30_000),
+    ):
+        sizes = {"sequences": sequences, "mean_length": length, "width": width}
+        yield {"name": f"sum-{sequences}x{length}x{width}", "op": RAGGED[0], "mode": "sum"} | sizes
+
+
+SUITES = {each.__name__: each for each in (standard, sweep, windows, tenfold, extremes)}
 
 
 def inputs(workload: Workload) -> list[np.ndarray]:

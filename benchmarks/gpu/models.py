@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from tvm import relay
 from tvm.target import Target
 
 import tvm_ext
+from tvm_ext.cli.stock_onnx import imported_by_stock
 
 from .. import engines
 
@@ -47,5 +47,7 @@ class Model:
 
     def export(self, target: Target, with_plugin: bool, path: pathlib.Path) -> None:
         """Write a library for the graph executor: through the plugin, or by stock alone."""
-        mod, params = (tvm_ext if with_plugin else relay.frontend).from_onnx(self.proto)
+        mod, params = tvm_ext.from_onnx(self.proto)
+        if not with_plugin:
+            mod = imported_by_stock(self.proto, mod)
         engines.build(mod, target, with_plugin, params).export_library(str(path))

@@ -20,8 +20,8 @@ from .chunking import Chunking
 
 #: Prefetching wide pixels takes many instructions: it pays on tensors that come from main memory.
 _FAR_BYTES = 6 * 2**20
-#: In elements.
-_WIDE_LEAD = 512
+#: In elements. A long row is led along itself, and a short one by the rows that come next.
+_WIDE_LEAD, _LONG_ROW = 512, 16 * 1024
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ class _Chunk:
         line = at * bits_of(cut.plan.data.dtype) // 8 // LINE_BYTES
         if line not in self.led and start >= self.first_fresh:
             self.led.add(line)
-            ahead = fresh * self.length if len(self.starts) > 1 else 0
+            ahead = fresh * self.length * (len(self.starts) > 1 and self.length < _LONG_ROW)
             for each in self.starts[-fresh:]:
                 _lead(nest, cut, cut.plan.data, each + at, cut.stride, ahead)
         return [nest.keep(cut.plan.load(nest, each + at, lanes)) for each in self.starts]

@@ -55,9 +55,9 @@ class Slider:
         if self.group > 1:
             self.suffixes = nest.scratch(self.group * capacity, reduction.dtype, "suffixes")
 
-    def outputs_of(self, index: Int) -> tuple[Int, Int]:
-        """The first output of a group, and how many it has."""
-        size, outputs = self.group, self.axis.outputs
+    def outputs_of(self, index: Int, outputs: Int | None = None) -> tuple[Int, Int]:
+        """The first output of a group, and how many it has, out of all or so many `outputs`."""
+        size, outputs = self.group, self.axis.outputs if outputs is None else outputs
         even = size == 1 or (known(outputs) and outputs % size == 0)
         return index * size, size if even else self.nest.keep(minimum(outputs - index * size, size))
 

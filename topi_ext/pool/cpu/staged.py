@@ -119,7 +119,7 @@ def _down_only(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) ->
 
 
 def _down_and_across(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) -> None:
-    """The unit of work is a group of rows, in one block of channels."""
+    """The unit of work is a group of rows, in one block of channels and columns."""
     *above, last = plan.axes
     inner, lanes = plan.inner, cpu.lanes(plan.reduction.dtype)
     blocks = ceil_div(inner, _BLOCK_BYTES * 8 // bits_of(plan.reduction.dtype))
@@ -131,24 +131,25 @@ def _down_and_across(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: i
     # A task ends with a batch that may be part empty, so it should hold several.
     across = choose_across(nest, cpu, plan, output, depth, unroll)
     if len(above) > 1 and group_size(above[0]) > _MOST_PLANES:
-        _by_slabs(nest, cpu, plan, across, blocks)
+        _by_slabs(nest, cpu, plan, across)
         return
     bundle = ceil_div(2 * across.batch, group_size(axis))
     bundles = ceil_div(items, bundle)
     rows_read = estimate(ceil_div(axis.extent, groups), 4) + group_size(axis)
-    traffic = bundle * rows_read * last.extent * depth * (bits_of(plan.data.dtype) // 8)
-    for begin, end in cpu.share(nest, blocks * bundles, traffic, setup=4):
+    row_bytes = across.segments.inputs * depth * (bits_of(plan.data.dtype) // 8)
+    traffic = min(bundle, estimate(items, bundle)) * rows_read * row_bytes
+    for begin, end in cpu.share(nest, across.blocks * bundles, traffic, setup=4):
         down = Slider(nest, plan.reduction, axis, unroll * lanes)
         read = _from_input(nest, cpu, plan, above, last.extent * inner)
         across.begin(down.group)
         for block in nest.range(nest.keep(quotient(begin, bundles)), ceil_div(end, bundles)):
-            channel = nest.keep(minimum(block * depth, inner - depth))
+            across.enter(block)
             first = nest.keep(maximum(begin - block * bundles, 0) * bundle)
             stop = nest.keep(minimum((end - block * bundles) * bundle, items))
-            _stream(nest, read, down, across, first, stop, channel)
+            _stream(nest, read, down, across, first, stop)
 
 
-def _by_slabs(nest: Nest, cpu: Cpu, plan: Plan, across: Across, blocks: Int) -> None:
+def _by_slabs(nest: Nest, cpu: Cpu, plan: Plan, across: Across) -> None:
     """A deep 3-D window slides too: a group of planes is pooled along it first, into a slab."""
     (deep, axis, last), lanes, unroll = plan.axes, across.lanes, across.unroll
     area, groups = axis.extent * last.extent * plan.inner, ceil_div(axis.outputs, group_size(axis))
@@ -169,14 +170,12 @@ def _by_slabs(nest: Nest, cpu: Cpu, plan: Plan, across: Across, blocks: Int) -> 
                         nest.store(slab, (at - first) * area + column, total)
             read = _from_slab(nest, slab, first, axis.extent, last.extent * plan.inner)
             start = nest.keep((plane * deep.outputs + first) * groups)
-            for block in nest.range(blocks):
-                channel = nest.keep(minimum(block * across.depth, plan.inner - across.depth))
-                _stream(nest, read, down, across, start, start + count * groups, channel)
+            for block in nest.range(across.blocks):
+                across.enter(block)
+                _stream(nest, read, down, across, start, start + count * groups)
 
 
-def _stream(
-    nest: Nest, read: _Read, down: Slider, across: Across, first: Int, stop: Int, channel: Int
-) -> None:
+def _stream(nest: Nest, read: _Read, down: Slider, across: Across, first: Int, stop: Int) -> None:
     """Pool the groups [first, stop) down into the ring, and across whenever a batch is ready."""
     plan, height = across.plan, down.axis.outputs
     slabs = [plan.outer, *(axis.outputs for axis in plan.axes[:-2])]
@@ -187,9 +186,7 @@ def _stream(
         slab, index = map(nest.keep, unravel(item, shape))
         plane, *at = map(nest.keep, unravel(slab, slabs))
         group = down.outputs_of(index)
-        for sources, targets, lanes in _strips(
-            nest, plan, across.depth, channel, across.lanes, across.unroll
-        ):
+        for sources, targets, lanes in _strips(nest, across):
             load = partial(read, plane, at, sources, lanes)
             for line, totals in down.windows(*group, load, len(sources), lanes):
                 start = nest.keep(across.slot(slab * height + line))
@@ -198,20 +195,24 @@ def _stream(
         ready = nest.keep(as_expr(slab * height + group[0] + group[1]))
         wanted = nest.keep(as_expr(select(item + 1 < stop, across.batch, 1)))
         for _ in nest.repeat_while(ready - done.value >= wanted):
-            across.emit(done.value, ready, channel)
+            across.emit(done.value, ready)
             done.set(done.value + across.batch)
 
 
-def _strips(
-    nest: Nest, plan: Plan, depth: Int, channel: Int, lanes: int, unroll: int
-) -> Iterator[tuple[list[Int], list[Int], int]]:
-    """Cover one block of channels of a row; yields (input offsets, ring offsets, lanes)."""
-    pixels = plan.axes[-1].extent
-    if known(depth, plan.inner) and depth == plan.inner:
-        for columns, width in nest.strips(pixels * depth, lanes, unroll):
+def _strips(nest: Nest, across: Across) -> Iterator[tuple[list[Int], list[Int], int]]:
+    """Cover one block of a row; yields (input offsets, ring offsets, lanes)."""
+    inner, depth, low, high = (
+        across.plan.inner,
+        across.depth,
+        across.segment.low,
+        across.segment.high,
+    )
+    if known(depth, inner) and depth == inner:
+        for columns, width in nest.strips((high - low) * depth, across.lanes, across.unroll):
+            columns = [low * depth + column for column in columns]
             yield columns, columns, width
         return
-    for pixel in nest.range(pixels):
-        for columns, width in nest.strips(depth, lanes, unroll):
-            sources = [pixel * plan.inner + channel + column for column in columns]
+    for pixel in nest.range(low, high):
+        for columns, width in nest.strips(depth, across.lanes, across.unroll):
+            sources = [pixel * inner + across.channel + column for column in columns]
             yield sources, [pixel * depth + column for column in columns], width
