@@ -122,12 +122,17 @@ def stock(case: Case) -> Run:
     """Stock's importer and kernels."""
     import onnx
     import tvm
-    from tvm import relay
     from tvm.contrib.graph_executor import GraphModule
 
+    import tvm_ext
+    from tvm_ext.cli.stock_onnx import imported_by_stock
+
+    from . import networks
+
     _expect_floats(case)
-    mod, params = relay.frontend.from_onnx(onnx.load(case.path))
-    library = engines.build(mod, engines.host_target(), False, params)
+    networks.export_for_stock(*case.network(), path := case.path.with_suffix(".stock.onnx"))
+    mod = imported_by_stock(proto := onnx.load(path), tvm_ext.from_onnx(proto)[0])
+    library = engines.build(mod, engines.host_target(), False)
     executor, feeds = GraphModule(library["default"](tvm.cpu())), case.feeds
     return lambda: executor.run(**feeds) or executor.get_output(0).numpy()
 

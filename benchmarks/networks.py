@@ -221,3 +221,11 @@ def export(module: nn.Module, feeds: dict[str, np.ndarray], path: pathlib.Path) 
     """Save it as ONNX."""
     example = tuple(map(torch.from_numpy, feeds.values()))
     torch.onnx.export(module, example, path, input_names=list(feeds), verbose=False)
+
+
+def export_for_stock(module: nn.Module, feeds: dict[str, np.ndarray], path: pathlib.Path) -> None:
+    """Save it in opset 17. Stock's importer takes only the first axis of a later ReduceMean."""
+    example = tuple(map(torch.from_numpy, feeds.values()))
+    torch.onnx.export(
+        module, example, path, input_names=list(feeds), dynamo=False, opset_version=17
+    )

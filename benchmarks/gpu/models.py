@@ -23,6 +23,7 @@ class Model:
     """A model of one output, its inputs, and what it must give."""
 
     proto: onnx.ModelProto
+    for_stock: onnx.ModelProto
     feeds: dict[str, np.ndarray]
     right: np.ndarray
 
@@ -43,11 +44,13 @@ class Model:
         with tempfile.TemporaryDirectory() as folder:
             networks.export(module, feeds, path := pathlib.Path(folder, "model.onnx"))
             proto = onnx.load(path)
-        return cls(proto, feeds, module(*map(torch.from_numpy, feeds.values())).numpy())
+            networks.export_for_stock(module, feeds, path)
+            for_stock = onnx.load(path)
+        return cls(proto, for_stock, feeds, module(*map(torch.from_numpy, feeds.values())).numpy())
 
     def export(self, target: Target, with_plugin: bool, path: pathlib.Path) -> None:
         """Write a library for the graph executor: through the plugin, or by stock alone."""
         mod, params = tvm_ext.from_onnx(self.proto)
         if not with_plugin:
-            mod = imported_by_stock(self.proto, mod)
+            mod = imported_by_stock(self.for_stock, mod)
         engines.build(mod, target, with_plugin, params).export_library(str(path))

@@ -151,6 +151,7 @@ def main() -> None:
     names = [name for name in NAMES if re.search(options.only, name)]
     if not (cases or timed or names):
         parser.error(f"no check, workload or model matches {options.only!r}")
+    options.bundle.parent.mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("TOPHUB_LOCATION", "NONE")
     pack(
         *(options.bundle, cases, timed, options.batches),

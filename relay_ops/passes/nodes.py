@@ -189,7 +189,7 @@ def transpose(data: Node, axes: Sequence[int]) -> Node:
 def reshape(data: Node, shape: Sequence[Int]) -> Node | None:
     """`data` in another shape; None if that has dynamic extents which no reshape can name."""
     sources = [data]
-    while sources[0].op in vocabulary.RESHAPES:
+    while sources[0].op in vocabulary.ALL_RESHAPES:
         sources.insert(0, sources[0].inputs[0])
     if found := next((each for each in sources if extents.same_shape(each.shape, shape)), None):
         return found

@@ -142,10 +142,10 @@ def _groups(a: Sequence[Int], b: Sequence[Int]) -> list[tuple[range, range]] | N
     return groups
 
 
-@rule(*vocabulary.RESHAPES)
+@rule(*vocabulary.ALL_RESHAPES)
 def pass_reshape(node: Node) -> Node | None:
     """A reshape that splits axes, or joins ones that were neighbours before the transposition."""
-    (data,), order = node.inputs, _order(node.inputs[0])
+    data, order = node.inputs[0], _order(node.inputs[0])
     if order is None:
         return None
     old, new, before = _long_axes(data), _long_axes(node), _long_axes(data.inputs[0])

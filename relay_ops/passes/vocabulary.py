@@ -30,6 +30,8 @@ ELEMENTWISE = frozenset(
 )
 #: The elements stay as they lie.
 RESHAPES = frozenset(("reshape", "squeeze", "expand_dims", "nn.batch_flatten"))
+#: Also to a computed shape, which stays where Relay has no other way to spell it.
+ALL_RESHAPES = RESHAPES | {"dyn.reshape"}
 REDUCTIONS = frozenset(("sum", "mean", "max", "min", "prod", "all", "any"))
 
 Shape = Sequence[Int | None]

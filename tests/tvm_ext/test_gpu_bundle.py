@@ -43,7 +43,7 @@ def run(bundle, *options):
 def test_a_rehearsal_checks_and_times_every_engine(tmp_path):
     text = "g (float[3, 8] x) => (float[3, 4] y) { sums = MatMul (x, w) y = Softmax (sums) }"
     proto, feeds = parse(text, w=floats(8, 4)), {"x": floats(3, 8)}
-    models = {"head": Model(proto, feeds, *on_runtime(proto, feeds))}
+    models = {"head": Model(proto, proto, feeds, *on_runtime(proto, feeds))}
     pack(tmp_path / "bundle.zip", CHECKS, WORKLOADS, batches=(1, 2), emulate=True, models=models)
     done = run(tmp_path / "bundle.zip", "--no-sanitizer")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -60,7 +60,7 @@ class _Kernel:
         self, grid: Grid, tensors: Sequence[View], output: Output, heads: Heads, rows: int
     ) -> None:
         self.grid, self.tensors, self.output, self.heads = grid, tensors, output, heads
-        self.places = layouts([each.shape for each in (*tensors, output)], heads)
+        self.places = layouts([*(each.shape for each in tensors), output.shape], heads)
         self.dtype = working_type(output.dtype)
         self.lanes, most = widest(self.dtype), _CHUNK_BYTES * 8 // bits_of(self.dtype)
         self.chunk, self.band = (
@@ -95,8 +95,8 @@ class _Kernel:
         for step in grid.range(grid.index(ceil_div(clamp(last + self.height, 0, keys), WARP))):
             key = step * WARP
             scores = self._scores(first, key, mask)
-            for row, *state in zip(self.own, scores, largest, totals, sums, strict=True):
-                self._share(row, *state)
+            for state in zip(self.own, scores, largest, totals, sums, strict=True):
+                self._share(*state)
             self._stage(2, self.tile, key, WARP, band * self.band, self.band)
             grid.barrier()
             for whole in grid.branch(not heads.causal or key + WARP - 1 <= last):

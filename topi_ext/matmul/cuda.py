@@ -67,6 +67,6 @@ def schedule(
             values = [convert(each, output.dtype) for each in sums]
             grid.write(output, (number * height + row) * width + column, values)
 
-        first, second = (matrices(grid, v, *x, batch) for v, x in ((a, left), (b, right)))
+        first, second = (matrices(grid, v, x[0], x[1], batch) for v, x in ((a, left), (b, right)))
         work = Product(product(batch), first, second, depth, summed_as(a.dtype), store)
         multiply(grid, work, rows, columns)

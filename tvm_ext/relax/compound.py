@@ -13,7 +13,7 @@ from relay_ops.passes.nodes import Node, reshape, stock, transpose
 from topi_ext.builder.scalar import known, product
 
 _ACTIVATIONS = {"nn.gelu": ("gelu",), "nn.gelu_tanh": ("gelu_tanh",), "nn.silu": ("silu", 1.0)}
-_CAUSAL = {None: False, "TopLeft": True, "BottomRight": "end"}
+_CAUSAL: dict[str | None, bool | str] = {None: False, "TopLeft": True, "BottomRight": "end"}
 _BY_HEADS = (0, 2, 1, 3)
 
 

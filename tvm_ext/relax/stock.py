@@ -30,8 +30,9 @@ _RENAMED = {
     **dict.fromkeys(("expand_dims", "flatten", "nn.batch_flatten", "squeeze"), "reshape"),
 }
 #: The ops whose arguments, after the first, are no tensors.
-_OF_ONE_TENSOR = ("broadcast_to", "clip", "image.resize2d", "image.resize3d")
-_OF_ONE_TENSOR += ("reshape", "strided_slice")
+_OF_ONE_TENSOR = (
+    *("broadcast_to", "clip", "image.resize2d", "image.resize3d", "reshape", "strided_slice"),
+)
 _READABLE = {
     *vocabulary.ELEMENTWISE,
     *vocabulary.REDUCTIONS,

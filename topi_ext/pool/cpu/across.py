@@ -154,7 +154,7 @@ class _Shallow(Across):
 
     def _prepare(self) -> None:
         self.width = self.segments.outputs * self.depth
-        self.counts = None
+        self.counts: Array | None = None
         if self.segments.is_one:
             self._tabulate(0)
 

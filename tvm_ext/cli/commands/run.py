@@ -49,7 +49,7 @@ def execute(options: argparse.Namespace) -> None:
             rows = _alone(uses.distinct(arrays), target, options.repeat, progress)
         else:
             whole, rows = baseline.without_stock(ours, options.repeat, "--no-stock was given"), []
-    onnx = str(options.model) if options.model else source.proto.SerializeToString()
+    onnx = source.proto and (str(options.model or "") or source.proto.SerializeToString())
     result = {
         "model": source.name,
         "target": str(target),
@@ -59,7 +59,7 @@ def execute(options: argparse.Namespace) -> None:
         "ops": rows,
         **whole,
         "profile": list(map(dataclasses.asdict, profile.rows)),
-        "onnxruntime": peer.with_onnx_runtime(ours, onnx, options.repeat) if source.proto else None,
+        "onnxruntime": peer.with_onnx_runtime(ours, onnx, options.repeat) if onnx else None,
         "log": applied,
     }
     parts = [_heading(result), *summary, str(profile), _beside_stock(result), _verdicts(result)]
