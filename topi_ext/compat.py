@@ -110,6 +110,11 @@ def llvm_effect(name: str, element: Expr) -> Stmt:
     return tir.Evaluate(tir.call_llvm_intrin("void", name, *count, tir.address_of(element)))
 
 
+def unfolded_abs(value: Expr) -> Expr:
+    """The magnitude of a float32, which TVM does not work out even for a constant."""
+    return tir.call_intrin("float32", "tir.fabs" if HAS_RELAY else "tirx.fabs", value)
+
+
 def prefetch(element: Expr, level: int = 1) -> Stmt:
     """Start loading the cache line that the load `element` would read, as far as cache `level`."""
     read, locality, data = (tir.const(flag, "int32") for flag in (0, 4 - level, 1))

@@ -1,101 +1,105 @@
 # %% [markdown]
-# # Speed up an existing model
+# # Speed up a pretrained model
 #
-# A Relay model needs no change to use the plugin: build it inside `tvm_ext.enabled()`. Here we
-# build one model both ways, check that the results agree, and look at which kernels changed.
-#
-# The model is a stem and a spatial pyramid, as in YOLO, made of stock ops only.
+# We download a sentence encoder, compile it, check it against ONNX Runtime, see where its time
+# goes, and save it as a library. The download is 90 MB.
 
 # %%
-import os
+import pathlib
+import tempfile
+import timeit
 
 import matplotlib.pyplot as plt
 import numpy as np
-import tvm
-from tvm import relay
-from tvm.contrib.debugger import debug_executor
+import onnxruntime
+from huggingface_hub import hf_hub_download
+from tokenizers import Padding, Tokenizer
 
 import tvm_ext
 
-os.environ.setdefault("TOPHUB_LOCATION", "NONE")  # or relay.build downloads tuning logs
-random = np.random.default_rng(0)
-
-image = relay.var("image", shape=(1, 3, 128, 128))
-weight = relay.const(random.normal(size=(32, 3, 3, 3)).astype("float32"))
-stem = relay.nn.conv2d(image, weight, strides=2, padding=1, channels=32, kernel_size=3)
-stem = relay.nn.max_pool2d(relay.nn.relu(stem), 3, strides=2, padding=1)
-pyramid = [relay.nn.max_pool2d(stem, size, padding=size // 2) for size in (5, 9, 13)]
-features = relay.nn.global_avg_pool2d(relay.concatenate([stem, *pyramid], axis=1))
-mod = tvm.IRModule.from_expr(features)
+repository = "Xenova/all-MiniLM-L6-v2"
+path = hf_hub_download(repository, "onnx/model.onnx")
+tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json")).compile()
 
 # %% [markdown]
-# ## Build it twice
+# ## Compile
 #
-# Name the CPU in the target. Plain `"llvm"` means the oldest CPU of its family, with the narrowest
-# vectors.
+# The default target is this CPU, and nothing needs tuning. The file leaves the batch and the length
+# open, and so does the compiled model. `shapes={"batch_size": 1}` would fix one of them.
 
 # %%
-target = f"llvm -mcpu={tvm.target.codegen.llvm_get_system_cpu()}"
-
-with tvm.transform.PassContext(opt_level=3):
-    stock = relay.build(mod, target)
-    with tvm_ext.enabled():
-        plugin = relay.build(mod, target)
+model = tvm_ext.compile(path)
+print(model.inputs, model.outputs, sep="\n")
 
 # %% [markdown]
-# The results agree. TVM's debug executor runs a model like the usual one, and can also time each
-# kernel.
-
-# %%
-pixels = random.normal(size=(1, 3, 128, 128)).astype("float32")
-executors = {}
-for name, lib in {"stock": stock, "plugin": plugin}.items():
-    executor = debug_executor.GraphModuleDebug(
-        lib["debug_create"]("default", tvm.cpu()), [tvm.cpu()], lib.get_graph_json(), None
-    )
-    executor.set_input(image=pixels)
-    executor.module["run"]()
-    executors[name] = executor
-
-expected, found = (executor.get_output(0).numpy() for executor in executors.values())
-np.testing.assert_allclose(found, expected, rtol=1e-4)
-
-# %% [markdown]
-# ## See which kernels changed
+# ## Call it
 #
-# A kernel is named after the ops that were fused into it.
+# A sentence's vector is the mean of its tokens'. The first two sentences share no word, yet are
+# the closest pair.
+
+# %%
+texts = ["The cat is asleep.", "A kitten takes a nap", "Interest rates rose again in March."]
+encoded = tokenizer.encode_batch(texts, padding=Padding())
+feeds = {
+    "input_ids": np.array([each.ids for each in encoded]),
+    "attention_mask": np.array([each.attention_mask for each in encoded]),
+    "token_type_ids": np.array([each.type_ids for each in encoded]),
+}
+tokens = model(**feeds)
+
+vectors = (tokens * feeds["attention_mask"][..., None]).sum(1)
+vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+similarity = vectors @ vectors.T
+print(similarity.round(2))
+assert similarity[0, 1] > similarity[:2, 2].max()
+
+# %% [markdown]
+# ## Compare with ONNX Runtime
+#
+# Each engine is timed in one stretch: idle threads spin for a while, and would slow the other.
 
 
 # %%
-def kernel_times(executor):
-    """The name and microseconds of each kernel, in the order in which they run."""
-    for index, node in enumerate(executor.debug_datum.get_graph_nodes()):
-        if node["op"] != "param":
-            seconds = executor.run_individual_node(index, number=10, repeat=5).median
-            yield node["name"].removeprefix("tvmgen_default_fused_"), seconds * 1e6
+def milliseconds(run):
+    return min(timeit.repeat(run, number=1, repeat=100)) * 1e3
 
 
-figure, panels = plt.subplots(2, sharex=True, figsize=(8, 6), layout="constrained")
-for panel, (name, executor) in zip(panels, executors.items(), strict=True):
-    kernels, times = zip(*kernel_times(executor), strict=True)
-    print(f"{name}: {sum(times):.0f} us")
-    for kernel, time in zip(kernels, times, strict=True):
-        print(f"{time:10.1f}  {kernel}")
-    colors = ["tab:orange" if "pool" in kernel else "tab:gray" for kernel in kernels]
-    panel.barh(range(len(kernels)), times, tick_label=kernels, color=colors)
-    panel.set_title(name)
-    panel.invert_yaxis()
+print(f"tvm-ext       {milliseconds(lambda: model.run(feeds)):.2f} ms")
+session = onnxruntime.InferenceSession(path)
+print(f"ONNX Runtime  {milliseconds(lambda: session.run(None, feeds)):.2f} ms")
+np.testing.assert_allclose(tokens, session.run(None, feeds)[0], atol=1e-4)
+
+# %% [markdown]
+# ## See where the time goes
+#
+# Each row is a kernel, with the model's layers that it computes. The three projections of an
+# attention are one product, and a GELU is part of the product ahead of it.
+
+# %%
+profile = model.profile(feeds)
+print(profile)
+
+by_ops = {}
+for row in profile.rows:
+    name = " + ".join(row.ops)[:40]
+    by_ops[name] = by_ops.get(name, 0) + row.us
+names = sorted(by_ops, key=by_ops.get)[-6:]
+figure, panel = plt.subplots(figsize=(7, 2.5), layout="constrained")
+panel.barh(names, [by_ops[name] for name in names])
 panel.set_xlabel("microseconds")
 plt.show()
 
 # %% [markdown]
-# Two things happened. Each pool got the plugin's kernel. And the graph was rewritten: a 9×9 maximum
-# is a 5×5 maximum of a 5×5 maximum, so each level of the pyramid now starts from the one before.
+# ## Save it
 #
-# The convolution is stock's in both builds. This model is mostly pools; in a typical CNN the
-# convolutions take most of the time, and the whole model gains far less.
-#
-# ## Models from other frameworks
-#
-# `tvm_ext.from_onnx`, `from_pytorch` and `from_paddle` give modules that hold the plugin's ops, and
-# so need no `enabled()`. From a shell, `tvm-ext run model.onnx` makes this whole comparison.
+# One file holds the code and the weights.
+
+# %%
+with tempfile.TemporaryDirectory() as folder:
+    model.save(library := pathlib.Path(folder, "encoder.so"))
+    np.testing.assert_array_equal(tvm_ext.load(library)(**feeds), tokens)
+
+# %% [markdown]
+# [Serving](../docs/serving.md) has the rest. In a build of your own, put `relay.build` inside
+# `with tvm_ext.enabled():` to get the same kernels. From a shell, `tvm-ext run model.onnx` makes
+# the comparison and the profile.

@@ -14,6 +14,7 @@ import tvm
 from tvm import relay
 
 import relay_ops
+import tvm_ext
 from relay_ops import Ragged
 
 os.environ.setdefault("TOPHUB_LOCATION", "NONE")  # or relay.build downloads tuning logs
@@ -111,6 +112,22 @@ try:
     vm.run(np.int64([0, 1000]), np.int64([0, 2]))
 except tvm.TVMError as error:
     print(str(error).splitlines()[-1])
+
+# %% [markdown]
+# ## Attention without padding
+#
+# On ragged values, each word attends to the words of its own sentence. No mask is needed, and a
+# batch costs only the words that it has. Here are two heads of four numbers each.
+
+# %%
+features = np.random.default_rng(0).normal(size=(len(vocabulary), 8)).astype("float32")
+x = relay_ops.embedding(relay.const(features), words)
+attended = relay_ops.layer_norm(x + relay_ops.attention(x, x, x, heads=2))
+encoder = tvm_ext.compile(relay.Function([ids, offsets], attended.data))
+
+together = encoder(words=batch)
+alone = np.concatenate([encoder(words=encode([text])) for text in texts])
+np.testing.assert_allclose(together, alone, atol=1e-6)  # no sentence saw another
 
 # %% [markdown]
 # [Ragged tensors](../docs/ragged.md) lists all the ops.

@@ -12,6 +12,7 @@ from topi_ext.compat import PrimFunc, Target, Tensor, buffers_of
 
 from .. import kernel
 from ..op import Op
+from . import comparisons
 
 _PASSES = tir.transform
 #: From the blocks of a TIR schedule to plain loops, which is all that a TE schedule can carry.
@@ -70,7 +71,7 @@ def schedule(
 
 def _splice(function: PrimFunc, tensors: Sequence[Tensor]) -> te.Schedule:
     """A schedule of one extern op, whose body is `function` bound to the group's own tensors."""
-    body = function.body
+    body = comparisons.protect(function.body)
     for buffer, tensor in zip(buffers_of(function), tensors, strict=True):
         region = [bound for size in buffer.shape for bound in (tir.const(0, size.dtype), size)]
         whole = tir.call_intrin("handle", "tir.tvm_tuple", *region)

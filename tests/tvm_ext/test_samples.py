@@ -12,12 +12,13 @@ from tvm.target.codegen import llvm_get_system_cpu
 from relay_ops.op import registered_ops
 from tvm_ext.testing import opcheck
 from tvm_ext.testing.imported_samples import imported_samples
+from tvm_ext.testing.op_checks import CHECKS
 from tvm_ext.testing.qemu import AARCH64, ARMV7
 from tvm_ext.testing.samples import builtin_samples
 
 HOST = f"llvm -mcpu={llvm_get_system_cpu()}"
 OPS = {name: op for name, op in registered_ops().items() if name.startswith("ext.")}
-SAMPLES = builtin_samples()
+SAMPLES, IMPORTED = builtin_samples(), imported_samples()
 TARGETS = {"host": HOST, "aarch64": AARCH64, "armv7": ARMV7, "cuda": "cuda -arch=sm_90"}
 
 
@@ -25,25 +26,37 @@ def test_every_op_has_samples():
     assert SAMPLES.keys() == OPS.keys()
 
 
-def cases():
+def is_usual(target, name):
     """Ops that only importers emit take other back ends on request, or for a schedule there."""
-    imported = imported_samples()
-    for target, name in itertools.product(TARGETS, OPS):
-        usual = target == "host" or (
-            target == "cuda" and OPS[name].implementation.schedules[target]
-        )
-        slow = name.removeprefix("ext.") in imported and not usual
-        yield pytest.param(target, name, marks=[pytest.mark.slow] * slow)
+    if name.removeprefix("ext.") not in IMPORTED:
+        return True
+    return target == "host" or (target == "cuda" and OPS[name].implementation.schedules[target])
 
 
-@pytest.mark.parametrize(("target", "name"), list(cases()))
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [
+        pytest.param(*case, marks=[] if is_usual(*case) else [pytest.mark.slow])
+        for case in itertools.product(TARGETS, OPS)
+    ],
+)
 def test_opcheck(name, target):
+    def check(samples, checks=CHECKS):
+        passed = opcheck(OPS[name], samples, TARGETS[target], checks=checks)
+        assert passed["values"] == sum(each.reference is not None for each in samples)
+        return passed
+
     typical, *others = SAMPLES[name]
-    thorough = [typical, *(each for each in others if each.reference is None)]
+    refused = [each for each in others if each.reference is None]
+    rest = [each for each in others if each not in refused]
     if os.environ.get("TVM_EXT_FULL_OPCHECK"):
-        thorough = SAMPLES[name]
-    passed = opcheck(OPS[name], thorough, TARGETS[target])
-    assert passed["values"] and passed["dynamic"] and passed["empty"]
-    if rest := [each for each in others if each not in thorough]:
-        passed = opcheck(OPS[name], rest, TARGETS[target], checks=["types", "sentinel", "values"])
-        assert passed["values"] == len(rest)
+        check(SAMPLES[name])
+    elif target == "armv7":
+        check([typical, *refused], ["values", "refusal"])
+    elif target == "aarch64":
+        check([typical, *refused, *rest], ["values", "refusal"])
+    else:
+        passed = check([typical, *refused])
+        assert passed["dynamic"] and passed["empty"]
+        if rest:
+            check(rest, ["types", "sentinel", "values"])

@@ -261,6 +261,7 @@ def test_auto_scheduler(tmp_path):
         run(relay.build(mod, "llvm"))
 
 
+@pytest.mark.slow  # it takes a minute to load its tensor intrinsics
 def test_meta_schedule(tmp_path):
     mod, target = model_for_searches(), tvm.target.Target("llvm -num-cores=1")
     database = meta_schedule.relay_integration.tune_relay(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .. import compat
 from ..builder.scalar import Int, as_expr, clamp, equal, known, maximum, minimum
 from ..builder.vectors import constant, convert, like
 from ..compat import Expr, tir
@@ -20,6 +21,15 @@ def _real(value: Int) -> Expr:
     return constant(float(value), "float32") if known(value) else convert(value, "float32")
 
 
+def _opaque(value: Expr) -> Expr:
+    """A positive `value`. TVM would multiply by its inverse, and gives CUDA only seven digits."""
+    if not isinstance(value, tir.FloatImm):
+        return value
+    exact = np.float32(value.value)
+    rough = np.float32(f"{exact:.3e}")
+    return compat.unfolded_abs(like(value, float(rough))) + like(value, float(exact - rough))
+
+
 def scaled(extent: Int, scale: float) -> Int:
     """The outputs of an axis that is resized by `scale`."""
     if known(extent):
@@ -27,7 +37,7 @@ def scaled(extent: Int, scale: float) -> Int:
     return (
         extent * int(scale)
         if scale == int(scale)
-        else convert(_real(extent) * constant(scale, "float32"), "int64")
+        else convert(_real(extent) * _opaque(constant(scale, "float32")), "int64")
     )
 
 
@@ -43,9 +53,10 @@ class Stretch:
     def position(self, output: Int) -> Expr:
         """Where an output lies, in units of the input."""
         at, extent, outputs = map(_real, (output, self.extent, self.outputs))
-        scale, half = like(at, self.scale) if self.scale else outputs / extent, like(at, 0.5)
+        scale = _opaque(like(at, self.scale) if self.scale else outputs / extent)
+        half = like(at, 0.5)
         if self.coordinates == "align_corners":
-            return at * _real(self.extent - 1) / _real(maximum(self.outputs - 1, 1))
+            return at * _real(self.extent - 1) / _opaque(_real(maximum(self.outputs - 1, 1)))
         if self.coordinates == "asymmetric":
             return at / scale
         centre = (at + half) / scale

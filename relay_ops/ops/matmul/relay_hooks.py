@@ -25,6 +25,8 @@ def _as_stock(a: Expr, b: Expr, *, a_axes: tuple[int, ...], b_axes: tuple[int, .
     left, right = type_of(a), type_of(b)
     if left is None or right is None or not is_stocks(left.dtype):
         return None
+    if Target.current().kind.name == "cuda":  # the plugin's tile also reads operands in place
+        return None
     if not (known(*left.shape, *right.shape) and all((*left.shape, *right.shape))):
         return None
     b, wide = relay.transpose(b, swapped(right.rank)), working_type(left.dtype)

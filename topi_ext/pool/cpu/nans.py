@@ -3,6 +3,7 @@
 x86's max drops NaN, and one that keeps it takes three instructions. But whenever the plain one
 meets a NaN, it raises the *invalid* flag in the status register. So a kernel takes the plain max,
 each thread looks at its flag now and then, and if any finds it up, the work is done again.
+Meanwhile the trap is masked, and afterwards the caller finds the flag and the mask as they were.
 """
 
 import dataclasses
@@ -35,8 +36,8 @@ _LEAST_ELEMENTS = 16 * 1024
 _LEAST_GROUPS = 12
 #: By lanes. They are named because a compiler may turn a generic max into code that raises no flag.
 _INSTRUCTIONS = {4: "sse.max.ps", 8: "avx.max.ps.256", 16: "avx512.max.ps.512"}
-#: The flag's bit, and the operand that tells AVX-512 not to suppress it.
-_INVALID, _WITH_EXCEPTIONS = 1, 4
+#: The bits of the flag and of its trap's mask, and the operand that makes AVX-512 raise it.
+_INVALID, _MASKED, _WITH_EXCEPTIONS = 1, 128, 4
 
 
 def can_watch(plan: Plan, cpu: Cpu) -> bool:
@@ -60,28 +61,30 @@ def attempts(nest: Nest, cpu: Cpu) -> Iterator[Cpu]:
 def _flag_works(nest: Nest) -> Expr:
     """`_INVALID` if a NaN raises the flag, and 0 under an emulator that keeps no flags."""
     watch = _Watch(nest)
-    # The upper half of the status is zero. So this is a NaN, but not one that LLVM can fold.
-    nan = splat(bitcast(~watch.before, "float32"), 4)
+    # The upper half of the status is zero. So this is a NaN, but not one that LLVM can fold,
+    # or make before the trap is masked.
+    nan = splat(bitcast(~watch.read(), "float32"), 4)
     result = shuffle([_plain_max(nan, like(nan, 0), 4)], [0])
     nest.store(watch.slot, 0, bitcast(result, "int32"))  # which makes the next read wait for it
     return watch.end()
 
 
 class _Watch:
-    """Lowers this thread's flag."""
+    """Lowers this thread's flag, and masks its trap."""
 
     def __init__(self, nest: Nest) -> None:
         self.nest, self.slot = nest, nest.allocate(1, "int32", "global", "status")
-        self.before = self._read()
-        self._toggle(self.before, self.before & _INVALID)
+        self.before = self.read()
+        self._toggle(self.before, (self.before ^ _MASKED) & (_INVALID | _MASKED))
 
     def end(self) -> Expr:
-        """Put the flag back as it was found. Gives `_INVALID` if it had gone up, else 0."""
-        after = self._read()
-        self._toggle(after, (after ^ self.before) & _INVALID)
+        """Put both back as they were found. Gives `_INVALID` if the flag had gone up, else 0."""
+        after = self.read()
+        self._toggle(after, (after ^ self.before) & (_INVALID | _MASKED))
         return after & _INVALID
 
-    def _read(self) -> Expr:
+    def read(self) -> Expr:
+        """The status register."""
         self.nest.emit(compat.llvm_effect("llvm.x86.sse.stmxcsr", self.slot.load(0)))
         return self.nest.keep(self.slot.load(0))
 

@@ -28,7 +28,7 @@ POOLS = {
     "indices of planes": ("max_pool_indices", (1, 9, 4, 5), "float32", same(4, 4)),
     "volumes": ("avg_pool", (1, 3, 4, 5, 11), "float16", same(2, 4, 4, layout="NDHWC")),
     "lines of channels": ("max_pool", (1, 5, 4, 32), "float32", same(5, 5, layout="NHWC")),
-    "taps in place": ("max_pool", (1, 2, 333), "float32", same(4, strides=(2,))),
+    "taps in place": ("max_pool", (1, 2, 333), "float32", same(3, strides=(2,))),
     "dealt rows": ("max_pool", (1, 1, 5, 203), "int8", same(3, 5, strides=(2, 3))),
     "strided blocks": ("avg_pool", (1, 2, 12, 37), "float32", same(3, 3, strides=(2, 2))),
     "wide blocks": (

@@ -101,6 +101,23 @@ def test_only_a_nan_starts_the_second_attempt(path, monkeypatch):
         assert redone == [False, True, False]
 
 
+def test_a_caller_that_traps_invalid_operations_survives_and_still_traps():
+    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+
+    @contextlib.contextmanager
+    def trapping():
+        libm.feenableexcept(FE_INVALID)
+        yield
+        status = (ctypes.c_uint32 * 8)()
+        libm.fegetenv(status)
+        libm.fedisableexcept(FE_INVALID)
+        assert not status[7] & 128  # the mask, in glibc's copy of the SSE status
+
+    for path in ("direct", "direct, one task"):
+        data = seeded(*PATHS[path][0])
+        np.testing.assert_array_equal(compiled(path)(data, trapping), expected(path, data))
+
+
 def test_threads_do_not_share_their_copy_of_the_status():
     """A race is too rare to provoke, so look at where the copy lives: on the thread's stack."""
     y = ops.max_pool(relay.var("x", shape=PATHS["direct"][0]), 3, 2, 1)

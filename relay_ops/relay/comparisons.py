@@ -1,0 +1,50 @@
+"""TVM 0.19 simplifies ``8 * a < t`` to ``a < 0`` if it knows that ``0 <= t < 8``.
+
+It drops the terms without a factor when they are smaller than the factor of the others, though
+they may be negative. Such a comparison is put as the sign of a difference, which TVM leaves alone
+and a compiler reads as the comparison that it was.
+"""
+
+import functools
+from collections.abc import Iterator
+
+from tvm import tir
+
+from topi_ext.builder.vectors import bits_of
+from topi_ext.compat import Expr, Stmt
+
+_ORDERS = ["tir.LT", "tir.LE", "tir.GT", "tir.GE"]
+
+
+def protect(body: Stmt) -> Stmt:
+    """`body`, without the comparisons that TVM could get wrong."""
+    return tir.stmt_functor.ir_transform(body, None, _protected, [*_ORDERS, "tir.Not"])
+
+
+def _protected(node: Expr, negated: bool = False) -> Expr | None:
+    if isinstance(node, tir.Not):
+        visit = functools.partial(_protected, negated=True)
+        return tir.stmt_functor.ir_transform(tir.Evaluate(node), None, visit, _ORDERS).value
+    low, high = (node.a, node.b) if isinstance(node, tir.LT | tir.LE) else (node.b, node.a)
+    if low.dtype not in ("int32", "int64"):
+        return None
+    factors = {*_factors(low, 1), *_factors(high, -1)}
+    if (1 if negated else -1) not in factors or factors <= {1, -1}:
+        return None
+    difference = low - high if isinstance(node, tir.LT | tir.GT) else low - high - 1
+    return tir.NE(difference >> (bits_of(low.dtype) - 1), tir.const(0, low.dtype))
+
+
+def _factors(value: Expr, factor: int) -> Iterator[int]:
+    """The constant factor of each term of a sum."""
+    if isinstance(value, tir.Add | tir.Sub):
+        yield from _factors(value.a, factor)
+        yield from _factors(value.b, factor if isinstance(value, tir.Add) else -factor)
+    elif isinstance(value, tir.Mul) and isinstance(value.b, tir.IntImm):
+        yield from _factors(value.a, factor * value.b.value)
+    elif isinstance(value, tir.Mul) and isinstance(value.a, tir.IntImm):
+        yield from _factors(value.b, factor * value.a.value)
+    elif isinstance(value, tir.Cast) and value.value.dtype == "int32":
+        yield from _factors(value.value, factor)
+    elif not isinstance(value, tir.IntImm):
+        yield factor
