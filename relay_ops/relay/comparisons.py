@@ -5,7 +5,6 @@ they may be negative. Such a comparison is put as the sign of a difference, whic
 and a compiler reads as the comparison that it was.
 """
 
-import functools
 from collections.abc import Iterator
 
 from tvm import tir
@@ -18,28 +17,25 @@ _ORDERS = ["tir.LT", "tir.LE", "tir.GT", "tir.GE"]
 
 def protect(body: Stmt) -> Stmt:
     """`body`, without the comparisons that TVM could get wrong."""
-    return tir.stmt_functor.ir_transform(body, None, _protected, [*_ORDERS, "tir.Not"])
+    return tir.stmt_functor.ir_transform(body, None, _protected, _ORDERS)
 
 
-def _protected(node: Expr, negated: bool = False) -> Expr | None:
-    if isinstance(node, tir.Not):
-        visit = functools.partial(_protected, negated=True)
-        return tir.stmt_functor.ir_transform(tir.Evaluate(node), None, visit, _ORDERS).value
+def _protected(node: Expr) -> Expr | None:
     low, high = (node.a, node.b) if isinstance(node, tir.LT | tir.LE) else (node.b, node.a)
     if low.dtype not in ("int32", "int64"):
         return None
-    factors = {*_factors(low, 1), *_factors(high, -1)}
-    if (1 if negated else -1) not in factors or factors <= {1, -1}:
+    factors = {*_factors(low), *_factors(high)}
+    if 1 not in factors or factors == {1}:
         return None
     difference = low - high if isinstance(node, tir.LT | tir.GT) else low - high - 1
     return tir.NE(difference >> (bits_of(low.dtype) - 1), tir.const(0, low.dtype))
 
 
-def _factors(value: Expr, factor: int) -> Iterator[int]:
-    """The constant factor of each term of a sum."""
+def _factors(value: Expr, factor: int = 1) -> Iterator[int]:
+    """The magnitude of the constant factor of each term of a sum."""
     if isinstance(value, tir.Add | tir.Sub):
         yield from _factors(value.a, factor)
-        yield from _factors(value.b, factor if isinstance(value, tir.Add) else -factor)
+        yield from _factors(value.b, factor)
     elif isinstance(value, tir.Mul) and isinstance(value.b, tir.IntImm):
         yield from _factors(value.a, factor * value.b.value)
     elif isinstance(value, tir.Mul) and isinstance(value.a, tir.IntImm):
@@ -47,4 +43,4 @@ def _factors(value: Expr, factor: int) -> Iterator[int]:
     elif isinstance(value, tir.Cast) and value.value.dtype == "int32":
         yield from _factors(value.value, factor)
     elif not isinstance(value, tir.IntImm):
-        yield factor
+        yield abs(factor)
