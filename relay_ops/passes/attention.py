@@ -30,11 +30,11 @@ _GUARDED = call("where", call("isnan", value("shares")), 0, value("shares"))
 
 @dataclass
 class _Scores:
-    """`scale` times a `product`, plus `masks`."""
+    """`scale` times a `product`, plus `masks`, each with the leading axes of its sum."""
 
     product: Node
     scale: float
-    masks: list[Node]
+    masks: list[tuple[Node, Sequence[Int]]]
 
 
 def _operand(product: Node, at: int) -> Node:
@@ -81,7 +81,7 @@ def _scores(node: Node) -> _Scores | None:
             not known(a) or extents.same(a, b) for a, b in zip(data.shape, node.shape, strict=True)
         )
         if alike and (found := _scores(data)):
-            return _Scores(found.product, found.scale, [*found.masks, other])
+            return _Scores(found.product, found.scale, [*found.masks, (other, node.shape[:-2])])
     return None
 
 
@@ -150,10 +150,10 @@ def _fused(scores: _Scores, values: Node, guarded: bool) -> Node | None:
         return None
     if query.shape[1] != leading[1] or key.shape[1] != value_.shape[1]:
         return None
-    terms = [each for each in scores.masks if each.value is None or each.value.any()]
+    terms = [(mask, axes) for mask, axes in scores.masks if mask.value is None or mask.value.any()]
     # Beside another mask it stays: a row that this hides whole is spread over later keys too.
-    causal = len(terms) == 1 and _is_causal(terms[0])
-    masks = [_as_mask(_narrowed(each), leading, key.shape[2]) for each in terms if not causal]
+    causal = len(terms) == 1 and _is_causal(terms[0][0])
+    masks = [_as_mask(_narrowed(m), axes, leading, key.shape[2]) for m, axes in terms if not causal]
     if None in masks:
         return None
     mask = functools.reduce(operator.add, masks) if masks else None
@@ -172,14 +172,29 @@ def _by_heads(node: Node, leading: Sequence[Int]) -> Node | None:
     return reshape(node, [*leading, *node.shape[-2:]]) if whole else None
 
 
-def _as_mask(mask: Node, leading: Sequence[Int], keys: Int) -> Node | None:
+def _as_mask(mask: Node, axes: Sequence[Int], leading: Sequence[Int], keys: Int) -> Node | None:
+    """`mask`, which broadcasts to the leading `axes`, for those as batch and heads."""
     if not mask.rank or estimate(mask.shape[-1], -1) != estimate(keys, -1):
         return None
-    if mask.rank == 3 and not extents.is_one(mask.shape[0]):
-        flat = extents.is_one(extents.divided(mask.shape[:1], leading))
-        if flat or not extents.same(mask.shape[0], leading[1]):
-            return reshape(mask, [*leading, *mask.shape[1:]]) if flat else None
-    return stock("expand_dims", mask, axis=0, num_newaxis=4 - mask.rank) if mask.rank < 4 else mask
+    *own, rows, columns = [1] * (len(axes) + 2 - mask.rank) + list(mask.shape)
+    if len(axes) == 2 and extents.same(axes[1], leading[1]):
+        added = 4 - mask.rank
+        return stock("expand_dims", mask, axis=0, num_newaxis=added) if added else mask
+    if extents.same_shape(own, axes):
+        return reshape(mask, [*leading, rows, columns])
+    for cut in range(len(axes) + 1):
+        if extents.is_one(extents.divided(axes[cut:], leading[1:])):
+            sides = zip((own[:cut], own[cut:]), (axes[:cut], axes[cut:]), leading, strict=True)
+            shape = [
+                1 if all(map(extents.is_one, a)) else n if extents.same_shape(a, b) else None
+                for a, b, n in sides
+            ]
+            if not any(each is None for each in shape):
+                return reshape(mask, [*shape, rows, columns])
+    if mask.value is not None and known(*axes):  # as Swin's, for each image of a batch
+        spread = np.broadcast_to(mask.value, [*axes, rows, columns])
+        return _narrowed(const(spread.reshape(*leading, rows, columns)))
+    return reshape(mask, [1, 1, rows, columns]) if all(map(extents.is_one, own)) else None
 
 
 def _unrepeated(node: Node) -> Node | None:

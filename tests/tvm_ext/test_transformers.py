@@ -85,3 +85,30 @@ def test_a_near_miss_stays_as_it_is():
         return (q @ k.transpose(-1, -2) + mask.exp()).softmax(-2) @ v
 
     assert not any("ext.attention" in each for each in kernels_of(Layer(across_queries), 13))
+
+
+@pytest.mark.parametrize(
+    ("view", "mask", "constant", "fused"),
+    [
+        ((1, 4, 3), (1, 4, 1), False, True),
+        ((2, 2, 3), (1, 2, 1), True, True),
+        ((2, 2, 3), (1, 2, 1), False, False),
+        ((3, 4), (3, 1), True, True),
+        ((3, 4), (3, 1), False, False),
+        ((12,), (12,), False, True),
+    ],
+)
+def test_a_mask_on_scores_in_another_shape(view, mask, constant, fused):
+    """Swin cuts the batch into images and windows to add its mask."""
+    x, mask = torch.randn(4, 3, 5, 8), torch.randn(*mask, 5, 5)
+
+    class Windows(nn.Module):
+        def forward(self, x, given):
+            scores = (x @ x.transpose(-1, -2)).view(*view, 5, 5) + (mask if constant else given)
+            return scores.view(4, 3, 5, 5).softmax(-1) @ x
+
+    torch.onnx.export(Windows(), (x, mask.clone()), file := io.BytesIO(), dynamo=False)
+    model = tvm_ext.compile(onnx.load_from_string(file.getvalue()))
+    feeds = dict(zip((each.name for each in model.inputs), (x, mask), strict=False))
+    np.testing.assert_allclose(model(**feeds), Windows()(x.double(), mask.double()), 0, 2e-5)
+    assert any("ext.attention" in row.ops for row in model.profile(feeds, 1).rows) == fused

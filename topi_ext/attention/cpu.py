@@ -75,8 +75,10 @@ def attention(
     **_: Any,
 ) -> None:
     """Threads share the panels of all heads."""
-    kernel = _Kernel(nest, cpu, [query, key, value], mask, output, heads, block)
     queries, keys = query.shape[-2], key.shape[-2]
+    if known(keys) and keys > block and keys % block < block // 3:  # no block for a few stragglers
+        block = ceil_div(keys, keys // block)
+    kernel = _Kernel(nest, cpu, [query, key, value], mask, output, heads, block)
     shape = [query.shape[0], heads.heads, ceil_div(queries, kernel.width)]
     count = shape[0] * shape[1] * shape[2]
     for task, tasks in cpu.spread(nest, count * keys * kernel.cycles):

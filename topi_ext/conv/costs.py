@@ -39,7 +39,7 @@ def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
     """About how long one image takes, with weights that are cold."""
     rows, lanes = rows_of(layer, outputs), cpu.lanes("float32")
     if layer.method in CHANNELWISE:
-        return rows * math.ceil(layer.outputs / lanes) * (layer.taps * 0.6 + 2)
+        return rows * math.ceil(layer.outputs / lanes) * (layer.depth * 0.6 + 2)
     work = product_cycles(cpu, layer.panels, rows) * (layer.depth + 4) * layer.groups
     waiting = 4 * layer.size / _COLD
     work = max(work, waiting) + 0.15 * min(work, waiting)
@@ -51,10 +51,20 @@ def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
     return work / math.prod(layer.strides) if layer.method == "transposed" else work
 
 
+def _has_narrow_groups(layer: Layer, lanes: int) -> bool:
+    """Whether several groups fit a vector, of which a panel would leave most lanes idle."""
+    if layer.method != "direct" or not layer.kernel or layer.takes or layer.inputs != layer.outputs:
+        return False
+    return layer.groups > 1 and lanes % (2 * layer.inputs // layer.groups) == 0
+
+
 def choose(cpu: Cpu, layer: Layer, outputs: Sequence[int], winograd: bool) -> Layer:
     """`layer` with the quickest method that computes it, and that method's panels."""
+    lanes = fitting_lanes(cpu.lanes("float32"), layer.outputs)
+    if _has_narrow_groups(layer, lanes):
+        layer = layer._replace(method="grouped")
     if layer.method in CHANNELWISE:
-        return layer._replace(lanes=fitting_lanes(cpu.lanes("float32"), layer.outputs))
+        return layer._replace(lanes=lanes)
     cpu = for_tile(cpu, layer)
     plain = (layer.method, layer.kernel, layer.groups, layer.takes) == ("direct", (3, 3), 1, ())
     small = plain and {*layer.strides, *layer.dilation} == {1}

@@ -14,8 +14,8 @@ from ..matmul.panels import Panels
 from ..window import Slide, Window
 from . import transforms
 
-#: Each channel follows from the one of the same number.
-CHANNELWISE = ("depthwise", "max")
+#: Each vector of channels follows from the one in the same place.
+CHANNELWISE = ("depthwise", "grouped", "max")
 #: By method, the side of an output tile.
 WINOGRAD = {"winograd2": 2, "winograd4": 4}
 METHODS = ("direct", "transposed", *CHANNELWISE, *WINOGRAD)
@@ -42,7 +42,8 @@ class Layer(NamedTuple):
 
     Attributes
     ----------
-    method : One of `METHODS`. ``max`` is a max pool, which has no weights.
+    method : One of `METHODS`. ``max`` is a max pool, which has no weights. ``grouped`` has
+        several whole groups in a vector.
     kernel, strides, padding, dilation : As in a `Window`. The padding of a transposed layer is
         cut off its output, and may be negative.
     lanes, vectors : Of the `Panels` that each group's weights are packed in.

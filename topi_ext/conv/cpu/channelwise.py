@@ -1,6 +1,7 @@
 """Depthwise convolutions and max pools, on planes of vectors in scratch memory, padding included.
 
 A few outputs of a row are held in registers, and each input vector is loaded once for all of them.
+Where a vector holds several groups, a shuffle spreads each input over the lanes of its group.
 """
 
 import functools
@@ -10,7 +11,7 @@ from collections.abc import Callable, Sequence
 from ...builder.functions import fma
 from ...builder.nest import Nest
 from ...builder.scalar import Int, ceil_div, known, unravel
-from ...builder.vectors import splat
+from ...builder.vectors import shuffle, splat
 from ...compat import Expr
 from ...reduce.reductions import Max
 from ...targets.cpu import Cpu
@@ -80,22 +81,27 @@ def _sums(
         at = weights.start + line * weights.layer.outputs + channel
         return nest.keep(weights.array.load(at, lanes))
 
-    bias = weight(0)
+    bias, group = weight(0), weights.layer.inputs // weights.layer.groups
     sums = [nest.variable(bias) for _ in range(size)]
     together = across.kernel if across.kernel <= _MOST_UNROLLED else 1
     shape = [*(axis.kernel for axis in leading), across.kernel // together]
     for step in nest.range(weights.layer.taps // together):
         *taps, start = unravel(step, shape)
-        factors = [weight(1 + step * together + tap) for tap in range(together)]
         uses = sorted(
             (at * across.stride + tap * across.dilation, at, tap)
             for at in range(size)
             for tap in range(together)
         )
-        for column, each in itertools.groupby(uses, key=lambda use: use[0]):
-            value = load(taps, (start * across.dilation if shape[-1] > 1 else 0) + column)
-            for _, at, tap in each:
-                sums[at].set(fma(value, factors[tap], sums[at].value))
+        for member in range(group):
+            factors = [
+                weight(1 + (step * together + tap) * group + member) for tap in range(together)
+            ]
+            picks = [lane - lane % group + member for lane in range(lanes)]
+            for column, each in itertools.groupby(uses, key=lambda use: use[0]):
+                value = load(taps, (start * across.dilation if shape[-1] > 1 else 0) + column)
+                value = nest.keep(shuffle([value], picks)) if group > 1 else value
+                for _, at, tap in each:
+                    sums[at].set(fma(value, factors[tap], sums[at].value))
     if not weights.layer.is_scaled:
         return [total.value for total in sums]
     scale, shift = (weight(weights.layer.taps + line) for line in (1, 2))

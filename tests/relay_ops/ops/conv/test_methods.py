@@ -25,6 +25,7 @@ from tvm_ext.testing.sample import seeded
 CHAINS = [
     *("direct", "transposed", "depthwise", "winograd2", "winograd4"),
     *("direct+depthwise", "direct+max+direct", "direct+depthwise+direct", "max+direct"),
+    *("grouped", "direct+grouped+direct"),
 ]
 ACTIVATIONS = [(), ("clip", 0.0, 6.0), ("silu", 1.0), ("gelu",), ("hard_swish", 1 / 6, 0.5)]
 ROUNDS = int(os.environ.get("TVM_EXT_ROUNDS", 1))
@@ -65,6 +66,10 @@ def draw_layer(draw, method, inputs, rank, lanes, alone, pointwise):
     if method in CHANNELWISE:
         groups = outputs = inputs
     lanes = fitting_lanes(lanes, outputs if method in CHANNELWISE else outputs // groups)
+    if method == "grouped":
+        groups //= draw.choice(
+            [n for n in (1, 2, 4, 8) if inputs % n == 0 and n < lanes][-2:] or [1]
+        )
     geometry = kernel, strides, padding, dilation, groups
     return Layer(
         method, inputs, outputs, *geometry, lanes, draw.randint(1, 3), draw.choice(ACTIVATIONS)
@@ -101,6 +106,8 @@ def draw_sample(draw, chain, lanes, holds=None):
             inputs = layers[-1].outputs if layers else data.shape[-1]
             pointwise = at > 0 and name == "direct"
             layers.append(draw_layer(draw, name, inputs, rank, lanes, names == [name], pointwise))
+        if any(each.method == "grouped" and each.groups == each.inputs for each in layers):
+            continue
         if holds:
             layers = list(draw_integers(draw, layers, holds))
             data = seeded(*data.shape, dtype=layers[0].takes[0])
