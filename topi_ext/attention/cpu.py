@@ -37,6 +37,7 @@ from ..matmul.compute import broadcast
 from ..matmul.panels import Panels, most_rows, tile_rows
 from ..matmul.tile import Finish, Operand, Panel, multiply
 from ..targets.cpu import Cpu
+from . import lone
 from .geometry import Heads, edges, layouts
 
 #: A mask below this hides a key from a query that has seen one above its half.
@@ -139,15 +140,70 @@ class _Kernel:
         nest.method("blocks")
 
     def panel(self, sequence: _Sequence, head: Int, panel: Int) -> None:
-        """One panel of queries. A last one, if at most half full, is taken a vector at a time."""
+        """One panel of queries. A last one, if at most half full, is taken a vector at a time.
+
+        A few queries, which would leave most lanes idle, are taken one by one.
+        """
         nest, queries, first = self.nest, sequence.queries[1], panel * self.width
-        rest = queries - first
-        always = known(queries) and not 0 < queries % self.width <= self.width // 2
-        never = known(queries) and queries <= self.width // 2
-        for full in nest.branch(True if always else False if never else rest > self.width // 2):
-            for part in nest.range(1 if full else nest.keep(ceil_div(rest, self.lanes))):
-                shape = Panels(self.width, self.lanes, self.vectors if full else 1)
-                _Panel(self, sequence, head, nest.keep(first + part * self.lanes), shape).emit()
+        rest, few = queries - first, self.lanes // 4 * (self.heads.size >= self.lanes)
+        last = queries % self.width if known(queries) else None
+        for alone in nest.branch(bool(few) and (last is None or 0 < last <= few) and rest <= few):
+            if alone:
+                for query in nest.range(rest):
+                    self._alone(sequence, head, nest.keep(first + query))
+                continue
+            always = last is not None and not few < last <= self.width // 2
+            never = known(queries) and queries <= self.width // 2
+            for full in nest.branch(False if never else always or rest > self.width // 2):
+                for part in nest.range(1 if full else nest.keep(ceil_div(rest, self.lanes))):
+                    shape = Panels(self.width, self.lanes, self.vectors if full else 1)
+                    _Panel(self, sequence, head, nest.keep(first + part * self.lanes), shape).emit()
+
+    def origin(self, sequence: _Sequence, head: Int, which: int, row: Int) -> Int:
+        """The position of a row of the query (0), key (1), value (2) or result (3)."""
+        shared = which in (1, 2)
+        head = quotient(head, self.heads.heads // self.heads.key_heads) if shared else head
+        first = (sequence.keys if shared else sequence.queries)[0]
+        return self.nest.keep(self.places[which].origin(sequence.item, head, first + row))
+
+    def term(self, sequence: _Sequence, head: Int, query: Int, key: Int, lanes: int) -> Expr:
+        """What the mask adds to a query's scores from `key` on."""
+        mask = self.mask
+        assert mask is not None
+        index = broadcast([sequence.item, head, query, 0], mask.shape)
+        value = mask.load(ravel(index, mask.shape) + key, lanes)
+        if mask.dtype != "bool":
+            return value
+        kept, hidden = (constant(each, "float32", lanes) for each in (0, -math.inf))
+        return tir.Select(tir.NE(value, like(value, 0)), kept, hidden)
+
+    def masked(self, score: Expr, term: Expr) -> Expr:
+        """`score` under a `term`. A mask of bool hides a NaN too."""
+        if self.mask is None or self.mask.dtype != "bool":
+            return score + term
+        return tir.Select(term > like(term, -math.inf), score, like(term, -math.inf))
+
+    def _alone(self, sequence: _Sequence, head: Int, query: Int) -> None:
+        queries, keys = sequence.queries[1], sequence.keys[1]
+        if self.heads.causal:
+            lead = keys - queries if self.heads.causal == "end" else 0
+            keys = self.nest.keep(clamp(query + 1 + lead, 0, keys))
+        origins = [self.origin(sequence, head, *at) for at in enumerate((query, 0, 0, query))]
+
+        def load(which: int, row: Int, column: Int, lanes: int) -> Expr:
+            view = self.views[which]
+            return view.load(origins[which] + row * view.shape[-1] + column, lanes)
+
+        def masked(key: Int, score: Expr) -> Expr:
+            if self.mask is None:
+                return score
+            return self.masked(score, self.term(sequence, head, query, key, 1))
+
+        def store(column: Int, value: Expr) -> None:
+            self.output.store(origins[3] + column, value)
+
+        loads = [partial(load, which) for which in range(3)]
+        lone.attend(self.nest, self.lanes, self.heads, keys, loads, masked, store)
 
 
 class _Panel:
@@ -159,6 +215,7 @@ class _Panel:
         self.kernel, self.nest, self.heads = kernel, kernel.nest, kernel.heads
         self.sequence, self.head, self.first, self.shape = sequence, head, first, shape
         nest, heads = self.nest, self.heads
+        self._origin = partial(kernel.origin, sequence, head)
         self.queries = nest.scratch(heads.size * shape.width, "float32", "queries")
         self.scores = nest.scratch(kernel.block * shape.width, "float32", "scores")
         self.sums = nest.scratch(heads.value_size * shape.width, "float32", "sums")
@@ -190,17 +247,6 @@ class _Panel:
     def _query(self, lane: Int) -> Int:
         return minimum(self.first + lane, self.sequence.queries[1] - 1)
 
-    def _origin(self, which: int, row: Int) -> Int:
-        """The position of a row of the query (0), key (1), value (2) or result (3)."""
-        shared = which in (1, 2)
-        head = (
-            quotient(self.head, self.heads.heads // self.heads.key_heads) if shared else self.head
-        )
-        first = (self.sequence.keys if shared else self.sequence.queries)[0]
-        return self.nest.keep(
-            self.kernel.places[which].origin(self.sequence.item, head, first + row)
-        )
-
     def _load(self) -> None:
         nest, view, origin = self.nest, self.kernel.views[0], self._origin(0, 0)
 
@@ -219,12 +265,7 @@ class _Panel:
             return None
 
         def load(lane: Int, key: Int, lanes: int) -> Expr:
-            index = broadcast([self.sequence.item, self.head, self._query(lane), 0], mask.shape)
-            value = mask.load(ravel(index, mask.shape) + start + key, lanes)
-            if mask.dtype != "bool":
-                return value
-            kept, hidden = (constant(each, "float32", lanes) for each in (0, -math.inf))
-            return tir.Select(tir.NE(value, like(value, 0)), kept, hidden)
+            return self.kernel.term(self.sequence, self.head, self._query(lane), start + key, lanes)
 
         if estimate(mask.shape[2], 0) == 1:
             return lambda key, _: splat(load(0, key, 1), shape.lanes)
@@ -256,12 +297,10 @@ class _Panel:
         view, origin = kernel.views[1], self._origin(1, start)
         tops = [nest.variable(each.value) for each in self.largest]
         nothing = constant(-math.inf, "float32", shape.lanes)
-        hides = kernel.mask is not None and kernel.mask.dtype == "bool"
 
         def store(key: Int, vector: int, value: Expr) -> None:
             if masked:
-                term = nest.keep(masked(key, vector))
-                value = tir.Select(term > nothing, value, nothing) if hides else value + term
+                value = kernel.masked(value, nest.keep(masked(key, vector)))
             if self.heads.causal:
                 gap = nest.int32(start + key - self.first - self.lead - vector * shape.lanes)
                 seen = ramp(constant(0, "int32"), shape.lanes) >= splat(gap, shape.lanes)

@@ -92,3 +92,11 @@ def transposed(
                 square = [nest.keep(load(row + i, column, side)) for i in range(side)]
                 for i, vector in enumerate(transpose(nest, square)):
                     yield row, column + i, vector
+
+
+def woven(vectors: Sequence[Expr]) -> Iterator[tuple[int, Expr]]:
+    """Yields (position, vector) to cover the first lane of each of `vectors`, the second, ..."""
+    count, lanes = len(vectors), lanes_of(vectors[0])
+    for first in range(0, count * lanes, lanes):
+        picks = [i % count * lanes + i // count for i in range(first, first + lanes)]
+        yield first, shuffle(vectors, picks)

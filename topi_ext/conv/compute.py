@@ -33,7 +33,7 @@ from ..quantize.linear import dynamic_quantize
 from ..reduce.reductions import working_type
 from ..window import Slide, Window
 from . import transforms
-from .layers import CHANNELWISE, DYNAMIC, WINOGRAD, Blend, Layer
+from .layers import DYNAMIC, WINOGRAD, Blend, Layer
 
 #: (part, first channel, channels): a run of channels that a convolution reads.
 Pick = tuple[int, int, int]
@@ -94,7 +94,7 @@ def conv(data: Tensor, weight: Tensor, bias: Tensor | None, layer: Layer) -> Ten
 def _packed_row(layer: Layer, weights: Tensor, start: int, row: Int, output: Int) -> Expr:
     """An element of the `weights` that are packed from `start` on."""
     panels = layer.panels
-    if layer.method in CHANNELWISE:
+    if layer.is_flat:
         return weights(start + row * layer.outputs + output)
     panel, place = panels.locate(wide(output) % panels.columns)
     panel += wide(output) // panels.columns * panels.count

@@ -8,7 +8,7 @@ from ..builder.scalar import Int, estimate
 from ..builder.vectors import fitting_lanes
 from ..matmul.panels import choose_panels, product_cycles
 from ..targets.cpu import Cpu
-from .layers import CHANNELWISE, WINOGRAD, Layer
+from .layers import WINOGRAD, Layer
 
 #: What one core gets of weights that are in no cache, in bytes per cycle.
 _COLD = 4.0
@@ -38,9 +38,14 @@ def for_tile(cpu: Cpu, layer: Layer) -> Cpu:
 def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
     """About how long one image takes, with weights that are cold."""
     rows, lanes = rows_of(layer, outputs), cpu.lanes("float32")
-    if layer.method in CHANNELWISE:
+    if layer.is_narrow:
+        return rows * layer.depth * (layer.outputs + layer.inputs) / (2 * lanes)
+    if layer.is_flat:
         return rows * math.ceil(layer.outputs / lanes) * (layer.depth * 0.6 + 2)
-    work = product_cycles(cpu, layer.panels, rows) * (layer.depth + 4) * layer.groups
+    depth = layer.depth
+    if layer.panels.width == 1 and layer.method not in WINOGRAD:  # vectors run along the depth
+        depth //= fitting_lanes(lanes, layer.joined * layer.inputs // layer.groups)
+    work = product_cycles(cpu, layer.panels, rows) * (depth + 4) * layer.groups
     waiting = 4 * layer.size / _COLD
     work = max(work, waiting) + 0.15 * min(work, waiting)
     if layer.method in WINOGRAD:
@@ -63,7 +68,7 @@ def choose(cpu: Cpu, layer: Layer, outputs: Sequence[int], winograd: bool) -> La
     lanes = fitting_lanes(cpu.lanes("float32"), layer.outputs)
     if _has_narrow_groups(layer, lanes):
         layer = layer._replace(method="grouped")
-    if layer.method in CHANNELWISE:
+    if layer.is_flat:
         return layer._replace(lanes=lanes)
     cpu = for_tile(cpu, layer)
     plain = (layer.method, layer.kernel, layer.groups, layer.takes) == ("direct", (3, 3), 1, ())

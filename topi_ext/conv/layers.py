@@ -21,6 +21,7 @@ WINOGRAD = {"winograd2": 2, "winograd4": 4}
 METHODS = ("direct", "transposed", *CHANNELWISE, *WINOGRAD)
 #: The layer makes uint8 of floats, over the range that it finds in them, and scales its sums back.
 DYNAMIC = ("float32", 0)
+_FEW_CHANNELS = 4
 
 
 class Blend(NamedTuple):
@@ -100,9 +101,22 @@ class Layer(NamedTuple):
         return 0 if self.method == "max" else 1 + self.depth + 2 * bool(self.takes)
 
     @property
+    def is_flat(self) -> bool:
+        """Whether each row of weights runs across all outputs, with no panels."""
+        depthwise = 1 < self.groups == self.inputs == self.outputs and not self.takes
+        return self.method in CHANNELWISE or (self.method == "transposed" and depthwise)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it has so few channels that vectors had better run across its pixels."""
+        step = self.inputs * (self.strides[-1] if self.strides else 1)
+        plain = self.method == "direct" and self.groups == 1 and not (self.takes or self.gives)
+        return plain and max(step, self.outputs) <= _FEW_CHANNELS
+
+    @property
     def size(self) -> int:
         """The number of packed weights."""
-        if self.method in CHANNELWISE:
+        if self.is_flat:
             return self.rows * self.outputs
         return self.groups * self.panels.count * self.rows * self.panels.width
 
@@ -173,7 +187,7 @@ class Layer(NamedTuple):
             [each if np.ndim(each) else np.full(self.outputs, each) for each in parts],
             dtype="float32",
         )
-        if self.method in CHANNELWISE:
+        if self.is_flat:
             return rows.ravel()
         return np.concatenate(
             [self.panels.pack(each).ravel() for each in np.hsplit(rows, self.groups)]

@@ -22,12 +22,15 @@ from ..builder.scalar import (
 from ..builder.shuffles import transposed
 from ..builder.views import Output, View
 from ..targets.cpu import Cpu
+from . import vector
 from .compute import broadcast, ordered
 from .panels import Panels, choose_panels, most_rows, tile_rows
 from .tile import Finish, Operand, Panel, Store, multiply
 
 #: With fewer rows in a block, packing a panel for it would show.
 _LEAST_ROWS = 96
+#: Threads share the columns of a single row in pieces of at most so many.
+_MOST_COLUMNS = 512
 
 
 @loop_nest(lambda a, *_, **__: a.dtype == "float32", rows=(0, 4, 5, 6, 8))
@@ -44,13 +47,37 @@ def schedule(
     **_: Any,
 ) -> None:
     """An item of work is one panel of one block of rows of one matrix."""
-    nest.method("tiles")
     *batch, count, columns = output.shape
     left, right = ordered(a.shape, a_axes), ordered(b.shape, b_axes)
     a_steps, b_steps = ordered(strides_of(a.shape), a_axes), ordered(strides_of(b.shape), b_axes)
     if len(right) == 2 and not a_axes:  # all matrices of `a` are one
         batch, count, left = [], product([*batch, count]), left[-2:]
     depth, output = left[-1], output.within(len(output.shape) - 1)
+
+    def starts(at: Sequence[Int]) -> list[Int]:
+        """Of the two matrices at a place in the batch."""
+        sides = (left, a_steps), (right, b_steps)
+        return [nest.keep(sum(map(mul, broadcast(at, x[:-2]), steps))) for x, steps in sides]
+
+    if estimate(count, 0) == 1 and estimate(b_steps[-1], 0) == 1 < estimate(columns, 2):
+        nest.method("rows")
+        piece = evened(columns, _MOST_COLUMNS)
+        shape = [*batch, ceil_div(columns, piece)]
+        for begin, end in cpu.share(nest, product(shape), 4 * depth * piece):
+            for item in nest.range(begin, end):
+                *at, part = map(nest.keep, unravel(item, shape))
+                first = nest.keep(minimum(part * piece, columns - piece))
+                a_start, b_start = starts(at)
+                for column, value in vector.times(
+                    nest,
+                    cpu.lanes("float32"),
+                    (depth, piece),
+                    lambda k: a.load(a_start + k * a_steps[-1]),
+                    lambda k, j, n: b.load(b_start + k * b_steps[-2] + first + j, n),
+                ):
+                    output.store(quotient(item, shape[-1]) * columns + first + column, value)
+        return
+    nest.method("tiles")
     block = evened(count, maximum(quotient(cpu.cache_bytes // 16, maximum(depth, 1)), _LEAST_ROWS))
     usual = choose_panels(cpu, columns, block)
     for fits in nest.branch(columns >= usual.lanes):
@@ -63,10 +90,7 @@ def schedule(
             for item in nest.range(*map(nest.keep, part_of(product(shape), task, tasks))):
                 *at, part, panel = map(nest.keep, unravel(item, shape))
                 top = nest.keep(minimum(part * block, count - block))
-                a_start = nest.keep(
-                    sum(map(mul, broadcast(at, left[:-2]), a_steps)) + top * a_steps[-2]
-                )
-                b_start = nest.keep(sum(map(mul, broadcast(at, right[:-2]), b_steps)))
+                a_start, b_start = starts(at)
                 target = nest.keep((quotient(item, product(shape[-2:])) * count + top) * columns)
                 _pack(nest, b, b_start, b_steps[-2:], depth, panels, panel, packed)
 
@@ -75,7 +99,10 @@ def schedule(
                     return lambda v, value: output.store(start + panels.column(panel, v), value)
 
                 operand = Operand(
-                    a.array, lambda row: a_start + row * a_steps[-2], depth, step=a_steps[-1]
+                    a.array,
+                    lambda row: a_start + (top + row) * a_steps[-2],
+                    depth,
+                    step=a_steps[-1],
                 )
                 weights = Panel(packed, 0, depth, panels)
                 finish = Finish(store, short=output.epilogue is None)
@@ -96,12 +123,12 @@ def _pack(
     lanes = panels.lanes
     if across:
         for k in nest.range(depth):
-            for vector in range(panels.vectors):
-                value = b.load(start + k * steps[0] + panels.column(panel, vector), lanes)
-                nest.store(into, k * panels.width + vector * lanes, value)
+            for v in range(panels.vectors):
+                value = b.load(start + k * steps[0] + panels.column(panel, v), lanes)
+                nest.store(into, k * panels.width + v * lanes, value)
         return
-    for vector in nest.range(panels.vectors):
-        first = nest.keep(start + panels.column(panel, vector) * steps[1])
+    for v in nest.range(panels.vectors):
+        first = nest.keep(start + panels.column(panel, v) * steps[1])
         for column, k, value in transposed(
             nest,
             lanes if down else 1,
@@ -109,4 +136,4 @@ def _pack(
             depth,
             lambda i, j, n: b.load(first + i * steps[1] + j * steps[0], n),
         ):
-            nest.store(into, k * panels.width + vector * lanes + column, value)
+            nest.store(into, k * panels.width + v * lanes + column, value)

@@ -13,8 +13,17 @@ from itertools import chain, cycle
 from ..builder.functions import fma
 from ..builder.nest import Array, Nest, Variable
 from ..builder.scalar import Int, ceil_div, estimate, evened, known, maximum, minimum
-from ..builder.vectors import bitcast, constant, convert, lanes_of, shuffle, splat
-from ..compat import Expr
+from ..builder.vectors import (
+    bitcast,
+    constant,
+    convert,
+    fitting_lanes,
+    fold_lanes,
+    lanes_of,
+    shuffle,
+    splat,
+)
+from ..compat import Expr, tir
 from ..targets.cpu import LINE_BYTES, Cpu
 from . import words
 from .panels import Panels
@@ -224,6 +233,9 @@ class _Product:
             block = part or _Block((0, operand.count), 0, operand.length, 0, panel.depth)
             behind = panel.start + (block.line + block.size) * width
             starts = [nest.keep(operand.start(row) + block.first * operand.step) for row in rows]
+            if self._is_dot(operand, block):
+                self._dots(sums, operand, starts, block)
+                continue
             for offset, first in operand.runs(*block.runs):
                 line = first + block.first
                 ahead = nest.keep(behind + (tile * block.size + line - block.line) * pace)
@@ -234,6 +246,33 @@ class _Product:
                     (self._step if group == 1 else self._by_lane)(sums, inputs, at)
                     for each in range(group) if not known(pace) or pace else ():
                         self.cpu.prefetch(nest, panel.array, ahead + (k + each) * pace, level=2)
+
+    def _is_dot(self, operand: Operand, block: _Block) -> bool:
+        sized = known(operand.step, block.length) and operand.step == 1 < block.length
+        return sized and self.width == 1 and self.dtype == "float32"
+
+    def _dots(self, sums: Sums, operand: Operand, starts: Sequence[Int], block: _Block) -> None:
+        """With one column, vectors run along the depth. The last overlaps, and is masked."""
+        nest, lanes = self.nest, fitting_lanes(self.cpu.lanes("float32"), block.length)
+        zeros, rest = constant(0, "float32", lanes), block.length % lanes
+        parts = [nest.variable(zeros) for _ in starts]
+        for offset, first in operand.runs(*block.runs):
+
+            def add(k: Int, seen: int) -> None:
+                def load(array: Array, at: Int) -> Expr:
+                    picks = [i if i >= seen else lanes for i in range(lanes)]
+                    return shuffle([array.load(at + k, lanes), zeros], picks)
+
+                weight = nest.keep(load(self.panel.array, self.panel.start + first + block.first))
+                for start, part in zip(starts, parts, strict=True):
+                    part.set(fma(load(operand.array, start + offset), weight, part.value))
+
+            for step in nest.range(block.length // lanes):
+                add(step * lanes, 0)
+            if rest:
+                add(block.length - lanes, lanes - rest)
+        for (total,), part in zip(sums, parts, strict=True):
+            total.set(total.value + fold_lanes(nest.keep, part.value, tir.Add))
 
     def _group(self, operand: Operand) -> int:
         """How many elements of a row are loaded at once. ARM multiplies by a lane of a vector."""

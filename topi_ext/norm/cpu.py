@@ -1,10 +1,24 @@
 """The CPU schedules of the norms. A row is read once, and then worked on in the first cache."""
 
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
 from ..builder.functions import exp
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import Int, as_expr, ceil_div, equal, maximum, minimum, product, unravel
-from ..builder.vectors import constant, convert, like, splat
+from ..builder.scalar import (
+    Int,
+    as_expr,
+    ceil_div,
+    equal,
+    known,
+    maximum,
+    minimum,
+    product,
+    unravel,
+)
+from ..builder.shuffles import woven
+from ..builder.vectors import constant, convert, lanes_of, like, shuffle, splat
 from ..builder.views import Output, View
 from ..compat import Expr, tir
 from ..reduce.reductions import working_type
@@ -13,6 +27,8 @@ from ..targets.cpu import Cpu
 
 #: Across an inner axis, threads share this many vectors at a time.
 _PIECE = 16
+#: Rows of up to so many elements would leave most of a vector idle.
+_SHORT = 7
 
 
 @loop_nest()
@@ -39,6 +55,27 @@ def norm(
         value = data.load(at, size)
         return convert(value if residual is None else value + residual.load(at, size), dtype)
 
+    if _is_short(width):
+
+        def normed(values: Sequence[Expr]) -> Iterator[Expr]:
+            def mean(terms: Iterable[Expr]) -> Expr:
+                return nest.keep(functools.reduce(tir.Add, terms) * like(values[0], 1 / width))
+
+            if centred:
+                values = [nest.keep(each - values[0]) for each in values]
+                middle = mean(values)
+                values = [nest.keep(each - middle) for each in values]
+            variance = mean(each * each for each in values)
+            factor = nest.keep(like(variance, 1) / tir.sqrt(variance + like(variance, epsilon)))
+            for at, each in enumerate(values):
+                each *= factor
+                for view, apply in ((scale, tir.Mul), (shift, tir.Add)):
+                    if view is not None:
+                        each = apply(each, splat(convert(view.load(at), dtype), lanes_of(each)))
+                yield each
+
+        _across_rows(nest, cpu, given, output, rows, width, normed)
+        return
     for begin, end in cpu.share(nest, rows, 16 * width):
         line = nest.scratch(maximum(width, 2), dtype, "line")
         for row in nest.range(begin, end):
@@ -89,6 +126,16 @@ def _along_rows(
 ) -> None:
     dtype = working_type(data.dtype)
     lanes = cpu.lanes(dtype)
+    if _is_short(width) and not log:
+
+        def shares(values: Sequence[Expr]) -> list[Expr]:
+            largest = nest.keep(functools.reduce(tir.Max, values))  # a NaN spoils the total
+            powers = [nest.keep(exp(nest.keep(each - largest))) for each in values]
+            factor = nest.keep(like(largest, 1) / functools.reduce(tir.Add, powers))
+            return [each * factor for each in powers]
+
+        _across_rows(nest, cpu, data.load, output, rows, width, shares)
+        return
     for begin, end in cpu.share(nest, rows, 32 * width):
         powers = nest.scratch(maximum(width, 2), dtype, "powers")
         for row in nest.range(begin, end):
@@ -113,6 +160,33 @@ def _along_rows(
                 else:
                     result = powers.load(at, size) * splat(factor, size)
                 output.store(start + at, convert(result, output.dtype))
+
+
+def _is_short(width: Int) -> bool:
+    return known(width) and 1 < width <= _SHORT
+
+
+def _across_rows(
+    nest: Nest,
+    cpu: Cpu,
+    load: Callable[[Int, int], Expr],
+    output: Output,
+    rows: Int,
+    width: int,
+    function: Callable[[Sequence[Expr]], Iterable[Expr]],
+) -> None:
+    """Each lane has a short row of its own. `function` takes and gives a vector for each column."""
+    dtype, output = working_type(output.dtype), output.within(0)
+    for begin, end in cpu.share(nest, rows, 32 * width):
+        for row, lanes in nest.sweep(nest.keep(end - begin), cpu.lanes(dtype)):
+            start = nest.keep((begin + row) * width)
+            parts = [
+                nest.keep(convert(load(start + i * lanes, lanes), dtype)) for i in range(width)
+            ]
+            columns = [shuffle(parts, range(i, width * lanes, width)) for i in range(width)]
+            results = function(list(map(nest.keep, columns)))
+            for at, value in woven(list(map(nest.keep, results))):
+                output.store(start + at, convert(value, output.dtype))
 
 
 def _down_columns(

@@ -14,7 +14,7 @@ from ...builder.scalar import Bool, Int, ceil_div, known, minimum, product
 from ...builder.views import Output, View
 from ...targets.cpu import Cpu
 from ..layers import DYNAMIC, WINOGRAD, Layer
-from . import boxes, channelwise, codes, direct, patches, sinks, transposed, winograd
+from . import boxes, channelwise, codes, direct, narrow, patches, sinks, transposed, winograd
 from .boxes import Box
 from .codes import Intake
 from .patches import Patch, Source
@@ -48,7 +48,9 @@ def run(
         layers = [layers[0]._replace(kernel=(), strides=(), padding=(), dilation=())]
         source = dataclasses.replace(source, extents=[pixels])
     plan = Plan(cpu, steps_of(layers, weights, source), rows, share)
-    result = Source([], plan.steps[-1].outputs)
+    result, last = Source([], plan.steps[-1].outputs), layers[-1]
+    is_narrow = len(layers) == 1 and last.is_narrow
+    output = output.within(0 if is_narrow else len(output.shape) - 1)
     for task, tasks in cpu.spread(nest, plan.cycles(batch)):
         if layers[0].takes == DYNAMIC:  # each thread finds the range, sooner than wait for it
             size, data = (
@@ -63,9 +65,7 @@ def run(
             panels, task, tasks = boxes.by_panels(nest, plan.panel_count, task, tasks)
         walk = boxes.walk(nest, batch, plan.extents, plan.most, plan.grain, task, tasks)
         for image, box, follows in walk:
-            sink = sinks.into_output(
-                nest, cpu, output, result.in_place(image), residual, layers[-1]
-            )
+            sink = sinks.into_output(nest, cpu, output, result.in_place(image), residual, last)
             _Work(nest, cpu, plan, source, image, panels, follows).emit(box, sink)
 
 
@@ -102,8 +102,14 @@ class _Work:
             patch = self._staged(boxes.under([boxes.whole(span, side) for span in box], step.axes))
             tiles = winograd.Tiles(nest, cpu, step.weights, box)
             tiles.convolve(patch, panels, sink, plan.height(step, tiles.most))
+        elif step.layer.is_narrow:
+            patch = self._input(step, box, whole=True)
+            narrow.convolve(nest, cpu.lanes("float32"), step, patch, box, sink)
         elif step.layer.method == "transposed":
             patch = self._staged(transposed.under(box, step.axes))
+            if step.layer.is_flat:
+                transposed.depthwise(nest, step.weights, step.axes, patch, box, sink)
+                return
             height = plan.height(step, product(plan.most))
             transposed.convolve(
                 nest, cpu, step.weights, step.axes, patch, box, panels, sink, height
@@ -151,10 +157,11 @@ class _Work:
                 value = intake.held(run.array.load(start + column, shape.lanes))
                 sink.store(pixel, vector, column, value)
 
-    def _input(self, step: Step, box: Box) -> Patch:
-        """What the first layer reads for its outputs in `box`."""
+    def _input(self, step: Step, box: Box, whole: bool = False) -> Patch:
+        """What the first layer reads for its outputs in `box`; if `whole`, with no gaps."""
         padded = any(not known(n) or n for axis in step.axes for n in (axis.before, axis.after))
         few = len(self.source.runs) <= (_MOST_RUNS if step.layer.groups == 1 else 1)
+        few = self.source.is_dense if whole else few
         if self.source.is_held(step.layer.groups) and few and not padded:
             return self.source.in_place(self.image)
         return self._staged(boxes.under(box, step.axes))

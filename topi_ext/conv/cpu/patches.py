@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from ...activation.compute import Activation, activate
 from ...builder.nest import Array, Nest
-from ...builder.scalar import Int, all_of, product, ravel, select
+from ...builder.scalar import Int, all_of, product, provably_equal, ravel, select
+from ...builder.shuffles import woven
 from ...builder.vectors import lanes_of, shuffle
 from ...builder.views import View
 from ...compat import Expr
@@ -74,6 +75,11 @@ class Source:
         """Whether its pixels could be read in place."""
         changed = self.scale is not None or self.shift is not None or self.activation
         return not (self.planar or changed) and self.repeat == 1
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether nothing lies between its pixels."""
+        return len(self.runs) == 1 and provably_equal(self.runs[0].pitch, self.runs[0].count)
 
     def is_held(self, groups: int) -> bool:
         """Whether the tile can take it as it lies, in whole words."""
@@ -144,6 +150,11 @@ def stage(nest: Nest, cpu: Cpu, source: Source, image: Int, frame: Box) -> Patch
             _interleave(nest, lanes, source, image, place, count, into, target)
             continue
         first = nest.keep(whole.pixel(place))
+        if simple and source.is_dense and channels < lanes:
+            for at, width in nest.sweep(count * channels, lanes):  # a row is one run
+                value = source.runs[0].array.load(first * channels + at, width)
+                nest.store(into, target * channels + at, intake.held(value))
+            continue
         for at in nest.range(count):
             for channel, value in _vectors(nest, lanes, source, first + at):
                 value = source.prepared(nest, image, channel, value)
@@ -181,6 +192,5 @@ def _interleave(
         planes = [
             nest.keep(source.intake.held(run.array.load(start + at, width))) for start in starts
         ]
-        for first in range(0, channels * width, width):
-            picks = [i % channels * width + i // channels for i in range(first, first + width)]
-            nest.store(into, (target + at) * channels + first, shuffle(planes, picks))
+        for first, value in woven(planes):
+            nest.store(into, (target + at) * channels + first, value)

@@ -64,6 +64,8 @@ class Plan:
         self.pointwise = last if self.middle and last is not self.middle else None
         #: How the channels of the first layer are cut.
         self.panels, self.panel_count = layer.panels, layer.panels.count * layer.groups
+        if self.dense and (layer.is_flat or layer.is_narrow):
+            self.panel_count = 1
         if not self.dense:
             vectors = min(4, ceil_div(layer.outputs, layer.lanes))
             self.panels = Panels(layer.outputs, layer.lanes, vectors)
@@ -76,7 +78,9 @@ class Plan:
         least = 1 if layer.is_pointwise and not self.middle else 4
         self.most = boxes.sizes(self.extents, self._budget(share), least, self.grain)
         if len(self.extents) == 1 and not self.middle:
-            self.grain = self.height(first, self.most[0])
+            self.grain = (
+                cpu.lanes("float32") if layer.is_narrow else self.height(first, self.most[0])
+            )
             self.most = [ceil_div(self.most[0], self.grain) * self.grain]
 
     def height(self, step: Step, count: Int) -> int:

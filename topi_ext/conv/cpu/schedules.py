@@ -13,7 +13,7 @@ from ...builder.views import Output, View
 from ...targets.cpu import Cpu
 from .. import costs
 from ..compute import Pick
-from ..layers import CHANNELWISE, Layer
+from ..layers import Layer
 from . import kernel
 from .patches import Run, Source
 
@@ -96,7 +96,7 @@ def _pack(nest: Nest, layer: Layer, weight: View, bias: View | None) -> Array:
                 packed, target + (1 + row) * pitch, weight.load(row * layer.outputs + column, lanes)
             )
 
-    if layer.method in CHANNELWISE:
+    if layer.is_flat:
         for column, lanes in nest.sweep(layer.outputs, layer.lanes):
             copy(column, layer.outputs, column, lanes)
         return packed

@@ -50,8 +50,7 @@ def into_output(
     layer: Layer,
 ) -> Sink:
     """The sink of a last layer. `image` numbers the pixels."""
-    channels, output = output.shape[-1], output.within(len(output.shape) - 1)
-    activation = layer.activation
+    channels, activation = output.shape[-1], layer.activation
     early, late = (activation, ()) if residual is None or layer.blend else ((), activation)
     far = cpu.streams(output.view, cpu.cache_bytes // 4)
 

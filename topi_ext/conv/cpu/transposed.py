@@ -6,9 +6,11 @@ by the zeros between them. Boxes are counted in places.
 
 from collections.abc import Iterator, Sequence
 
+from ...builder.functions import fma
 from ...builder.nest import Nest
 from ...builder.scalar import (
     Int,
+    as_expr,
     ceil_div,
     clamp,
     equal,
@@ -59,7 +61,56 @@ def convolve(
     height: int,
 ) -> None:
     """All phases of the places in `box`, from a staged `patch`."""
-    strides, inputs = [axis.stride for axis in axes], weights.layer.inputs // weights.layer.groups
+    inputs = weights.layer.inputs // weights.layer.groups
+    for phases, table in _phases(nest, axes, patch, box, sink):
+
+        def taps(run: Run, _: int) -> tuple[Int, None, Runs]:
+            def runs(*_: Int) -> Iterator[tuple[Int, Int]]:
+                for steps, tap in _taps(nest, axes, phases):
+                    yield nest.keep(patch.distance(steps) * run.pitch), tap * inputs
+
+            return inputs, None, runs
+
+        convolution = direct.Convolution(weights, patch, taps, table, sink, height)
+        for _ in nest.when(table.count > 0):
+            for index in nest.range(*panels):
+                convolution.panel(nest, cpu, index, panels[1])
+
+
+def depthwise(
+    nest: Nest, weights: Weights, axes: Sequence[Slide], patch: Patch, box: Box, sink: Sink
+) -> None:
+    """`convolve`, where each channel is a group: vectors run across the groups."""
+    channels, (run,) = weights.layer.outputs, patch.runs
+    for phases, table in _phases(nest, axes, patch, box, sink):
+        found, count = (
+            nest.scratch(2 * weights.layer.taps, "int64", "taps"),
+            nest.variable(as_expr(0)),
+        )
+        for steps, tap in _taps(nest, axes, phases):
+            for at, each in enumerate((patch.distance(steps), 1 + tap)):
+                nest.store(found, 2 * count.value + at, as_expr(each * channels, "int64"))
+            count.set(count.value + 1)
+        for row in nest.range(table.count):
+            source, target = nest.keep(table.source(row) * channels), nest.keep(table.target(row))
+            for places, lanes in nest.strips(channels, weights.layer.lanes, 8):
+                sums = [nest.variable(weights.array.load(weights.start + c, lanes)) for c in places]
+                for at in nest.range(count.value):
+                    cell, line = (nest.keep(found.load(2 * at + each)) for each in (0, 1))
+                    for c, total in zip(places, sums, strict=True):
+                        weight = weights.array.load(weights.start + line + c, lanes)
+                        total.set(
+                            fma(run.array.load(source + cell + c, lanes), weight, total.value)
+                        )
+                for c, value in zip(places, sink.ready([x.value for x in sums]), strict=True):
+                    sink.store(target, 0, c, value)
+
+
+def _phases(
+    nest: Nest, axes: Sequence[Slide], patch: Patch, box: Box, sink: Sink
+) -> Iterator[tuple[list[Int], direct.Table]]:
+    """Yields each phase, and the table of its outputs in `box`."""
+    strides = [axis.stride for axis in axes]
     for number in nest.range(product(strides)):
         phases = [nest.keep(each) for each in unravel(number, strides)]
         places = [_within(nest, *each) for each in zip(box, axes, phases, strict=True)]
@@ -72,18 +123,7 @@ def convolve(
                 [at * n + phase for at, n, phase in zip(place, strides, phases, strict=True)]
             )
 
-        def taps(run: Run, _: int) -> tuple[Int, None, Runs]:
-            def runs(*_: Int) -> Iterator[tuple[Int, Int]]:
-                for steps, tap in _taps(nest, axes, phases):
-                    yield nest.keep(patch.distance(steps) * run.pitch), tap * inputs
-
-            return inputs, None, runs
-
-        table = direct.tabulate(nest, places, source, target)
-        convolution = direct.Convolution(weights, patch, taps, table, sink, height)
-        for _ in nest.when(table.count > 0):
-            for index in nest.range(*panels):
-                convolution.panel(nest, cpu, index, panels[1])
+        yield phases, direct.tabulate(nest, places, source, target)
 
 
 def _within(nest: Nest, span: Span, axis: Slide, phase: Int) -> Span:

@@ -7,12 +7,12 @@ from torch.nn import functional
 from tvm import relay
 
 import relay_ops
-from tests.executors import HOST, as_module, on_vm
+from tests.executors import HOST, as_module, on_graph, on_vm
 from tvm_ext.testing.sample import seeded
 
 LOWEST = np.finfo("float32").min
 #: Queries and keys: one of each, ends of panels and blocks, and more queries than keys.
-LENGTHS = [(1, 1), (1, 130), (17, 49), (70, 97), (41, 5)]
+LENGTHS = [(1, 1), (2, 300), (17, 49), (65, 97), (41, 5)]
 
 
 def unfused(query, key, value, mask=0):
@@ -24,13 +24,13 @@ def unfused(query, key, value, mask=0):
 
 def tensors(queries, keys, scale=1):
     random = np.random.default_rng(queries)
-    shapes = (2, 4, queries, 10), (2, 2, keys, 10), (2, 2, keys, 7)
+    shapes = (2, 4, queries, 18), (2, 2, keys, 18), (2, 2, keys, 23)
     query, key, value = (random.standard_normal(each, "float32") for each in shapes)
     return {"query": query * scale, "key": key, "value": value}
 
 
 def compiled(*more, **options):
-    shapes = {"query": (4, 10), "key": (2, 10), "value": (2, 7)}
+    shapes = {"query": (4, 18), "key": (2, 18), "value": (2, 23)}
     inputs = [relay.var(n, shape=(2, h, relay.Any(), size)) for n, (h, size) in shapes.items()]
     run = on_vm(as_module([relay_ops.attention(*inputs, *more, **options)]), target=HOST)
     return lambda feeds, **others: run(feeds | others)[0]
@@ -83,3 +83,12 @@ def test_ragged_sequences(causal):
             parts.append(part.transpose(0, 1).flatten(1))
         [ours] = run({"x": rows, "offsets": np.cumsum([0, *lengths])})
         np.testing.assert_allclose(ours, torch.cat(parts), 0, 1e-5)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 200), (66, 66), (49, 49)])
+def test_static_lengths_with_a_few_left_over(queries, keys):
+    feeds = tensors(queries, keys)
+    inputs = [relay.var(name, shape=each.shape) for name, each in feeds.items()]
+    [ours] = on_graph(as_module([relay_ops.attention(*inputs, causal="end")]), target=HOST)(feeds)
+    mask = np.where(np.tri(queries, keys, keys - queries), 0, -np.inf)
+    np.testing.assert_allclose(ours, unfused(*feeds.values(), mask), 0, 4e-6)

@@ -151,3 +151,25 @@ def test_integers_are_exact(holds, chain, seed):
         passed = opcheck(registered_ops()["ext.packed_conv"], sample, HOST, checks=checks)
     assert set(chosen) == {chain}
     assert passed == dict.fromkeys(checks, 1)
+
+
+@pytest.mark.parametrize(
+    ("layer", "size"),
+    [
+        (Layer("direct", 1, 1, (3, 3), (1, 1), (1, 1, 1, 1), (1, 1)), (9, 150)),
+        (Layer("direct", 3, 3, (2, 3), (2, 1), (0,) * 4, (1, 2), lanes=2, vectors=2), (7, 41)),
+        (Layer("direct", 2, 4, (5,), (2,), (2, 1), (1,), lanes=4), (11,)),
+        (Layer("direct", 13, 1, (3, 3), (1, 1), (1, 0, 0, 1), (1, 1)), (6, 7)),
+        (Layer("transposed", 21, 1, (4,), (2,), (1, 1), (1,)), (19,)),
+        (Layer("transposed", 19, 19, (4, 3), (2, 3), (1, 0, 1, -1), (1, 2), 19, 8), (5, 6)),
+    ],
+    ids=["mono", "colour", "strided", "one output", "transposed to one", "transposed depthwise"],
+)
+def test_layers_whose_groups_fill_no_vector(monkeypatch, layer, size):
+    monkeypatch.setattr(packed_samples, "_apply", in_pytorch)
+    layers, data = [layer._replace(activation=("silu", 1.0))], seeded(2, *size, layer.inputs)
+    shape = packed_samples.packed_sample(layers, data).expected()[0].shape
+    sample = packed_samples.packed_sample(layers, data, None, None, seeded(*shape))
+    checks = ["bounds", "values", "epilogue", "dynamic"]
+    passed = opcheck(registered_ops()["ext.packed_conv"], sample, HOST, checks=checks)
+    assert passed == dict.fromkeys(checks, 1)

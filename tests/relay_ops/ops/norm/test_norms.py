@@ -1,6 +1,7 @@
 """Norms, softmax and activations against PyTorch in float64, on hard values."""
 
 import numpy as np
+import pytest
 import torch
 from torch.nn import functional
 from tvm import relay
@@ -51,3 +52,17 @@ def test_vector_functions_stay_within_four_ulp_over_all_floats():
         assert not wrong.any(), f"{name} of {data[wrong][:5]}"
     np.testing.assert_allclose(gelu[finite], functional.gelu(exact)[finite], 2e-7, 4e-7)
     np.testing.assert_allclose(gelu[-4:], [np.inf, 0, np.nan, 0], 0, 1e-7)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 7])
+def test_short_rows_with_a_fused_bias(width):
+    data, (scale, shift, bias) = seeded(37, width) * 30 + 1e4, seeded(3, width)
+    data[5, 0], data[9], data[11, -1] = np.nan, -np.inf, -np.inf
+    x = relay.var("x", shape=(relay.Any(), width))
+    normed = relay_ops.layer_norm(x, relay.const(scale), relay.const(shift))
+    run = on_vm(as_module([normed, relay_ops.softmax(x) + relay.const(bias)]), target=HOST)
+    for rows in (data, data[:3]):
+        exact, *weights = (torch.tensor(each).double() for each in (rows, scale, shift))
+        normed, shares = run({"x": rows})
+        np.testing.assert_allclose(normed, functional.layer_norm(exact, [width], *weights), 0, 1e-5)
+        np.testing.assert_allclose(shares, exact.softmax(-1).numpy() + bias, 0, 1e-6)

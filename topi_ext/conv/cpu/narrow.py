@@ -1,0 +1,49 @@
+"""Direct convolution between so few channels that lanes had better run across the pixels."""
+
+import itertools
+
+from ...builder.functions import fma
+from ...builder.nest import Nest
+from ...builder.scalar import Int, unravel
+from ...builder.shuffles import strided, woven
+from ...builder.vectors import splat
+from ...compat import Expr
+from .boxes import Box, pixels
+from .patches import Patch
+from .plan import Step
+from .sinks import Sink
+
+#: So many sums in flight hide the latency of a multiply-add.
+_SUMS = 8
+
+
+def convolve(nest: Nest, lanes: int, step: Step, patch: Patch, box: Box, sink: Sink) -> None:
+    """The outputs in `box`, from a `patch` of one run."""
+    (*above, row), layer, axes, (run,) = box, step.layer, step.axes, patch.runs
+    apart, shape = axes[-1].stride * run.pitch, layer.panels
+
+    def weight(line: Int, output: int, width: int) -> Expr:
+        panel, place = shape.locate(output)
+        at = step.weights.start + (panel * layer.rows + line) * shape.width + place
+        return nest.keep(splat(step.weights.array.load(at), width))
+
+    for steps in pixels(nest, above):
+        place = [*(span.first + at for span, at in zip(above, steps, strict=True)), row.first]
+        origin = patch.pixel([axis.start(at) for axis, at in zip(axes, place, strict=True)])
+        origin, target = nest.keep(origin * run.pitch + run.first), nest.keep(sink.pixel(place))
+        for starts, width in nest.strips(row.count, lanes, _SUMS // layer.outputs):
+            outputs = range(layer.outputs)
+            sums = [[nest.variable(weight(0, each, width)) for each in outputs] for _ in starts]
+            for tap in nest.range(layer.taps):
+                taps = zip(unravel(tap, [axis.kernel for axis in axes]), axes, strict=True)
+                first = origin + patch.distance([at * x.dilation for at, x in taps]) * run.pitch
+                for channel, (start, totals) in itertools.product(
+                    range(layer.inputs), zip(starts, sums, strict=True)
+                ):
+                    at, line = first + start * apart + channel, 1 + tap * layer.inputs + channel
+                    value = nest.keep(strided(run.array.load, at, apart, width))
+                    for output, total in enumerate(totals):
+                        total.set(fma(value, weight(line, output, width), total.value))
+            for start, totals in zip(starts, sums, strict=True):
+                for at, value in woven(sink.ready([each.value for each in totals])):
+                    sink.store(target + start, 0, at, value)
