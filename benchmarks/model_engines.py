@@ -139,7 +139,7 @@ def stock(case: Case) -> Run:
 
 #: By name: the engine, and the module that it needs.
 ENGINES: dict[str, tuple[Callable[[Case], Run], str]] = {
-    "plugin": (plugin, "tvm"),
+    "plugin": (plugin, "tvm_ext"),
     "onnxruntime": (onnxruntime, "onnxruntime"),
     "openvino": (openvino, "openvino"),
     "pytorch": (pytorch, "torch"),

@@ -1,4 +1,4 @@
-"""Fast, exact pooling, slice, split and ragged operators for TVM."""
+"""Fast, exact operators and whole models for TVM."""
 
 import importlib
 import pathlib

@@ -4,6 +4,10 @@ Relay compiles a kernel for each op that it folds. An exported transformer has t
 shapes and weights, and would take minutes to import.
 """
 
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
 import tvm
 from tvm import relay
 
@@ -13,6 +17,8 @@ from ..passes import adopt, constants, vocabulary
 from ..passes.nodes import Builder
 from . import translate
 from .graph import nodes_of, op_name
+
+_BUILD = "relay.backend.build"
 
 
 def fold_constants(expr: Expr, mod: tvm.IRModule | None = None) -> Expr:
@@ -27,6 +33,23 @@ def fold_constants(expr: Expr, mod: tvm.IRModule | None = None) -> Expr:
         expr = folder.visit(expr)
     expr = relay.transform.FoldConstantExpr(expr, mod or tvm.IRModule())
     return relay.bind(expr, folder.hidden) if folder.hidden else expr
+
+
+@contextlib.contextmanager
+def reusing_kernels() -> Iterator[None]:
+    """Relay's own folding compiles each kernel once: a VM's build folds one cast by the hundred."""
+    build, built = tvm.get_global_func(_BUILD), {}
+
+    def once(mod: tvm.IRModule, target: Any, *host: Any) -> Any:
+        if (key := (mod.script(show_meta=True), str(target))) not in built:
+            built[key] = build(mod, target, *host)
+        return built[key]
+
+    tvm.register_func(_BUILD, once, override=True)
+    try:
+        yield
+    finally:
+        tvm.register_func(_BUILD, build, override=True)
 
 
 class _Folder(relay.ExprMutator):

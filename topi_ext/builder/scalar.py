@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from ..compat import Analyzer, Expr, Tensor, dtype_of, tir
+from ..compat import HAS_RELAY, Analyzer, Expr, Tensor, dtype_of, tir
 
 #: A Python int, or an integer expression.
 Int: TypeAlias = Any
@@ -51,13 +51,21 @@ def as_expr(value: Int, dtype: str = "int64") -> Expr:
 
 def dims(tensor: Tensor) -> tuple[Int, ...]:
     """The extents of a tensor or buffer."""
-    return tuple(wide(extent) for extent in tensor.shape)
+    return tuple(wide(_uncast(extent)) for extent in tensor.shape)
 
 
 def te_shape(shape: Iterable[Int]) -> list[Int]:
-    """The inverse of `dims`: TOPI recognizes equal extents only as the same variable."""
-    extents = [fold(extent) for extent in shape]
-    return [extent.value if isinstance(extent, tir.Cast) else extent for extent in extents]
+    """The inverse of `dims`: TOPI recognizes equal extents only as the same variable.
+
+    Relay's dynamic extents are int32, and it cannot bind a buffer that has wider ones beside them.
+    """
+    extents = [_uncast(fold(extent)) for extent in shape]
+    return [x if known(x) or not HAS_RELAY else as_expr(x, "int32") for x in extents]
+
+
+def _uncast(extent: Int) -> Int:
+    whole = isinstance(extent, tir.Cast) and dtype_of(extent.value) in ("int32", "int64")
+    return extent.value if whole else extent
 
 
 def _pair(static: Callable[..., int], dynamic: Callable[..., Expr]) -> Callable[[Int, Int], Int]:

@@ -31,8 +31,12 @@ def rows_of(layer: Layer, outputs: Sequence[int]) -> int:
 
 
 def for_tile(cpu: Cpu, layer: Layer) -> Cpu:
-    """`cpu`, less the register in which a product of int16 waits to be added."""
-    return dataclasses.replace(cpu, registers=cpu.registers - (layer.holds == "int16"))
+    """`cpu`, less the registers that integers take beside the tile.
+
+    A product of int16 waits in one to be added. For VNNI, LLVM loads a word of all rows at once.
+    """
+    vnni = layer.holds == "uint8" and cpu.registers > 16
+    return dataclasses.replace(cpu, registers=cpu.registers - (layer.holds == "int16") - 5 * vnni)
 
 
 def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:

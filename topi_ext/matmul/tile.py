@@ -28,6 +28,9 @@ from ..targets.cpu import LINE_BYTES, Cpu
 from . import words
 from .panels import Panels
 
+#: A step of more products of integers gains nothing by unrolling, and LLVM then spills the sums.
+_LONG_STEP = 16
+
 Sums = list[list[Variable]]
 #: Takes the number of a vector within a row, and its value.
 Store = Callable[[Int, Expr], None]
@@ -239,13 +242,19 @@ class _Product:
             for offset, first in operand.runs(*block.runs):
                 line = first + block.first
                 ahead = nest.keep(behind + (tile * block.size + line - block.line) * pace)
-                for k, group in nest.cover(block.length, self._group(operand)):
+                for k, group in self._steps(block.length, self._group(operand)):
                     rows_at = [at + offset + k * operand.step for at in starts]
                     inputs = (self._elements(operand, at, group) for at in rows_at)
                     at = nest.keep(panel.start + (line + k) * width)
                     (self._step if group == 1 else self._by_lane)(sums, inputs, at)
                     for each in range(group) if not known(pace) or pace else ():
                         self.cpu.prefetch(nest, panel.array, ahead + (k + each) * pace, level=2)
+
+    def _steps(self, length: Int, group: int) -> Iterator[tuple[Int, int]]:
+        long = self.height * len(self.columns) > _LONG_STEP
+        if long and self.cpu.arch == "x86" and self.dtype == "int32":
+            return ((k, 1) for k in self.cpu.rolled(self.nest, length))
+        return self.nest.cover(length, group)
 
     def _is_dot(self, operand: Operand, block: _Block) -> bool:
         sized = known(operand.step, block.length) and operand.step == 1 < block.length

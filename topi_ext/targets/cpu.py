@@ -22,7 +22,7 @@ from ..builder.scalar import (
     select,
     unravel,
 )
-from ..builder.vectors import bits_of, constant, is_float
+from ..builder.vectors import bits_of, constant, convert, is_float
 from ..builder.views import Output, View
 from ..compat import Target, Tensor, target_option
 from ..reduce.reductions import Max, OrderedMax, Reduction
@@ -109,6 +109,14 @@ class Cpu:
         # TVM's bfloat16 passes fail on the address of an element.
         if self.arch != "other" and view.dtype != "bfloat16":
             nest.emit(compat.prefetch(view.load(position), level))
+
+    def rolled(self, nest: Nest, count: Int) -> Iterator[Int]:
+        """A loop that LLVM does not unroll, because it cannot count its steps."""
+        hidden = compat.llvm_intrinsic("float32", "llvm.arithmetic.fence", constant(0.5, "float32"))
+        zero, step = nest.keep(convert(hidden, "int64")), nest.variable(constant(0, "int64"))
+        for _ in nest.repeat_while((step.value | zero) < count):
+            yield step.value
+            step.set(step.value + 1)
 
     def streams(self, view: View, least_bytes: int = _LARGE_BYTES) -> bool:
         """Whether prefetching pays on `view`.

@@ -101,3 +101,10 @@ def test_is_empty_drives_a_branch():
     run = on_vm(as_module([relay.If(ops.is_empty(tail), relay.const(-1.0), pooled)]))
     for shape, right in {(2, 3): 2, (2, 1): -1, (0, 3): -1, (0, 0): -1}.items():
         assert run({"x": np.ones(shape, "float32")}) == [right]
+
+
+def test_computed_extents_beside_dynamic_ones_in_a_kernel_of_stocks():
+    x, data = relay.var("x", shape=(relay.Any(), relay.Any())), np.float32([[1, 4, 9], [0, 2, 3]])
+    later, earlier = ops.slice(x, 1, None, axes=1), ops.slice(x, 0, -1, axes=1)
+    [steps] = on_vm(as_module([relay.transpose(later - earlier)]))({"x": data})
+    np.testing.assert_array_equal(steps, np.diff(data).T)

@@ -52,7 +52,7 @@ def into_output(
     """The sink of a last layer. `image` numbers the pixels."""
     channels, activation = output.shape[-1], layer.activation
     early, late = (activation, ()) if residual is None or layer.blend else ((), activation)
-    far = cpu.streams(output.view, cpu.cache_bytes // 4)
+    far = cpu.streams(output.view, cpu.cache_bytes // 16)
 
     def store(pixel: Int, _: Int, channel: Int, value: Expr) -> None:
         at = pixel * channels + channel
@@ -65,7 +65,8 @@ def into_output(
         for view in filter(None, (output.view, residual) * far):
             cpu.prefetch(nest, view, pixel * channels + channel)
 
-    short = is_cheap(activation) and output.epilogue is None
+    # A blend has so many constants that LLVM would spill the sums while it forms them.
+    short = is_cheap(activation) and output.epilogue is None and not layer.blend
     return Sink(image.pixel, _activating(nest, early), store, short, prepare)
 
 

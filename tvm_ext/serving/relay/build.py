@@ -12,6 +12,7 @@ from tvm.relay.build_module import bind_params_by_name
 
 import topi_ext
 from relay_ops.host import Expr
+from relay_ops.relay.folding import reusing_kernels
 from relay_ops.relay.graph import nodes_of
 from relay_ops.relay.types import from_relay
 from topi_ext.builder.scalar import known
@@ -118,7 +119,7 @@ def build(mod: tvm.IRModule, target: Any, progress: Progress) -> tuple[Any, Mani
     mod = relay.transform.InferType()(mod)
     main, outer = mod["main"], tvm.transform.PassContext.current()
     needs_vm = any(map(_needs_vm, nodes_of(main)[:-1]))
-    with quietly(), _without_downloads(), topi_ext.methods() as chosen:
+    with quietly(), _without_downloads(), reusing_kernels(), topi_ext.methods() as chosen:
         watcher = Watcher(chosen, progress.status)
         with tvm.transform.PassContext(
             opt_level=3,
