@@ -1,5 +1,6 @@
 """Using a log's records in builds."""
 
+import statistics
 import warnings
 from typing import Any
 
@@ -8,7 +9,7 @@ from tvm import autotvm
 from relay_ops.relay.templates import is_variant
 
 from ..files import PathLike
-from .log import read_log
+from .log import Log, read_log
 
 
 class Records(autotvm.task.ApplyHistoryBest):
@@ -29,6 +30,23 @@ class Records(autotvm.task.ApplyHistoryBest):
     def applied(self) -> int:
         """How many of those records a build has asked for."""
         return len(self._used)
+
+    def withdraw(self, target: Any) -> None:
+        """Make the default the best record of each task that a build has asked for.
+
+        It is the first that `tune` measures. The other records stay, so they are not tried again.
+        """
+        log = Log(self._path)
+        for workload in self._used:
+            own = [
+                (measured, result)
+                for measured, result in log.records
+                if (measured.task.workload, str(measured.target)) == (workload, str(target))
+                and not result.error_no
+            ]
+            costs = [statistics.mean(result.costs) for _, result in own]
+            if own and min(costs) < costs[0]:
+                log.append((own[0][0], own[0][1]._replace(costs=(min(costs) * (1 - 1e-6),))))
 
     def _query_inside(self, target: Any, workload: Any) -> Any:
         """A task's own record; or else one of the same op, with other extents left dynamic."""

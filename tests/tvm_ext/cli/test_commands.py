@@ -14,8 +14,9 @@ import tvm
 
 import tvm_ext
 from tests.onnx_models import assert_same, floats, on_runtime, parse
-from tvm_ext.cli import main, network
+from tvm_ext.cli import baseline, main, network
 from tvm_ext.cli.baseline import largest_difference
+from tvm_ext.tuning.log import Log
 
 POOL = """g (float[batch, 2, 9, 9] x) => (y) {
     y = MaxPool <kernel_shape = [3, 3], strides = [2, 2]> (x) }"""
@@ -148,6 +149,26 @@ def test_a_failed_link_keeps_the_old_library(monkeypatch, capfd):
     assert "cannot find -lnothere" in capfd.readouterr().err
     assert pathlib.Path("pool.so").read_text() == "old"
     assert sorted(map(str, pathlib.Path().iterdir())) == ["pool.onnx", "pool.so"]
+
+
+def test_tuning_that_slows_the_whole_model_is_withdrawn(command, monkeypatch):
+    def best_index():
+        records = tvm_ext.tuning.read_log("log.json")
+        return min(records, key=lambda record: record[1].costs[0])[0].config.index
+
+    def tuned(*times):
+        monkeypatch.setattr(baseline, "in_turns", lambda *_: times)
+        return command("tune", "conv.onnx", "--log", "log.json", "--trials", 2)
+
+    model = parse("g (float[1, 8, 9, 9] x) => (y) { y = Conv (x, w) }", w=floats(16, 8, 3, 3))
+    onnx.save(model, "conv.onnx")
+    assert "ext.packed_conv" in tuned(2, 1)["tasks"][0]["task"]
+    log = Log("log.json")
+    (default, _), (other, result) = log.records[:2]
+    log.append((other, result._replace(costs=(1e-9,))))
+    assert tuned(2, 1)["model"]["kept"] and best_index() == other.config.index
+    assert not tuned(1, 2)["model"]["kept"] and best_index() == default.config.index
+    assert tuned(1, 2)["model"] is None
 
 
 def test_a_log_of_a_dynamic_model_applies_to_all_its_builds(command, capfd):

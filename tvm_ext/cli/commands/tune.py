@@ -2,11 +2,19 @@
 
 import argparse
 import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ... import environment
 from ...console import Progress, show
+from ...serving.compiling import build_model, tuning_log
+from ...serving.signature import Spec
+from ...serving.sources import Source
 from ...toolchain import targets
+from .. import baseline, inputs
 from ..model import open_model
+
+_ROUNDS = 15
 
 
 def execute(options: argparse.Namespace) -> None:
@@ -37,4 +45,38 @@ def execute(options: argparse.Namespace) -> None:
         {"task": str(task), "default_us": default, "tuned_us": tuned}
         for task, default, tuned in report.rows
     ]
-    show({"log": str(options.log), "tasks": tasks}, str(report), options.json)
+    whole, lines = None, [str(report)]
+    if options.tracker is None and any(row.tuned_us < row.default_us for row in report.rows):
+        if all(each.is_static for each in fixed):
+            whole = _race(source, fixed, mod, target, options, progress)
+            verdict = "kept" if whole["kept"] else "withdrawn, since it gains nothing"
+            times = "{default_us:.1f} us by default, {tuned_us:.1f} tuned".format(**whole)
+            lines.append(f"The whole model takes {times}: the tuning is {verdict}.")
+        else:
+            lines.append("The whole model was not timed: that needs static shapes.")
+    result = {"log": str(options.log), "tasks": tasks, "model": whole}
+    show(result, "\n".join(lines), options.json)
+
+
+def _race(
+    source: Source,
+    fixed: Sequence[Spec],
+    mod: Any,
+    target: Any,
+    options: argparse.Namespace,
+    progress: Progress,
+) -> dict[str, Any]:
+    """Time the model without the log and with it: a kernel may win alone, and lose in there."""
+    arrays = inputs.make_up(fixed, baseline.for_this_tvm().sample_values(mod, 0), 0)
+
+    def timer() -> Callable[[], float]:
+        built = build_model(source, fixed, mod, target, options.winograd, progress)
+        return baseline.Session(built, list(arrays.values())).time
+
+    timers = [timer()]
+    with tuning_log(options.log) as records:
+        timers.append(timer())
+    default, tuned = baseline.in_turns(timers, _ROUNDS)
+    if tuned >= default:
+        records.withdraw(target)
+    return {"default_us": default, "tuned_us": tuned, "kept": tuned < default}
