@@ -1,5 +1,7 @@
 """Settings that every test needs."""
 
+import contextlib
+import importlib.util
 import os
 import sys
 
@@ -25,3 +27,14 @@ def rules_end_with_their_test():
     yield
     if matching := sys.modules.get("relay_ops.passes.matching"):
         matching.USER_RULES.clear()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def folding_reuses_its_kernels():
+    """As under `compile`, so that the many builds for a VM are quick."""
+    with contextlib.ExitStack() as stack:
+        if importlib.util.find_spec("tvm.relay"):
+            from relay_ops.relay.folding import reusing_kernels
+
+            stack.enter_context(reusing_kernels())
+        yield

@@ -6,9 +6,14 @@ import pytest
 
 from tests.documents import TUTORIALS, needs_relax, run_script
 
+#: They compile a published model, and tune for a while.
+SLOW = {"1": [pytest.mark.slow], "4": [pytest.mark.slow]}
+
 
 @pytest.mark.parametrize(
-    "script", [each for each in TUTORIALS if not needs_relax(each)], ids=lambda path: path.stem
+    "script",
+    [pytest.param(x, marks=SLOW.get(x.name[0], [])) for x in TUTORIALS if not needs_relax(x)],
+    ids=lambda path: path.stem,
 )
 def test_it_runs(script, tmp_path):
     run_script(script, tmp_path)

@@ -1,8 +1,10 @@
 """Setting the plugin up in the installed TVM."""
 
+import functools
 import importlib
 import importlib.metadata
 import warnings
+from typing import Any
 
 from .installed import expect, installed_ir
 
@@ -29,6 +31,8 @@ def load() -> None:
     if installed_ir() == "Relay":
         importlib.import_module("tvm_ext.toolchain.cuda").install()
         importlib.import_module("relay_ops.relay.templates").WORKER_IMPORTS.append("tvm_ext")
+        support: Any = importlib.import_module("tvm.support")
+        support.libinfo = functools.cache(support.libinfo)  # Relay asks for it at every extent
     else:
         importlib.import_module("tvm_ext.relax")
     for entry_point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):

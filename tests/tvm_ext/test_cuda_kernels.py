@@ -154,6 +154,7 @@ def test_nvcc_keeps_every_path_in_registers(module):
     assert {name for name, each in usage.items() if each.spill_bytes or each.stack_bytes} == set()
 
 
+@pytest.mark.slow
 def test_the_workloads_get_wide_accesses_and_no_long_division():
     large = {re.sub(r"\W", "_", w["name"]): kernels.batched(w, 64) for w in workloads.standard()}
     lowered = {name: kernels.lower(each, TARGET, True) for name, each in large.items()}

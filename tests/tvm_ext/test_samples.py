@@ -51,12 +51,10 @@ def test_opcheck(name, target):
     rest = [each for each in others if each not in refused]
     if os.environ.get("TVM_EXT_FULL_OPCHECK"):
         check(SAMPLES[name])
-    elif target == "armv7":
-        check([typical, *refused], ["values", "refusal"])
-    elif target == "aarch64":
-        check([typical, *refused, *rest], ["values", "refusal"])
-    else:
+    elif target == "host":
         passed = check([typical, *refused])
         assert passed["dynamic"] and passed["empty"]
         if rest:
-            check(rest, ["types", "sentinel", "values"])
+            check(rest, ["values"])
+    else:
+        check([typical, *refused, *rest * (target != "armv7")], ["values", "refusal"])

@@ -94,6 +94,7 @@ def test_a_wrong_or_broken_candidate_never_wins(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_all_tasks_adds_convolutions_and_the_layouts_behind_them(tmp_path):
     # The plugin leaves a convolution of float64 to stock.
     x, identity = relay.var("x", shape=X.shape, dtype="float64"), np.eye(4).reshape(4, 4, 1, 1)
@@ -181,6 +182,7 @@ def servers(tracker, key, count):
             server.terminate()
 
 
+@pytest.mark.slow
 def test_a_tracker_with_two_servers_of_which_one_dies(tracker, tmp_path, monkeypatch):
     def append(log, record, write=session.Log.append):
         write(log, record)
@@ -197,6 +199,7 @@ def test_a_tracker_with_two_servers_of_which_one_dies(tracker, tmp_path, monkeyp
         tvm_ext.tune(mod, "llvm", tracker=f"{where}:other", **options)
 
 
+@pytest.mark.slow
 def test_stock_autotvm(tracker, tmp_path):
     mod, log = as_module([pool(), sums()]), str(tmp_path / "log")
     assert len(autotvm.task.extract_from_program(mod, {}, "llvm")) == 1

@@ -66,6 +66,7 @@ def test_a_convolutional_model(machine):
     np.testing.assert_allclose(executor.get_output(0).numpy(), right, 1e-4, 1e-5)
 
 
+@pytest.mark.slow
 def test_the_paddle_text_model_on_one_vm_that_survives_bad_input(machine):
     mod, params = tvm_ext.from_paddle(TEXT_MODEL / "model.pdmodel")
     with tvm.transform.PassContext(opt_level=3):

@@ -46,7 +46,7 @@ def cases_of(model):
 SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("ranking", "sequences", "ordinary")]
 
 
-@pytest.mark.parametrize("model", ["textcnn", "image", *SLOW])
+@pytest.mark.parametrize("model", ["textcnn", pytest.param("image", marks=pytest.mark.slow), *SLOW])
 def test_one_compiled_model_gives_paddles_values_and_lod_for_each_batch(model):
     run = on_vm(*tvm_ext.from_paddle(DATA / f"paddle_{model}" / "model.pdmodel", return_lod=True))
     for case in cases_of(model):

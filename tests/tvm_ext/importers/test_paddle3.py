@@ -24,7 +24,9 @@ def array(spec):
     return np.array(spec["data"], spec["dtype"]).reshape(spec["shape"])
 
 
-@pytest.mark.parametrize("name", ["detector", "classifier", *SLOW])
+@pytest.mark.parametrize(
+    "name", ["detector", pytest.param("classifier", marks=pytest.mark.slow), *SLOW]
+)
 def test_one_compiled_model_gives_paddles_values_for_each_size(name):
     run = on_vm(*tvm_ext.from_paddle(DATA / f"paddle3_{name}"))
     for case in json.loads((DATA / f"paddle3_{name}/cases.json").read_text()):

@@ -35,7 +35,8 @@ def node_tests():
         importlib.import_module(f"{node.__name__}.{op.lower()}")
     found = [each for each in node._NodeTestCases if each.model.graph.node[0].op_type in NODE_OPS]
     assert len(found) > 80
-    return [each for each in found if each.name != DISPUTED]
+    cases = enumerate(each for each in found if each.name != DISPUTED)
+    return [pytest.param(each, marks=[pytest.mark.slow] * (at % 3 > 0)) for at, each in cases]
 
 
 @pytest.mark.parametrize("case", node_tests(), ids=lambda case: case.name)

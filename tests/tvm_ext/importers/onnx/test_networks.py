@@ -6,6 +6,7 @@ import pathlib
 import numpy as np
 import onnx
 import onnx.backend.test
+import pytest
 
 import tvm_ext
 from tests.executors import on_graph
@@ -29,6 +30,7 @@ def network(name):
     return model
 
 
+@pytest.mark.slow
 def test_squeezenet():
     model, feeds = network("light_squeezenet"), {"data_0": floats(1, 3, 224, 224)}
     want = on_runtime(model, feeds)
