@@ -28,7 +28,7 @@ from ..targets.cpu import LINE_BYTES, Cpu
 from . import words
 from .panels import Panels
 
-#: A step of more products of integers gains nothing by unrolling, and LLVM then spills the sums.
+#: A step of more multiply-adds gains nothing by unrolling, and LLVM may then spill the sums.
 _LONG_STEP = 16
 
 Sums = list[list[Variable]]
@@ -251,8 +251,7 @@ class _Product:
                         self.cpu.prefetch(nest, panel.array, ahead + (k + each) * pace, level=2)
 
     def _steps(self, length: Int, group: int) -> Iterator[tuple[Int, int]]:
-        long = self.height * len(self.columns) > _LONG_STEP
-        if long and self.cpu.arch == "x86" and self.dtype == "int32":
+        if self.cpu.arch == "x86" and self.height * len(self.columns) > _LONG_STEP:
             return ((k, 1) for k in self.cpu.rolled(self.nest, length))
         return self.nest.cover(length, group)
 
