@@ -136,7 +136,7 @@ def draw(rows: dict[str, Any], path: pathlib.Path) -> None:
         axes.barh(np.arange(len(rows)) + 0.27 * (at - 1), speeds, 0.27, label=label, color=color)
     axes.set(yticks=range(len(rows)), yticklabels=list(rows), xlabel="speed / ONNX Runtime's")
     axes.invert_yaxis()
-    axes.legend()
+    figure.legend(loc="outside upper center", ncols=3)
     figure.savefig(path, dpi=90)
 
 
