@@ -77,5 +77,5 @@ np.testing.assert_array_equal(executor.get_output(0).numpy(), windows.max(axis=(
 
 # %% [markdown]
 # Calling `tune` again with the same log resumes the search. From a shell, that is
-# `tvm-ext tune model.onnx --log model.log`. [Tuning](../docs/tuning.md) covers stock's tasks, such
-# as convolutions, and measuring on other machines.
+# `tvm-ext tune model.onnx --log model.log`. [Tuning](../docs/tuning.md) covers stock's tasks, and
+# measuring on other machines.
