@@ -119,7 +119,7 @@ def rewire(raw, rng):
         ("textcnn", ".pdmodel", overwrite, 60),
         ("image", ".pdiparams", overwrite, 8),
         *((name, ".pdmodel", rewire, 10) for name in ("ranking", "image", "sequences")),
-        ("ordinary", ".pdmodel", rewire, 10),
+        ("ordinary", ".pdmodel", rewire, 25),
     ],
 )
 def test_seeded_damage_gives_a_model_or_a_clear_error(tmp_path, name, suffix, damage, count):
