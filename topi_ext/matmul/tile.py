@@ -12,7 +12,7 @@ from itertools import chain, cycle
 
 from ..builder.functions import fma
 from ..builder.nest import Array, Nest, Variable
-from ..builder.scalar import Int, ceil_div, estimate, evened, known, maximum, minimum
+from ..builder.scalar import Int, ceil_div, estimate, evened, known, maximum, minimum, select
 from ..builder.vectors import (
     bitcast,
     constant,
@@ -227,11 +227,13 @@ class _Product:
         ]
 
     def _add(self, sums: Sums, tile: Int, rows: Sequence[Int], part: _Block | None) -> None:
-        """Add the products of `part` of the depth. The tiles share the prefetch of the next."""
+        """Add the products of `part` of the depth. The tiles share the prefetch of the next.
+
+        A lone tile reads the weights once and in order, and a second stream would slow that one.
+        """
         nest, panel, width = self.nest, self.panel, self.width
-        pace = nest.keep(
-            minimum(ceil_div(width, maximum(self.tiles, 1)), LINE_BYTES // 4) * panel.leads
-        )
+        share = minimum(ceil_div(width, maximum(self.tiles, 1)), LINE_BYTES // 4)
+        pace = nest.keep(select(self.tiles > 1, share, 0) * panel.leads)
         for operand in self.operands:
             block = part or _Block((0, operand.count), 0, operand.length, 0, panel.depth)
             behind = panel.start + (block.line + block.size) * width
