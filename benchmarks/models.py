@@ -28,15 +28,12 @@ QUANTIZED = ("resnet50-int8", "mobilenet-v2-int8", "encoder-int8")
 #: So long, idle threads of the engine before may still spin.
 _PAUSE_SECONDS = 0.1
 
-#: In an engine's process: one call of the model, and the megabytes that importing the engine took.
+#: In an engine's process: one call of the model.
 _run: Callable[[], np.ndarray]
-_imported: float
 
 
 def _prepare(engine: str, case: Case) -> np.ndarray:
-    global _run, _imported
-    importlib.import_module(ENGINES[engine][1])
-    _imported = _peak_megabytes()
+    global _run
     _run = ENGINES[engine][0](case)
     return np.array(_run())
 
@@ -51,9 +48,12 @@ def _peak_megabytes() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
 
 
-def _megabytes() -> tuple[float, float]:
-    """The peak of the process, and how much of that came after the import."""
-    return _peak_megabytes(), _peak_megabytes() - _imported
+def _megabytes_on_runtime(case: Case) -> float:
+    """The plugin's peak in a process where TVM loads its runtime library and no compiler."""
+    os.environ["TVM_USE_RUNTIME_LIB"] = "1"
+    _prepare("plugin", case)
+    _time()
+    return _peak_megabytes()
 
 
 def _write(case: Case) -> tuple[np.ndarray, float]:
@@ -99,7 +99,9 @@ def measure(case: Case, names: list[str], rounds: int) -> dict[str, Any]:
         times = dict.fromkeys(errors, math.inf)
         for name in [*times] * rounds:
             times[name] = min(times[name], processes[name].submit(_time).result())
-        memory = {name: processes[name].submit(_megabytes).result() for name in times}
+        memory = {name: processes[name].submit(_peak_megabytes).result() for name in times}
+    with _process() as server:
+        memory["runtime"] = server.submit(_megabytes_on_runtime, case).result()
     return {"ms": times, "megabytes": memory, "errors": errors, "build": seconds, "gflop": gflop}
 
 
@@ -118,7 +120,7 @@ def line(name: str, row: dict[str, Any], names: list[str], peak: float) -> str:
         *(f"{times[each]:.1f}" if each in times else "-" for each in names),
         f"{speed_up(row):.2f}",
         f"{row['gflop'] / times['plugin'] * 1e3 / peak:.0%}",
-        *(f"{x:.2f}" for x in np.divide(memory["plugin"], memory.get("onnxruntime", math.nan))),
+        *(f"{memory[x] / memory.get('onnxruntime', math.nan):.2f}" for x in ("runtime", "plugin")),
         f"{row['build']:.0f}",
     ]
     return f"| {name} | {' | '.join(cells)} |"
@@ -162,7 +164,7 @@ def main() -> None:
     names, rows, gflops = ["plugin", *args.peers], {}, peak.gflops()
     print(f"One core's peak is {gflops:.0f} GFLOP/s. Times are in milliseconds.")
     print("Peak memory is a multiple of ONNX Runtime's.\n")
-    columns = [*names, "speed-up", "of peak", "memory", "less imports", "build, s"]
+    columns = [*names, "speed-up", "of peak", "memory", "with the compiler", "build, s"]
     print(f"| model | {' | '.join(columns)} |\n|---{'|--:' * len(columns)}|")
     with tempfile.TemporaryDirectory() as folder:
         for name in args.only:

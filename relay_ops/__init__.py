@@ -1,10 +1,10 @@
 """The operators, the API that defines them, and the pipeline that puts them into a model."""
 
-from topi_ext.compat import HAS_RELAY
+from topi_ext.compat import HAS_COMPILER, HAS_RELAY
 
 from . import host, infer_shape
 
-if HAS_RELAY:  # before any op is defined, so that each registers itself
+if HAS_RELAY and HAS_COMPILER:  # before any op is defined, so that each registers itself
     from .relay import features, missing
     from .relay.host import RelayHost
 
@@ -45,7 +45,7 @@ from .ops.sample import sampling  # noqa: F401
 from .passes import pipeline as _pipeline  # noqa: F401 (it defines the ops that only it emits)
 from .ragged import Ragged
 
-if HAS_RELAY:
+if HAS_RELAY and HAS_COMPILER:
     from .ops.conv import relay_hooks as _conv_hooks  # noqa: F401
     from .ops.copy import relay_hooks as _copy_hooks  # noqa: F401
     from .ops.pool import relay_hooks as _pool_hooks  # noqa: F401

@@ -5,7 +5,10 @@ Each TVM's test file imports all of it.
 
 import concurrent.futures
 import json
+import os
 import shutil
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -219,6 +222,34 @@ def test_a_cpu_that_lacks_instructions_says_so(libraries, monkeypatch):
     with pytest.raises(ValueError, match=f"static.so: it was built for .* CPU lacks {needed}$"):
         tvm_ext.load(libraries / "static.so")
     assert needed not in targets.instruction_sets(targets.resolve("llvm -mcpu=native"))
+
+
+ON_THE_RUNTIME = """
+import json, numpy as np, pytest, tvm_ext
+from tvm_ext.toolchain import targets
+
+feeds = {"in.1": np.arange(96, dtype="float32").reshape(3, 2, 4, 4), "self": [[1], [2], [3]]}
+for name in ("static.so", "dynamic.so"):
+    model = tvm_ext.load(name)
+    assert (model.run(feeds)[0] == feeds["in.1"][..., 1:, 1:]).all()
+    assert any("ext.max_pool" in row.ops for row in model.profile(feeds).rows)
+with pytest.raises(ImportError, match="tvm_ext.compile needs TVM's compiler"):
+    tvm_ext.compile
+print(json.dumps(targets._host_features()))
+"""
+
+
+def test_the_runtime_library_alone_serves_and_knows_the_cpu(libraries):
+    done = subprocess.run(
+        [sys.executable, "-c", ON_THE_RUNTIME],
+        cwd=libraries,
+        env=os.environ | {"TVM_USE_RUNTIME_LIB": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    by_linux = json.loads(done.stdout.splitlines()[-1])
+    assert by_linux and by_linux.items() <= targets._host_features().items()
 
 
 RELU = "g (float[256, 1024] x) => (float[256, 1024] y) { y = Relu (x) }"

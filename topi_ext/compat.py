@@ -19,7 +19,9 @@ else:
     from tvm.s_tir import Schedule
     from tvm.sym import Analyzer
 
-LLVM_VERSION = tvm.target.codegen.llvm_version_major()
+#: False if TVM has loaded its runtime library alone. Then ops have types, but nothing is built.
+HAS_COMPILER = not getattr(tvm, "_RUNTIME_ONLY", False)
+LLVM_VERSION = tvm.target.codegen.llvm_version_major() if HAS_COMPILER else 0
 
 __all__ = ["HAS_RELAY", "Analyzer", "Schedule", "tir"]
 
@@ -324,6 +326,8 @@ def define_intrinsic(
 ) -> str:
     """Add a pure function of one float, or of each lane, that is spelled out after all passes."""
     full, register = f"{'tir' if HAS_RELAY else 'tirx'}.{name}", tvm.ir.register_op_attr
+    if not HAS_COMPILER:
+        return full
     pure = tvm.ir.Op.get(full.replace(name, "exp")).get_attr("TCallEffectKind")
     register(full, "TCallEffectKind", pure)
     register(full, "TVectorizable", True)

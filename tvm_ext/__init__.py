@@ -43,7 +43,7 @@ def __getattr__(name: str) -> Any:
     if name not in _NAMES:
         raise AttributeError(f"module 'tvm_ext' has no attribute {name!r}")
     module, ir = _NAMES[name]
-    environment.require(ir, f"tvm_ext.{name}")
+    environment.require(ir, f"tvm_ext.{name}", compiler=module != "tvm_ext.serving")
     return getattr(importlib.import_module(module), name)
 
 

@@ -12,10 +12,22 @@ from .installed import expect, installed_ir
 ENTRY_POINT_GROUP = "tvm_ext.ops"
 
 
-def require(ir: str | None, feature: str) -> None:
-    """Load the plugin; raise ImportError unless the installed TVM has `ir` (None: either)."""
+def require(ir: str | None, feature: str, compiler: bool = True) -> None:
+    """Load the plugin; raise ImportError unless the installed TVM has `ir` (None: either).
+
+    A feature that needs no `compiler` also works on TVM's runtime library alone.
+    """
     expect(ir, feature)
     load()
+    if compiler and not _has_compiler():
+        raise ImportError(
+            f"{feature} needs TVM's compiler, but only its runtime is loaded; "
+            "unset TVM_USE_RUNTIME_LIB"
+        )
+
+
+def _has_compiler() -> bool:
+    return bool(importlib.import_module("topi_ext.compat").HAS_COMPILER)
 
 
 _loaded = False
@@ -30,6 +42,9 @@ def load() -> None:
     importlib.import_module("relay_ops")
     if installed_ir() == "Relay":
         importlib.import_module("tvm_ext.toolchain.cuda").install()
+    if not _has_compiler():
+        return
+    if installed_ir() == "Relay":
         importlib.import_module("relay_ops.relay.templates").WORKER_IMPORTS.append("tvm_ext")
         support: Any = importlib.import_module("tvm.support")
         support.libinfo = functools.cache(support.libinfo)  # Relay asks for it at every extent

@@ -5,7 +5,7 @@
 
 from .. import environment
 
-environment.require(None, "tvm_ext.serving")
+environment.require(None, "tvm_ext.serving", compiler=False)
 
 from .model import Model, load  # noqa: E402
 from .profile import KernelTime, Profile  # noqa: E402

@@ -23,14 +23,14 @@ _USED = re.compile(
     r"s?sse.*|avx.*|amx.*|fma4?|f16c|bmi2?|lzcnt|popcnt|movbe|gfni|xop|tbm|egpr|ndd"
     r"|neon|dotprod|fullfp16|i8mm|bf16|sve2?"
 )
-#: LLVM does not ask an AArch64 CPU for these. The values are Linux's names for them.
-_AARCH64 = {
-    "dotprod": "asimddp",
-    "fullfp16": "asimdhp",
-    "i8mm": "i8mm",
-    "bf16": "bf16",
-    "sve": "sve",
-    "sve2": "sve2",
+#: Linux's names for features. LLVM does not ask an AArch64 CPU, and TVM's runtime has no LLVM.
+_LINUX_FLAGS = {
+    "aarch64": {"dotprod": "asimddp", "fullfp16": "asimdhp"}
+    | {name: name for name in ("i8mm", "bf16", "sve", "sve2")},
+    "x86_64": {"avxvnni": "avx_vnni"}
+    | {name: name for name in ("avx", "avx2", "bmi2", "f16c", "fma", "fma4", "gfni", "xop")}
+    | {f"avx512{name}": f"avx512{name}" for name in ("f", "bw", "dq", "vl", "vbmi")}
+    | {f"avx512{name}": f"avx512_{name}" for name in ("bf16", "fp16", "vbmi2", "vnni")},
 }
 _LISTS = ("keys", "libs", "mattr")
 
@@ -107,7 +107,8 @@ def missing_here(wanted: Iterable[str]) -> list[str]:
 def _host_features() -> dict[str, bool]:
     ask = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures", allow_missing=True)
     found = {str(name): bool(int(value)) for name, value in (ask().items() if ask else ())}
-    if (platform.system(), platform.machine()) == ("Linux", "aarch64"):
+    if platform.system() == "Linux":
         flags = Path("/proc/cpuinfo").read_text().split()
-        found |= {name: flag in flags for name, flag in _AARCH64.items()}
+        names = _LINUX_FLAGS.get(platform.machine(), {})
+        found = {name: flag in flags for name, flag in names.items()} | found
     return found

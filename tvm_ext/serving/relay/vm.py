@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tvm
+import tvm.runtime.vm
 
 from .. import backend, memory
 from ..backend import Call
