@@ -10,6 +10,7 @@ from . import (
     activations,
     adopt,
     attention,
+    bags,
     chains,
     codes,
     constants,
@@ -147,5 +148,5 @@ def pack_layers(graph: Graph, cpu: Cpu, winograd: bool) -> None:
 
 def carry_out_copies(graph: Graph) -> None:
     """What no kernel can read in place is copied in vectors."""
-    graph.rewrite([layers.read_transposed])
+    graph.rewrite([layers.read_transposed, bags.stack])
     graph.rewrite([transposes.carry_out, copies.carry_out_concat])

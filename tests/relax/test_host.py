@@ -70,6 +70,18 @@ def test_ragged_ops(body, expected, types):
     assert_close(compiled(Legalize(HOST)(mod))(ROWS, OFFSETS), expected)
 
 
+def test_bags_go_straight_into_their_concatenation():
+    def body(rows, offsets):
+        bags = (
+            relay_ops.embedding_bag(rows, vector(3, 0, 0, 1), offsets, x) for x in ("sum", "max")
+        )
+        return R.concat(list(bags), 1)
+
+    mod = Legalize(HOST)(module(body, ROWS, OFFSETS))
+    assert calls(mod) == ["ext_stacked_bags"]
+    assert_close(compiled(mod)(ROWS, OFFSETS), [[[7, 8, 7, 8], [0, 0, 0, 0], [5, 8, 3, 4]]])
+
+
 @pytest.mark.parametrize("dataflow", [True, False])
 def test_shapes_that_depend_on_data_need_no_pass(dataflow):
     def body(x, sizes):

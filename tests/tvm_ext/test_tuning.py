@@ -159,6 +159,17 @@ def test_a_dynamic_recommender_has_tasks_of_realistic_size():
     assert tasks.stock_tasks(mod, tvm.target.Target("llvm"), None) == []
 
 
+def test_a_stack_of_bags_is_tuned_on_valid_inputs():
+    ids, offsets = (relay.var(name, shape=(relay.Any(),), dtype="int64") for name in "io")
+    tables = [relay.const(np.ones((rows, 4), "float32")) for rows in (50, 3)]
+    bags = [relay_ops.embedding_bag(table, ids, offsets) for table in tables]
+    mod = as_module([relay.concatenate([relay.var("x", shape=(relay.Any(), 2)), *bags], 1)])
+    (task,) = tasks.plugin_tasks(mod, tvm.target.Target("llvm"), None)
+    x, _, many, edges, _, few, _, output = sample_inputs(task)
+    assert (x.shape, output.shape) == ((256, 2), (256, 10))
+    assert (many.max(), few.max(), edges[-1]) == (49, 2, 4096)
+
+
 @pytest.fixture(scope="module")
 def tracker():
     running = Tracker("127.0.0.1", 19190, 19990, silent=True)

@@ -45,7 +45,7 @@ STOCK_PRODUCTS: dict[str, Callable[..., int]] = {
 STOCK_ATTRIBUTES = ("kernel_layout", "transpose_a")
 
 #: Ops that read only a part of their largest input.
-_PICKING = re.compile(r"take|gather|slice|embedding|adv_index")
+_PICKING = re.compile(r"take|gather|slice|embedding|bags|adv_index")
 
 
 def flops(kernel: Kernel, arguments: Sequence[Type]) -> int | None:
@@ -69,8 +69,9 @@ def traffic(kernel: Kernel, arguments: Sequence[Type]) -> int:
     """The bytes of its arguments, each once. Of a table, only the rows that are picked count."""
     sizes = [_size(each) * numpy_dtype(each.dtype).itemsize for each in arguments]
     if len(sizes) > 1 and any(map(_PICKING.search, kernel.ops)):
-        at = max(range(len(sizes) - 1), key=sizes.__getitem__)
-        others = [each for i, each in enumerate(arguments[:-1]) if i != at and "int" in each.dtype]
-        row = sizes[at] // max(next(iter(arguments[at].shape), 1), 1)
-        sizes[at] = min(sizes[at], max(sizes[-1], row * max(map(_size, others), default=0)))
+        inputs = sorted(range(len(sizes) - 1), key=lambda at: -sizes[at])
+        for at in inputs if "ext.stacked_bags" in kernel.ops else inputs[:1]:
+            ids = [_size(arguments[i]) for i in inputs if i != at and "int" in arguments[i].dtype]
+            row = sizes[at] // max(next(iter(arguments[at].shape), 1), 1)
+            sizes[at] = min(sizes[at], max(sizes[-1], row * max(ids, default=0)))
     return sum(sizes)

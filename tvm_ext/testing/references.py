@@ -264,6 +264,14 @@ def embedding_bag(
     return _reduced([bag[kept] for bag, kept in bags], weight, mode, pad_value)
 
 
+def stacked_bags(*operands: ndarray, parts: Sequence[Any]) -> ndarray:
+    rest, columns = iter(operands), []
+    for count, attributes in parts:
+        own = [next(rest) for _ in range(count)]
+        columns.append(embedding_bag(*own, **dict(attributes)) if attributes else own[0])
+    return np.hstack(columns)
+
+
 def embedding(weight: ndarray, ids: ndarray) -> ndarray:
     return weight[ids]
 

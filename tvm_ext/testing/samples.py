@@ -165,6 +165,11 @@ def _sequences() -> dict[str, list[Sample]]:
     # An op whose offsets give the number of rows accepts any last offset.
     unordered = _BAD_OFFSETS[:3]
     pool, bag = _right(references.sequence_pool), _right(references.embedding_bag)
+    parts = (3, (("mode", "mean"), ("padding_idx", 4))), (1, ()), (4, (("mode", "sum"),))
+
+    def stacked(ids: np.ndarray, count: int = 7) -> list[np.ndarray]:
+        return [table, ids % 11, offsets, seeded(count, 5), seeded(11, 3), ids, narrow, factors]
+
     return {
         "sequence_pool": [
             pool(rows, offsets, mode="mean", pad_value=-1.5),
@@ -187,6 +192,11 @@ def _sequences() -> dict[str, list[Sample]]:
         "weighted_embedding_bag": [
             bag(table, ids, offsets, factors, mode="sum", padding_idx=3),
             *(_bad(table, each, offsets, factors, mode="sum", padding_idx=3) for each in bad_ids),
+        ],
+        "stacked_bags": [
+            Sample(references.stacked_bags, *stacked(ids), parts=parts),
+            *(_bad(*stacked(each), parts=parts) for each in bad_ids),
+            _bad(*stacked(ids, 6), parts=parts),
         ],
         "embedding": [
             Sample(references.embedding, table, ids),

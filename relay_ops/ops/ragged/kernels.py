@@ -18,6 +18,9 @@ from ...infer_shape import Type
 from ...op import Op
 from .operands import narrows_unless_it_grows
 
+#: An op with dynamic shapes is tuned on so many rows, in so many sequences.
+SAMPLE_ROWS, SAMPLE_SEQUENCES = 4096, 256
+
 
 def _implement(op: Op, describe: Callable[..., Any], cpu_schedule: Any, cuda_schedule: Any) -> None:
     """Implement an op by an object that has both its `compute` and its `checks`."""
@@ -52,8 +55,13 @@ def implement_rows(op: Op, describe: Callable[..., rows.RowMap]) -> None:
 
 
 def declare_samples(op: Op) -> None:
-    """Have `op` tuned on 4096 rows in 256 sequences. Another input has one of those counts."""
-    extents = {name: [257] if name.endswith("offsets") else [4096, 256] for name in op.inputs}
+    """Say what `op` is tuned on. An input has an item for each row, or for each sequence."""
+    extents = {
+        name: [SAMPLE_SEQUENCES + 1]
+        if name.endswith("offsets")
+        else [SAMPLE_ROWS, SAMPLE_SEQUENCES]
+        for name in op.inputs
+    }
     op.sample_extents(lambda **_: extents)
     op.sample_inputs(functools.partial(valid_inputs, op))
 

@@ -1,4 +1,4 @@
-"""The CPU schedule of sequence_pool and embedding_bag.
+"""The CPU schedules of sequence_pool, embedding_bag and a stack of bags.
 
 Work is measured in steps, one per row and one per sequence, and each task takes as many. A
 sequence that spans tasks leaves a partial result in each, and these are combined at the end; so one
@@ -8,7 +8,7 @@ long sequence keeps all threads busy, and the result does not depend on their nu
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...builder.lowering import LoopNest
+from ...builder.lowering import LoopNest, loop_nest
 from ...builder.nest import Nest
 from ...builder.scalar import (
     Int,
@@ -20,14 +20,17 @@ from ...builder.scalar import (
     known,
     maximum,
     minimum,
+    product,
     quotient,
     select,
 )
 from ...builder.vectors import bits_of, constant, convert, splat
 from ...builder.views import Output
 from ...compat import Expr
+from ...copy.cpu import vectors
 from ...reduce.runs import reduce_run
 from ...targets.cpu import LINE_BYTES, Cpu
+from .. import stacks
 from ..bags import Bags, reduces
 from ..search import last_not_after
 
@@ -37,6 +40,7 @@ _TASK_BYTES = 96 * 1024
 _LONG_ROW_BYTES = 512
 #: In vectors. On rows this short, clipping each sequence to its task takes a third of the time.
 _NARROW_ROW = 4
+_UNROLL, _PREFETCH = (0, 2, 4, 8), (16, 0, 4, 8, 32)
 
 
 def schedule_bags(make: Callable[..., Bags], gathers: bool) -> LoopNest:
@@ -48,15 +52,46 @@ def schedule_bags(make: Callable[..., Bags], gathers: bool) -> LoopNest:
         *inputs, output = views
         _Kernel(nest, cpu, make(*inputs, **attributes), output, unroll, prefetch).emit()
 
-    knobs = {"unroll": (0, 2, 4, 8), "prefetch": (16, 0, 4, 8, 32) if gathers else (4, 0, 8)}
+    knobs = {"unroll": _UNROLL, "prefetch": _PREFETCH if gathers else (4, 0, 8)}
     return LoopNest(emit, knobs, reduces)
 
 
+@loop_nest(unroll=_UNROLL, prefetch=_PREFETCH)
+def schedule_stack(
+    nest: Nest, cpu: Cpu, *views: Any, parts: stacks.Parts, unroll: int, prefetch: int
+) -> None:
+    """One part after the other, each into its own columns."""
+    *operands, output = views
+    (rows, pitch), first = output.shape, 0
+    for source in stacks.sources(operands, parts):
+        if isinstance(source, Bags):
+            _Kernel(nest, cpu, source, output, unroll, prefetch, first).emit()
+            first += source.width
+            continue
+        width = source.shape[1]
+        for begin, end in cpu.share(nest, rows, 2 * width * (bits_of(source.dtype) // 8)):
+            for row in nest.range(begin, end):
+                for at, lanes in vectors(nest, width, cpu.lanes(source.dtype), 4):
+                    value = source.load(row * width + at, lanes)
+                    output.within(1).store(row * pitch + first + at, value)
+        first += width
+
+
 class _Kernel:
+    """Writes `bags` to the rows of `output`, from column `first` on."""
+
     def __init__(
-        self, nest: Nest, cpu: Cpu, bags: Bags, output: Output, unroll: int, prefetch: int
+        self,
+        nest: Nest,
+        cpu: Cpu,
+        bags: Bags,
+        output: Output,
+        unroll: int,
+        prefetch: int,
+        first: Int = 0,
     ) -> None:
         self.nest, self.cpu, self.bags, self.output = nest, cpu, bags, output.within(1)
+        self.first, self.pitch = first, product(output.shape[1:])
         self.reduction = cpu.refine(bags.reduction)
         self.lanes = cpu.lanes(self.reduction.dtype)
         # A total that spills costs less than a second walk over the rows.
@@ -205,4 +240,4 @@ class _Kernel:
         for filled in nest.branch(True if zero_already else size > 0):
             for column, total in zip(columns, totals, strict=True):
                 value = reduction.leave(nest.keep, total, scale) if filled else bags.padding(lanes)
-                self.output.store(sequence * bags.width + column, value)
+                self.output.store(sequence * self.pitch + self.first + column, value)
