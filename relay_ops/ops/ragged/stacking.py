@@ -64,7 +64,7 @@ def _extents(parts: stacks.Parts) -> dict[str, list[int]]:
 
 @stacked_bags_op.sample_inputs
 def _inputs(random: Any, *types: Type, parts: stacks.Parts) -> dict[str, Any]:
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for places, attributes in _slots(parts):
         if attributes:
             own = [types[at] for at in places.values()]
