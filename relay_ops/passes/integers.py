@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from topi_ext.activation.compute import Activation
+from topi_ext.builder.checks import requirements_of
+from topi_ext.builder.scalar import known, product
 from topi_ext.conv.layers import DYNAMIC, Blend, Layer
 from topi_ext.matmul import words
 from topi_ext.targets.cpu import Cpu
+from topi_ext.window import Slide
 
 from . import codes, extents, vocabulary
 from .absorbing import per_channel
@@ -18,6 +21,8 @@ from .nodes import Node, const, transpose
 
 _PRODUCTS = ("ext.integer_matmul", "ext.integer_conv")
 _LANEWISE = (*vocabulary.ELEMENTWISE, "ext.activation", "ext.dequantize")
+#: A layer's work grows with its taps and with how often it reads a pixel. A float pool's does not.
+_MOST_MEAN_TAPS, _MOST_READS = 49, 9
 
 
 def _draft(cpu: Cpu, layer: Layer, weight: np.ndarray, data: Node, **fields: Any) -> Draft:
@@ -54,6 +59,37 @@ def _product(cpu: Cpu, node: Node, data: Node, **fields: Any) -> Node | None:
     return transpose(draft.node(transpose(node, last)), np.argsort(last).tolist())
 
 
+def _mean(cpu: Cpu, node: Node) -> Node | None:
+    """A mean of bytes, as a depthwise layer of ones, if all its windows have the same divisor."""
+    (data,), found, source = node.inputs, node.attributes, codes.coded(node.inputs[0])
+    layout = found["window"].layout_for(node.rank)
+    last = f"N{'DHW'[-found['window'].rank :]}C"
+    if not source or sorted(layout) != sorted(last) or not known(*data.shape[1:]):
+        return None
+    with requirements_of("avg_pool"):
+        axes = [x for x in found["window"].axes(data.shape).values() if isinstance(x, Slide)]
+    channels, kernel = data.shape[layout.index("C")], tuple(axis.kernel for axis in axes)
+    even = all(
+        axis.count(at, found["count_include_pad"]) == axis.kernel
+        for axis in axes
+        for at in (0, axis.outputs - 1)
+    )
+    if not (even and len(axes) == node.rank - 2 and known(channels) and channels > 1):
+        return None
+    strides, dilation = (tuple(getattr(x, key) for x in axes) for key in ("stride", "dilation"))
+    padding = (*(axis.before for axis in axes), *(axis.after for axis in axes))
+    layer = Layer("direct", channels, channels, kernel, strides, padding, dilation, channels)
+    sizes, outputs = [axis.extent for axis in axes], [axis.outputs for axis in axes]
+    slower = layer.taps * product(outputs) > _MOST_READS * product(sizes)
+    if slower or layer.taps > _MOST_MEAN_TAPS or list(layer.output_extents(sizes)) != outputs:
+        return None
+    order, (data, code) = list(map(layout.index, last)), source
+    ones = np.ones((*kernel, 1, channels), "int16")
+    draft = _draft(cpu, layer, ones, transpose(data, order), takes=code[:2])
+    draft = draft.changed(factor=np.float32(code.scale / (found["divisor"] or layer.taps)))
+    return transpose(draft.node(transpose(node, order)), list(map(last.index, layout)))
+
+
 def _field(node: Node, index: int) -> Node | None:
     """The dynamic quantization of which `node` is the result `index`."""
     whole = node.inputs[0] if node.op == "item" and node.attributes["index"] == index else None
@@ -61,7 +97,7 @@ def _field(node: Node, index: int) -> Node | None:
 
 
 def starting(cpu: Cpu) -> list[Rule]:
-    """The rules that start drafts from the three forms in which models have such layers."""
+    """The rules that start drafts from the three forms of such layers, and from means."""
 
     @rule("ext.conv", "ext.matmul")
     def dequantized(node: Node) -> Node | None:
@@ -102,7 +138,11 @@ def starting(cpu: Cpu) -> list[Rule]:
                 return result * others[0] if result and others else result
         return None
 
-    return [dequantized, exact, dynamic]
+    @rule("ext.avg_pool")
+    def mean(node: Node) -> Node | None:
+        return _mean(cpu, node)
+
+    return [dequantized, exact, dynamic, mean]
 
 
 @rule("cast")

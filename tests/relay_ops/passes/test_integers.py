@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 import tvm
 from tvm import relay
 
@@ -114,6 +115,29 @@ def test_a_static_graph_stays_in_8_bits(dtype, target):
     layers = [x for x in found if isinstance(x, relay.Call) and x.op.name == "ext.packed_conv"]
     assert {x.args[0].fields[0].checked_type.dtype for x in layers} <= {"uint8", "int8"}
     np.testing.assert_array_equal(on_graph(mod, target=target)({"x": image})[0], y.value)
+
+
+@pytest.mark.parametrize(
+    ("window", "options", "stays"),
+    [
+        ((2, 2, 0), {}, True),
+        ((2, 1, 1), {"count_include_pad": True}, True),
+        ((4, 1, 2), {"count_include_pad": True}, False),
+        ((3, 2, 1), {"count_include_pad": True, "divisor_override": 8}, True),
+        ((7, 1, 0), {"divisor_override": 32}, True),
+        ((2, 1, 1), {"count_include_pad": False}, False),
+        ((2, 2, 0), {"ceil_mode": True}, False),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_means_of_equal_windows_stay_in_8_bits(window, options, stays, dtype):
+    image = seeded(2, 19, 7, 9)
+    x = Quantized(relay.var("x", shape=image.shape), image, dtype, 2**-5, 100)
+    right = torch.nn.functional.avg_pool2d(torch.from_numpy(x.value), *window, **options)
+    y = x.then(relay_ops.avg_pool(x.expr, *window, **options), right.numpy(), 2**-6, 90)
+    mod, names = optimized(y.expr)
+    assert ("avg_pool" not in names) == stays
+    np.testing.assert_array_equal(on_graph(mod, target=HOST)({"x": image})[0], y.value)
 
 
 def test_scales_that_vary_along_the_depth_fall_back_to_floats():
