@@ -65,6 +65,17 @@ def test_no_copy_stands_between_layers(block):
     assert set(inner) <= {"packed_conv", "avg_pool", "max_pool", "resize", "reshape"}
 
 
+@pytest.mark.parametrize(("executor", "extent"), [(on_graph, 5), (on_vm, relay.Any())])
+def test_a_shallow_wide_layer_goes_row_by_row(executor, extent):
+    draw = np.random.default_rng(0)
+    data, weight = (draw.standard_normal(x, "float32") for x in [(5, 3, 5, 7), (530, 3, 1, 1)])
+    x = relay.var("x", shape=(extent, 3, extent, 7))
+    with tvm_ext.enabled():
+        run = executor(as_module([relay.nn.conv2d(x, relay.const(weight))]), target=HOST)
+    right = np.einsum("nchw,oc->nohw", data, weight[..., 0, 0].astype("float64"))
+    np.testing.assert_allclose(run({"x": data})[0], right, 1e-5, 1e-5)
+
+
 def test_winograd_can_be_turned_off():
     net = Network(3)
     x = net.input(1, 32, 24, 24)

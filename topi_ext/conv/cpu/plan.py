@@ -27,6 +27,8 @@ _SHARES = {"direct": 0.25, "winograd": 0.4, "chain": 0.375}
 _LEAST_PIXELS, _LEAST_TILES = 48, 16
 #: Below this many pixels, threads share the channels of a layer that has no panels.
 _FEW_PIXELS = 1000
+#: A product this shallow and this wide waits for its stores, which are quickest in order.
+_SHALLOW, _WIDE = 4, 512
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class Plan:
         self.dense = None if layer.method in CHANNELWISE else first
         self.middle = next((each for each in steps if each.layer.method in CHANNELWISE), None)
         self.pointwise = last if self.middle and last is not self.middle else None
+        shallow = layer.is_pointwise and layer.depth <= _SHALLOW and layer.outputs >= _WIDE
+        #: Whether each row of the output is finished before the next is begun.
+        self._in_order = shallow and not (self.middle or rows or share)
         #: How the channels of the first layer are cut.
         self.panels, self.panel_count = layer.panels, layer.panels.count * layer.groups
         if self.dense and (layer.is_flat or layer.is_narrow):
@@ -85,6 +90,8 @@ class Plan:
 
     def height(self, step: Step, count: Int) -> int:
         """The rows of the register tile, for products of `count` rows."""
+        if self._in_order:
+            return 1
         cpu, vectors = costs.for_tile(self.cpu, step.layer), step.layer.vectors
         return min(self._rows, most_rows(cpu, vectors)) or tile_rows(cpu, vectors, count)
 
@@ -103,6 +110,8 @@ class Plan:
 
     def _budget(self, share: float) -> int:
         """How many output pixels fit the cache, with all that they need."""
+        if self._in_order:
+            return 1
         first, kind, least = self.steps[0].layer, "direct", _LEAST_PIXELS
         below = math.prod(self.middle.layer.strides) if self.middle else 1
         spread = 1 if first.method == "transposed" else math.prod(first.strides)
