@@ -1,7 +1,6 @@
 """Attention by its length, and an encoder layer on uneven texts with padding and without."""
 
 import os
-import resource
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,6 @@ def _best(*runs: Any) -> list[float]:
     return list(np.min([[timing.microseconds(run, 3) for run in runs] for _ in range(7)], 0) / 1e3)
 
 
-def _peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def by_length() -> None:
     """One model serves both lengths. Memory is how far a call raises the process's peak."""
     x = relay.var("x", shape=(1, _HEADS, relay.Any(), _WIDTH // _HEADS))
@@ -35,8 +30,8 @@ def by_length() -> None:
         data = seeded(1, _HEADS, length, _WIDTH // _HEADS)
         with open("/proc/self/clear_refs", "w") as file:
             file.write("5")  # the peak starts again from here
-        before, found = _peak_megabytes(), model(data)
-        grown, same = _peak_megabytes() - before, [torch.from_numpy(data)] * 3
+        before, found = timing.megabytes("VmHWM"), model(data)
+        grown, same = timing.megabytes("VmHWM") - before, [torch.from_numpy(data)] * 3
         attend = torch.nn.functional.scaled_dot_product_attention
         np.testing.assert_allclose(found, attend(*same), 0, 1e-4)
         ours, theirs = _best(lambda: model(data), lambda: attend(*same))

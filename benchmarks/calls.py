@@ -7,8 +7,6 @@ the model takes with ONNX Runtime's. It needs Linux, and runs on either TVM.
 import argparse
 import contextlib
 import functools
-import pathlib
-import re
 import subprocess
 import sys
 import tempfile
@@ -16,17 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from .timing import microseconds
+from .timing import megabytes, microseconds
 
 _HEADER = '<ir_version: 9, opset_import: ["": 20]>'
 _SMALL = "g (float[batch, 16] x) => (y) { y = Relu (x) }"
 _REFUSALS = 1000
-
-
-def megabytes(field: str = "VmRSS") -> float:
-    """The memory that this process holds, or with "VmHWM" the most that it has held."""
-    status = pathlib.Path("/proc/self/status").read_text()
-    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
 
 
 def overhead() -> None:

@@ -167,15 +167,20 @@ def _onnx(workload: Workload, data: np.ndarray) -> bytes | None:
     ).SerializeToString()
 
 
-def onnxruntime(workload: Workload, arrays: list[np.ndarray], threads: int) -> Prepared | None:
+def onnx_session(model: Any, threads: int) -> Any:
+    """ONNX Runtime on the CPU, for a path or the bytes of a model."""
     import onnxruntime as ort
 
-    if not (model := _onnx(workload, arrays[0])):
-        return None
     ort.disable_telemetry_events()
     options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def onnxruntime(workload: Workload, arrays: list[np.ndarray], threads: int) -> Prepared | None:
+    if not (model := _onnx(workload, arrays[0])):
+        return None
+    session = onnx_session(model, threads)
     outputs, binding = session.run(None, {"x": arrays[0]}), session.io_binding()
     binding.bind_cpu_input("x", arrays[0])
     for info, array in zip(session.get_outputs(), outputs, strict=True):

@@ -108,7 +108,6 @@ def sweep() -> Iterator[Layer]:
 
 def _runs(layer: Layer) -> dict[str, Callable[[], Any]]:
     """A call of each engine that takes the layer and gets it right."""
-    import onnxruntime
     import tvm
     from tvm.contrib.graph_executor import GraphModule
 
@@ -128,9 +127,7 @@ def _runs(layer: Layer) -> dict[str, Callable[[], Any]]:
         ],
     )
     proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
+    session = engines.onnx_session(proto.SerializeToString(), 1)
     (right,), runs = session.run(None, feeds), {}
     ours = tvm_ext.from_onnx(proto)[0]
     for engine in ("plugin", "stock"):

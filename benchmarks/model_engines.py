@@ -84,12 +84,7 @@ def plugin(case: Case) -> Run:
 
 
 def onnxruntime(case: Case) -> Run:
-    import onnxruntime as ort
-
-    ort.disable_telemetry_events()
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = case.threads, 3
-    session, feeds = ort.InferenceSession(case.path, options, ["CPUExecutionProvider"]), case.feeds
+    session, feeds = engines.onnx_session(case.path, case.threads), case.feeds
     return lambda: session.run(None, feeds)[0]
 
 
@@ -139,7 +134,7 @@ def stock(case: Case) -> Run:
 
 #: By name: the engine, and the module that it needs.
 ENGINES: dict[str, tuple[Callable[[Case], Run], str]] = {
-    "plugin": (plugin, "tvm_ext"),
+    "plugin": (plugin, "tvm"),
     "onnxruntime": (onnxruntime, "onnxruntime"),
     "openvino": (openvino, "openvino"),
     "pytorch": (pytorch, "torch"),

@@ -12,7 +12,6 @@ import math
 import multiprocessing
 import os
 import pathlib
-import re
 import tempfile
 import time
 from collections.abc import Callable
@@ -43,17 +42,12 @@ def _time() -> float:
     return timing.microseconds(_run, samples=7) / 1e3
 
 
-def _peak_megabytes() -> float:
-    status = pathlib.Path("/proc/self/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
-
-
 def _megabytes_on_runtime(case: Case) -> float:
     """The plugin's peak in a process where TVM loads its runtime library and no compiler."""
     os.environ["TVM_USE_RUNTIME_LIB"] = "1"
     _prepare("plugin", case)
     _time()
-    return _peak_megabytes()
+    return timing.megabytes("VmHWM")
 
 
 def _write(case: Case) -> tuple[np.ndarray, float]:
@@ -99,7 +93,9 @@ def measure(case: Case, names: list[str], rounds: int) -> dict[str, Any]:
         times = dict.fromkeys(errors, math.inf)
         for name in [*times] * rounds:
             times[name] = min(times[name], processes[name].submit(_time).result())
-        memory = {name: processes[name].submit(_peak_megabytes).result() for name in times}
+        memory = {
+            name: processes[name].submit(timing.megabytes, "VmHWM").result() for name in times
+        }
     with _process() as server:
         memory["runtime"] = server.submit(_megabytes_on_runtime, case).result()
     return {"ms": times, "megabytes": memory, "errors": errors, "build": seconds, "gflop": gflop}

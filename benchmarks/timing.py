@@ -1,5 +1,7 @@
 """Measuring and summarizing."""
 
+import pathlib
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterable
@@ -17,6 +19,12 @@ def microseconds(run: Callable[[], object], samples: int = 11) -> float:
     first = min(sample(1), sample(1))
     calls, samples = max(int(0.01 / first), 1), samples if first < 0.05 else 1
     return statistics.median(sample(calls) for _ in range(samples)) * 1e6
+
+
+def megabytes(field: str = "VmRSS") -> float:
+    """The memory that this process holds, or with "VmHWM" the most that it has held."""
+    status = pathlib.Path("/proc/self/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
 
 
 def summary(ratios: Iterable[float]) -> str:
