@@ -74,7 +74,7 @@ def _mean(cpu: Cpu, node: Node) -> Node | None:
         for axis in axes
         for at in (0, axis.outputs - 1)
     )
-    if not (even and len(axes) == node.rank - 2 and known(channels) and channels > 1):
+    if not (even and len(axes) == node.rank - 2 and channels > 1):
         return None
     strides, dilation = (tuple(getattr(x, key) for x in axes) for key in ("stride", "dilation"))
     padding = (*(axis.before for axis in axes), *(axis.after for axis in axes))

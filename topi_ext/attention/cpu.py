@@ -55,6 +55,10 @@ class _Sequence:
     queries: tuple[Int, Int]
     keys: tuple[Int, Int]
 
+    def lead(self, heads: Heads) -> Int:
+        """How far past its own number a causal query sees."""
+        return self.keys[1] - self.queries[1] if heads.causal == "end" else 0
+
 
 def _is_float32(query: View, *_: Any, **__: Any) -> bool:
     return query.dtype == "float32"
@@ -184,10 +188,9 @@ class _Kernel:
         return tir.Select(term > like(term, -math.inf), score, like(term, -math.inf))
 
     def _alone(self, sequence: _Sequence, head: Int, query: Int) -> None:
-        queries, keys = sequence.queries[1], sequence.keys[1]
+        keys = sequence.keys[1]
         if self.heads.causal:
-            lead = keys - queries if self.heads.causal == "end" else 0
-            keys = self.nest.keep(clamp(query + 1 + lead, 0, keys))
+            keys = self.nest.keep(clamp(query + 1 + sequence.lead(self.heads), 0, keys))
         origins = [self.origin(sequence, head, *at) for at in enumerate((query, 0, 0, query))]
 
         def load(which: int, row: Int, column: Int, lanes: int) -> Expr:
@@ -223,9 +226,7 @@ class _Panel:
             [nest.variable(constant(start, "float32", shape.lanes)) for _ in range(shape.vectors)]
             for start in (-math.inf, 0)
         )
-        queries, keys = sequence.queries[1], sequence.keys[1]
-        #: How far past its own number a causal query sees.
-        self.lead = keys - queries if heads.causal == "end" else 0
+        self.lead = sequence.lead(heads)
 
     def emit(self) -> None:
         nest, shape, keys = self.nest, self.shape, self.sequence.keys[1]
