@@ -107,8 +107,8 @@ def missing_here(wanted: Iterable[str]) -> list[str]:
 def _host_features() -> dict[str, bool]:
     ask = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures", allow_missing=True)
     found = {str(name): bool(int(value)) for name, value in (ask().items() if ask else ())}
-    if platform.system() == "Linux":
+    names = _LINUX_FLAGS.get(platform.machine(), {})
+    if platform.system() == "Linux" and names.keys() - found.keys():
         flags = Path("/proc/cpuinfo").read_text().split()
-        names = _LINUX_FLAGS.get(platform.machine(), {})
         found = {name: flag in flags for name, flag in names.items()} | found
     return found
