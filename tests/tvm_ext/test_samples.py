@@ -50,7 +50,8 @@ def test_opcheck(name, target):
     refused = [each for each in others if each.reference is None]
     rest = [each for each in others if each not in refused]
     if os.environ.get("TVM_EXT_FULL_OPCHECK"):
-        check(SAMPLES[name])
+        passed = check(SAMPLES[name])
+        assert passed["dynamic"] and passed["empty"]
     elif target == "host":
         passed = check([typical, *refused])
         assert passed["dynamic"] and passed["empty"]

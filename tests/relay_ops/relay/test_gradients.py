@@ -128,7 +128,7 @@ CASES = {
 }
 RUNS = [(name, "first_order", False) for name in CASES]
 RUNS += [(name, "higher_order", False) for name in ("max, overlapping", "split")]
-RUNS += [(name, "first_order", True) for name in ("max, overlapping", "slice")]
+RUNS += [(name, "first_order", True) for name in ("max, overlapping", "slice", "mean")]
 
 
 @pytest.mark.parametrize(("name", "mode", "dynamic"), RUNS)
