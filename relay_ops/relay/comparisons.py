@@ -1,8 +1,9 @@
 """TVM 0.19 simplifies ``8 * a < t`` to ``a < 0`` if it knows that ``0 <= t < 8``.
 
 It drops the terms without a factor when they are smaller than the factor of the others, though
-they may be negative. Such a comparison is put as the sign of a difference, which TVM leaves alone
-and a compiler reads as the comparison that it was.
+they may be negative. It first divides by a common factor, so ``32 * a < 4 * t`` fares no better.
+Any comparison of terms with unequal factors is therefore put as the sign of a difference, which
+TVM leaves alone and a compiler reads as the comparison that it was.
 """
 
 from collections.abc import Iterator
@@ -24,8 +25,7 @@ def _protected(node: Expr) -> Expr | None:
     low, high = (node.a, node.b) if isinstance(node, tir.LT | tir.LE) else (node.b, node.a)
     if low.dtype not in ("int32", "int64"):
         return None
-    factors = {*_factors(low), *_factors(high)}
-    if 1 not in factors or factors == {1}:
+    if len({*_factors(low), *_factors(high)}) < 2:
         return None
     difference = low - high if isinstance(node, tir.LT | tir.GT) else low - high - 1
     return tir.NE(difference >> (bits_of(low.dtype) - 1), tir.const(0, low.dtype))

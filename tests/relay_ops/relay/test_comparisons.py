@@ -15,6 +15,8 @@ SIDES = [
     lambda a, t: (4 * a + t, 8),
     lambda a, t: (12 - t, a * 4),
     lambda a, t: (4 * a + t, 7),
+    lambda a, t: (32 * a, 4 * t),
+    lambda a, t: (12 * a + 3, 3 * t + 15),
 ]
 
 
