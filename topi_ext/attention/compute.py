@@ -13,6 +13,7 @@ from ..builder.scalar import (
     all_of,
     as_expr,
     dims,
+    minimum,
     quotient,
     remainder,
     select,
@@ -30,10 +31,11 @@ from .geometry import Heads, edges, layouts
 Shapes = Sequence[Sequence[Int]]
 
 
-def is_seen(found: Heads, query: Int, queries: Int, key: Int, keys: Int) -> Bool:
-    """Whether a query sees a key, as far as `causal` and the number of keys tell."""
-    last = {"": keys, "start": query, "end": query + keys - queries}[found.causal]
-    return all_of(key >= 0, key < keys, key <= last)
+def keys_seen(found: Heads, query: Int, queries: Int, keys: Int) -> Int:
+    """A query sees the keys below this, as far as `causal` and the number of keys tell."""
+    if not found.causal:
+        return keys
+    return minimum(keys, query + 1 + (keys - queries if found.causal == "end" else 0))
 
 
 def _attend(
@@ -123,7 +125,7 @@ def attention(
 
     def seen(item: Int, row: Int, column: Int) -> Bool:
         keys = dims(key)[-2] if lengths is None else wide(lengths(item))
-        return is_seen(heads, row, dims(query)[-2], column, keys)
+        return column < keys_seen(heads, row, dims(query)[-2], keys)
 
     return _attend([query, key, value], shapes[0], heads, seen, mask)
 
@@ -166,7 +168,9 @@ def sequence_attention(
         (first, queries), (start, keys) = (
             edges(each, sequence(row)) for each in (offsets, key_offsets)
         )
-        return is_seen(heads, row - first, queries, column - start, keys)
+        return all_of(
+            column >= start, column < start + keys_seen(heads, row - first, queries, keys)
+        )
 
     return _attend([query, key, value], shapes[0], heads, seen, None)
 

@@ -34,7 +34,7 @@ from ..reduce.reductions import working_type
 from ..targets.gpu import BUSY_BLOCKS, Gpu
 from ..targets.grid import WARP, Grid, alignment, widest
 from ..targets.warps import Team
-from .compute import is_seen
+from .compute import keys_seen
 from .geometry import Heads, edges, layouts
 
 _WARPS = 4
@@ -113,7 +113,7 @@ class _Kernel:
         return [self.grid.variable(constant(start, self.dtype)) for _ in range(count)]
 
     def _sees(self, query: Int, key: Int) -> Bool:
-        return is_seen(self.heads, query, self.sequence.queries[1], key, self.sequence.keys[1])
+        return key < keys_seen(self.heads, query, self.sequence.queries[1], self.sequence.keys[1])
 
     def _stage(self, which: int, tile: View, row: Int, rows: int, column: Int, width: int) -> None:
         """Copy part of the query, key or value into `tile`, with zeros for what lies outside."""
