@@ -8,6 +8,7 @@ from tvm import te, tir
 
 from topi_ext.builder import stages
 from topi_ext.builder.lowering import Anchor, LoopNest, is_single_pass, lower
+from topi_ext.builder.scalar import dims, known
 from topi_ext.compat import PrimFunc, Target, Tensor, buffers_of
 
 from .. import kernel
@@ -59,14 +60,20 @@ def schedule(
     arguments += [
         t for t in anchor.inputs if used and stages.is_placeholder(t) and t not in set(arguments)
     ]
-    if op.fusion in kernel.VANISHING and not is_single_pass(arguments, outputs, anchor):
-        # Stock inlines the op into its neighbours, and so moves no data for it at all.
+    vanishes = op.fusion in kernel.VANISHING and not is_single_pass(arguments, outputs, anchor)
+    if vanishes and not any(map(_is_empty, outputs)):
+        # Stock inlines the op into its neighbours, and so moves no data for it at all. But on a
+        # GPU, it divides by an extent of 0, or launches a thread for it.
         return tvm.target.get_native_generic_func("schedule_injective")(outputs)
     chosen = kernel.schedule_of(op, target)
     function = lower(arguments, outputs, anchor, chosen, kernel.machine_of(target), knobs)
     if chosen is not None and not isinstance(chosen, LoopNest):
         function = _UNBLOCK(tvm.IRModule({"main": function}))["main"]
     return _splice(function, [*arguments, *outputs])
+
+
+def _is_empty(tensor: Tensor) -> bool:
+    return any(known(extent) and extent == 0 for extent in dims(tensor))
 
 
 def _splice(function: PrimFunc, tensors: Sequence[Tensor]) -> te.Schedule:

@@ -17,6 +17,7 @@ import tvm_ext
 from benchmarks import workloads
 from benchmarks.gpu import kernels
 from benchmarks.gpu.cases import CASES, Case, data
+from relay_ops.op import registered_ops
 from tests.executors import as_module
 from tests.onnx_models import assert_same, on_runtime, parse
 from topi_ext import DataCheck
@@ -24,7 +25,7 @@ from topi_ext.builder.lowering import Anchor, lower
 from topi_ext.copy import cuda as copy
 from topi_ext.cuda import Gpu
 from topi_ext.window import Window
-from tvm_ext.testing import Sample, references
+from tvm_ext.testing import Sample, opcheck, references
 from tvm_ext.testing.cuda_emulator import emulated_cuda, live_buffers
 from tvm_ext.toolchain import nvidia
 
@@ -215,6 +216,13 @@ def test_empty_tensors_launch_nothing(module):
     assert launches(Case("max_pool", sample).prepare(TARGET)[0]) == []
     # The emulator, like a GPU, refuses a grid of no blocks.
     assert_right(module["direct_dynamic"], [data(0, 2, 7, 9)], [data(0, 2, 4, 5)])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_empty_part_with_an_epilogue(axis):
+    sample = Sample(references.split, data(3, 6, 37), axis=axis, cuts=(1, 9))
+    op = registered_ops()["ext.split"]
+    assert opcheck(op, sample, TARGET, checks=["epilogue"]) == {"epilogue": 1}
 
 
 def test_a_check_that_follows_the_data_waits_for_the_one_before_it():
