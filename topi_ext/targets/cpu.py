@@ -57,6 +57,8 @@ class Cpu:
     cache_bytes: int = 2**19
     #: The dtype of the bytes that one instruction multiplies by int8 and sums in fours, if any.
     dot_bytes: str = ""
+    #: Whether its own prefetcher keeps ahead of a walk in order, which a `lead` would only slow.
+    follows_walks: bool = False
 
     @classmethod
     def of(cls, target: Target) -> "Cpu":
@@ -76,9 +78,12 @@ class Cpu:
             dot = "uint8" * (
                 has("avx512vnni") and has("avx512vl") if width == 64 else has("avxvnni")
             )
-            sse = has("sse2")
             return cls(
-                arch, width, narrow, registers, has_sse=sse, cache_bytes=cache, dot_bytes=dot
+                *(arch, width, narrow, registers),
+                has_sse=has("sse2"),
+                cache_bytes=cache,
+                dot_bytes=dot,
+                follows_walks=name.startswith("znver"),
             )
         if arch == "aarch64":
             return cls(arch, 16, 16, 32, has("fullfp16"), dot_bytes="int8" * has("dotprod"))
@@ -127,8 +132,8 @@ class Cpu:
         return self.arch == "x86" and size >= least_bytes
 
     def lead(self, nest: Nest, view: View, position: Int, ahead: int = 0) -> None:
-        """Prefetch at least `ahead` elements ahead of a walk through `view`, if it `streams`."""
-        if self.streams(view):
+        """Prefetch at least `ahead` elements ahead of a walk through `view`, where that pays."""
+        if self.streams(view) and not self.follows_walks:
             self.prefetch(nest, view, position + max(ahead, _LEAD_BYTES * 8 // bits_of(view.dtype)))
 
     def share(
