@@ -16,6 +16,10 @@ _COLD = 4.0
 USUAL_EXTENT, USUAL_ROWS = 56, 720
 #: A depthwise layer sums in float32, which is exact for so many products of two bytes.
 _MOST_EXACT_TAPS = 2**24 // 255**2
+#: One row reads its weights from afar quickest in steps of this size.
+_STEP_BYTES = 128
+#: So many vectors repay the sum over their lanes.
+_LONG_RUN = 4
 #: The cycles of both transforms, per tile and vector of channels.
 _TRANSFORMS = {2: (42, 34), 4: (125, 100)}
 
@@ -67,6 +71,23 @@ def _has_narrow_groups(layer: Layer, lanes: int) -> bool:
     return layer.groups > 1 and lanes % (2 * layer.inputs // layer.groups) == 0
 
 
+def _suits_dots(cpu: Cpu, layer: Layer, rows: int) -> bool:
+    """Whether vectors had better run along the depth, for each output by itself.
+
+    A tile of few outputs leaves lanes idle. One row waits for each sum, or reads idle weights.
+    """
+    lanes, run = cpu.lanes("float32"), layer.joined * layer.inputs
+    if layer.method != "direct" or layer.takes or layer.groups > 1 or run < _LONG_RUN * lanes:
+        return False
+    return layer.outputs <= lanes // 4 or (rows == 1 and 3 * layer.outputs < 4 * lanes)
+
+
+def _is_far(cpu: Cpu, layer: Layer) -> bool:
+    """Whether the weights are many floats, too many for the core's own caches."""
+    many = layer.outputs >= _STEP_BYTES * layer.groups
+    return many and not layer.takes and 4 * layer.depth * layer.outputs > cpu.cache_bytes
+
+
 def choose(cpu: Cpu, layer: Layer, outputs: Sequence[int], winograd: bool) -> Layer:
     """`layer` with the quickest method that computes it, and that method's panels."""
     lanes = fitting_lanes(cpu.lanes("float32"), layer.outputs)
@@ -74,6 +95,10 @@ def choose(cpu: Cpu, layer: Layer, outputs: Sequence[int], winograd: bool) -> La
         layer = layer._replace(method="grouped")
     if layer.is_flat:
         return layer._replace(lanes=lanes)
+    if _suits_dots(cpu, layer, rows_of(layer, outputs)):
+        return layer._replace(lanes=1, vectors=1)
+    if layer.is_pointwise and math.prod(outputs) == 1 and _is_far(cpu, layer):
+        return layer._replace(lanes=lanes, vectors=min(_STEP_BYTES // (4 * lanes), 4))
     cpu = for_tile(cpu, layer)
     plain = (layer.method, layer.kernel, layer.groups, layer.takes) == ("direct", (3, 3), 1, ())
     small = plain and {*layer.strides, *layer.dilation} == {1}

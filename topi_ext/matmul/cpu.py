@@ -20,15 +20,18 @@ from ..builder.scalar import (
     unravel,
 )
 from ..builder.shuffles import transposed
+from ..builder.vectors import shuffle
 from ..builder.views import Output, View
 from ..targets.cpu import Cpu
 from . import vector
 from .compute import broadcast, ordered
-from .panels import Panels, choose_panels, most_rows, tile_rows
+from .panels import Panels, choose_panels, is_paired, most_rows, tile_rows
 from .tile import Finish, Operand, Panel, Store, multiply
 
 #: With fewer rows in a block, packing a panel for it would show.
 _LEAST_ROWS = 96
+#: A matrix of fewer elements stays in registers, and packing it costs nothing.
+_FEW = 256
 #: Threads share the columns of a single row in pieces of at most so many.
 _MOST_COLUMNS = 512
 
@@ -59,7 +62,8 @@ def schedule(
         sides = (left, a_steps), (right, b_steps)
         return [nest.keep(sum(map(mul, broadcast(at, x[:-2]), steps))) for x, steps in sides]
 
-    if estimate(count, 0) == 1 and estimate(b_steps[-1], 0) == 1 < estimate(columns, 2):
+    large = estimate(depth, _FEW) * estimate(columns, _FEW) >= _FEW
+    if estimate(count, 0) == 1 and estimate(b_steps[-1], 0) == 1 < estimate(columns, 2) and large:
         nest.method("rows")
         piece = evened(columns, _MOST_COLUMNS)
         shape = [*batch, ceil_div(columns, piece)]
@@ -92,7 +96,7 @@ def schedule(
                 top = nest.keep(minimum(part * block, count - block))
                 a_start, b_start = starts(at)
                 target = nest.keep((quotient(item, product(shape[-2:])) * count + top) * columns)
-                _pack(nest, b, b_start, b_steps[-2:], depth, panels, panel, packed)
+                _pack(nest, cpu, b, b_start, b_steps[-2:], depth, panels, panel, packed)
 
                 def store(row: Int) -> Store:
                     start = nest.keep(target + row * columns)
@@ -111,6 +115,7 @@ def schedule(
 
 def _pack(
     nest: Nest,
+    cpu: Cpu,
     b: View,
     start: Int,
     steps: Sequence[Int],
@@ -123,8 +128,11 @@ def _pack(
     lanes = panels.lanes
     if across:
         for k in nest.range(depth):
-            for v in range(panels.vectors):
-                value = b.load(start + k * steps[0] + panels.column(panel, v), lanes)
+            row = start + k * steps[0]
+            values = [b.load(row + panels.column(panel, v), lanes) for v in range(panels.vectors)]
+            if is_paired(cpu, panels):  # a load that straddles two stores would wait for them
+                values = [shuffle(values, range(panels.width))]
+            for v, value in enumerate(values):
                 nest.store(into, k * panels.width + v * lanes, value)
         return
     for v in nest.range(panels.vectors):

@@ -57,6 +57,11 @@ class Panels:
         return np.stack([rows[..., each] for each in picks])
 
 
+def is_paired(cpu: Cpu, panels: Panels) -> bool:
+    """Whether the two vectors of a row are so narrow that they share a register."""
+    return panels.vectors == 2 and 1 < panels.lanes < cpu.lanes("float32")
+
+
 def most_rows(cpu: Cpu, vectors: int) -> int:
     """How many rows of `vectors` fit the registers, beside a row of weights and one input."""
     if cpu.arch == "arm":
@@ -79,7 +84,7 @@ def step_cycles(rows: int, vectors: int) -> float:
 def tile_rows(cpu: Cpu, vectors: int, count: Int) -> int:
     """The height of the tile that covers `count` rows soonest."""
     count = max(estimate(count, 720), 1)
-    heights = range(most_rows(cpu, vectors), 0, -1)
+    heights = range(min(most_rows(cpu, vectors), count), 0, -1)
     return min(heights, key=lambda rows: math.ceil(count / rows) * step_cycles(rows, vectors))
 
 

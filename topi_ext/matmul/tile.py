@@ -6,7 +6,7 @@ its last row again.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, cycle
 
@@ -26,7 +26,7 @@ from ..builder.vectors import (
 from ..compat import Expr, tir
 from ..targets.cpu import LINE_BYTES, Cpu
 from . import words
-from .panels import Panels
+from .panels import Panels, is_paired
 
 #: A step of more multiply-adds gains nothing by unrolling, and LLVM may then spill the sums.
 _LONG_STEP = 16
@@ -113,6 +113,10 @@ def multiply(
     `most` is a bound on `count` that depends on shapes only. With it, a panel that is too large
     for the cache is taken in blocks.
     """
+    if is_paired(cpu, panel.shape):
+        panel, finish = _paired(nest, panel, finish)
+    if most is not None and known(most) and most <= height:
+        panel = replace(panel, leads=0)
     product = _Product(nest, cpu, operands, count, height, panel, finish)
     limit = cpu.cache_bytes // (4 * 4 * panel.shape.width)
     deep = len(operands) == 1 and operands[0].count is not None and estimate(panel.depth, 0) > limit
@@ -120,6 +124,23 @@ def multiply(
         product.in_blocks(_blocks(nest, operands[0], limit), most)
     else:
         product.at_once()
+
+
+def _paired(nest: Nest, panel: Panel, finish: Finish) -> tuple[Panel, Finish]:
+    """The same product with both vectors of a row in one register, until they are stored."""
+    lanes = panel.shape.lanes
+
+    def row(index: Int) -> Store:
+        store = finish.row(index)
+
+        def halves(_: Int, value: Expr) -> None:
+            value = nest.keep(value)
+            for half in range(2):
+                store(half, shuffle([value], range(half * lanes, (half + 1) * lanes)))
+
+        return halves
+
+    return replace(panel, shape=Panels(2 * lanes, 2 * lanes, 1)), replace(finish, row=row)
 
 
 def _blocks(nest: Nest, operand: Operand, limit: int) -> Iterator[_Block]:
@@ -158,7 +179,7 @@ class _Product:
         nest, finish, vectors = self.nest, self.finish, len(self.columns)
         for tile in nest.range(self.tiles):
             rows = self._rows(tile)
-            for row in rows:
+            for row in rows if self.height > 1 else ():  # a lone row stores in order
                 finish.prepare(row)
             biases = [nest.keep(self._bias(column)) for column in self.columns]
             sums = [[nest.variable(bias) for bias in biases] for _ in rows]

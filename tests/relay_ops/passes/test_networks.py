@@ -1,5 +1,6 @@
 """Whole networks of stock ops, through the pipeline, against PyTorch."""
 
+import dataclasses
 import os
 
 import numpy as np
@@ -10,6 +11,9 @@ from tvm import relay
 import tvm_ext
 from tests.executors import HOST, as_module, on_aot, on_graph, on_vm
 from tests.networks import BLOCKS, Network
+from topi_ext.conv.cpu import direct
+from topi_ext.targets.cpu import Cpu
+from tvm_ext.testing.sample import seeded
 
 ROUNDS = int(os.environ.get("TVM_EXT_ROUNDS", 1))
 
@@ -65,15 +69,33 @@ def test_no_copy_stands_between_layers(block):
     assert set(inner) <= {"packed_conv", "avg_pool", "max_pool", "resize", "reshape"}
 
 
-@pytest.mark.parametrize(("executor", "extent"), [(on_graph, 5), (on_vm, relay.Any())])
-def test_a_shallow_wide_layer_goes_row_by_row(executor, extent):
-    draw = np.random.default_rng(0)
-    data, weight = (draw.standard_normal(x, "float32") for x in [(5, 3, 5, 7), (530, 3, 1, 1)])
-    x = relay.var("x", shape=(extent, 3, extent, 7))
+@pytest.mark.parametrize(
+    ("shape", "dynamic", "tile"),
+    [
+        pytest.param((35, 2, 530), False, {"box": 1}, id="thin and wide"),
+        pytest.param((35, 2, 530), True, {"height": 1}, id="thin and wide, dynamic"),
+        pytest.param((35, 9, 32), False, {"box": 35, "height": 1}, id="shallow"),
+        pytest.param((40, 20, 5), False, {"lanes": 4, "vectors": 2}, id="paired"),
+        pytest.param((40, 75, 3), False, {"lanes": 1, "vectors": 1}, id="dots"),
+        pytest.param((1, 75, 17), False, {"lanes": 1, "height": 1}, id="dots of one row"),
+        pytest.param((1, 700, 390), False, {"vectors": 2, "height": 1}, id="far weights"),
+    ],
+)
+def test_the_tile_suits_extreme_products(monkeypatch, shape, dynamic, tile):
+    def multiply(nest, cpu, operands, count, height, panel, finish, most):
+        found.update(dataclasses.asdict(panel.shape), height=height, box=most)
+        real(nest, cpu, operands, count, height, panel, finish, most)
+
+    found, real, (rows, depth, columns) = {}, direct.multiply, shape
+    monkeypatch.setattr(direct, "multiply", multiply)
+    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", 64, 64, 32, cache_bytes=2**20))
+    data, weight = seeded(rows, depth), seeded(columns, depth)
+    x = relay.var("x", shape=(relay.Any() if dynamic else rows, depth))
     with tvm_ext.enabled():
-        run = executor(as_module([relay.nn.conv2d(x, relay.const(weight))]), target=HOST)
-    right = np.einsum("nchw,oc->nohw", data, weight[..., 0, 0].astype("float64"))
-    np.testing.assert_allclose(run({"x": data})[0], right, 1e-5, 1e-5)
+        mod = as_module([relay.nn.dense(x, relay.const(weight))])
+        run = (on_vm if dynamic else on_graph)(mod, target=HOST)
+    assert {key: int(found[key]) for key in tile} == tile
+    np.testing.assert_allclose(run({"x": data})[0], data @ weight.T.astype("float64"), 1e-5, 1e-3)
 
 
 def test_winograd_can_be_turned_off():

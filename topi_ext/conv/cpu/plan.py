@@ -27,8 +27,12 @@ _SHARES = {"direct": 0.25, "winograd": 0.4, "chain": 0.375}
 _LEAST_PIXELS, _LEAST_TILES = 48, 16
 #: Below this many pixels, threads share the channels of a layer that has no panels.
 _FEW_PIXELS = 1000
-#: A product this shallow and this wide waits for its stores, which are quickest in order.
-_SHALLOW, _WIDE = 4, 512
+#: So few steps do not repay the setup of a tall tile, and their weights stay in registers. Where
+#: there are only 16 of those, a few rows share the weights that do not.
+_SHALLOW, _FEW_ROWS = 9, 3
+#: A wide product of fewer still waits for its stores, which are quickest in order. That reads all
+#: its weights for each row, so they may take only a share of the cache.
+_THIN, _WIDE, _NEAR = 2, 256, 1 / 8
 
 
 @dataclass(frozen=True)
@@ -64,9 +68,10 @@ class Plan:
         self.dense = None if layer.method in CHANNELWISE else first
         self.middle = next((each for each in steps if each.layer.method in CHANNELWISE), None)
         self.pointwise = last if self.middle and last is not self.middle else None
-        shallow = layer.is_pointwise and layer.depth <= _SHALLOW and layer.outputs >= _WIDE
+        thin = layer.is_pointwise and layer.depth <= _THIN and layer.outputs >= _WIDE
+        near = 4 * layer.size <= _NEAR * cpu.cache_bytes
         #: Whether each row of the output is finished before the next is begun.
-        self._in_order = shallow and not (self.middle or rows or share)
+        self._in_order = thin and near and not (self.middle or rows or share)
         #: How the channels of the first layer are cut.
         self.panels, self.panel_count = layer.panels, layer.panels.count * layer.groups
         if self.dense and (layer.is_flat or layer.is_narrow):
@@ -92,8 +97,11 @@ class Plan:
         """The rows of the register tile, for products of `count` rows."""
         if self._in_order:
             return 1
-        cpu, vectors = costs.for_tile(self.cpu, step.layer), step.layer.vectors
-        return min(self._rows, most_rows(cpu, vectors)) or tile_rows(cpu, vectors, count)
+        layer = step.layer
+        cpu, wanted = costs.for_tile(self.cpu, layer), self._rows
+        if layer.depth <= _SHALLOW and not (layer.takes or wanted):
+            wanted = 1 if cpu.registers > 16 or 2 * layer.depth < _SHALLOW else _FEW_ROWS
+        return min(wanted, most_rows(cpu, layer.vectors)) or tile_rows(cpu, layer.vectors, count)
 
     def cycles(self, batch: Int) -> Int:
         """About how long the kernel takes."""
