@@ -1,5 +1,6 @@
 """Moving lanes between registers, so that memory is only ever touched in whole vectors."""
 
+import bisect
 from collections.abc import Callable, Iterator, Sequence
 
 from ..compat import Expr
@@ -7,52 +8,64 @@ from .nest import Nest
 from .scalar import Int, all_of, ceil_div, estimate, minimum
 from .vectors import bits_of, element_of, fitting_lanes, lanes_of, shuffle
 
+#: Takes a position and a number of lanes.
+Load = Callable[[Int, int], Expr]
 
-def strided(
-    load: Callable[[Int, int], Expr], start: Int, step: int, lanes: int, slack: bool = False
-) -> Expr:
-    """The elements start, start + step, ..., read with vector loads that stay between them.
+
+def gathered(load: Load, start: Int, offsets: Sequence[int]) -> Expr:
+    """The elements at `offsets` from `start`, read with vector loads that stay between them."""
+    lanes, homes = len(offsets), covering(offsets)
+    parts = [bisect.bisect_right(homes, at) - 1 for at in offsets]
+    picks = [part * lanes + at - homes[part] for at, part in zip(offsets, parts, strict=True)]
+    return shuffle([load(start + home, lanes) for home in homes], picks)
+
+
+def covering(offsets: Sequence[int]) -> list[int]:
+    """Where the loads of `gathered` start."""
+    lanes, homes = len(offsets), [min(offsets)]
+    for at in sorted(offsets):
+        if at >= homes[-1] + lanes:
+            homes.append(min(at, max(offsets) + 1 - lanes))
+    return homes
+
+
+def strided(load: Load, start: Int, step: int, lanes: int, slack: bool = False) -> Expr:
+    """The elements start, start + step, ..., as `gathered` reads them.
 
     With `slack`, loads may run up to a step further, which makes the shuffle a regular one.
     """
-    if step == 1 or lanes == 1:
-        return load(start, lanes)
-    if slack and step > 0:
+    if slack and step > 1 < lanes:
         return shuffle([load(start, lanes * step)], range(0, lanes * step, step))
-    span = (lanes - 1) * abs(step) + 1
-    low = start if step > 0 else start - (span - 1)
-    wanted = [i * abs(step) for i in range(lanes)][:: 1 if step > 0 else -1]
-    homes = [min(at // lanes * lanes, span - lanes) for at in wanted]
-    loaded = sorted(set(homes))
-    picks = [loaded.index(home) * lanes + at - home for at, home in zip(wanted, homes, strict=True)]
-    return shuffle([load(low + home, lanes) for home in loaded], picks)
+    return gathered(load, start, range(0, lanes * step, step))
 
 
 def transpose(nest: Nest, rows: Sequence[Expr]) -> list[Expr]:
-    """Transpose a square of vectors. Only the last steps cross 128-bit halves, which is dear."""
-    lanes = len(rows)
-    half = min(128 // bits_of(element_of(rows[0])), lanes)
+    """Transpose a square of vectors, or several that lie side by side in them.
+
+    Only the last steps cross 128-bit halves, which is dear.
+    """
+    side, lanes = len(rows), lanes_of(rows[0])
+    half = min(128 // bits_of(element_of(rows[0])), side)
     rows = list(rows)
     for _ in range(half.bit_length() - 1):  # zip rows within each 128 bits
         zipped = []
-        for group in range(0, lanes, half):
+        for group in range(0, side, half):
             for i in range(group, group + half // 2):
                 for offset in (0, half // 2):
                     picks = [
-                        side * lanes + base + offset + lane
+                        which * lanes + base + offset + lane
                         for base in range(0, lanes, half)
                         for lane in range(half // 2)
-                        for side in (0, 1)
+                        for which in (0, 1)
                     ]
                     zipped.append(nest.keep(shuffle([rows[i], rows[i + half // 2]], picks)))
         rows = zipped
-    blocks = lanes // half
+    starts = [
+        block * lanes + square for square in range(0, lanes, side) for block in range(side // half)
+    ]
     return [
-        shuffle(
-            rows[i::half],
-            [b * lanes + block * half + lane for b in range(blocks) for lane in range(half)],
-        )
-        for block in range(blocks)
+        shuffle(rows[i::half], [at + first + lane for at in starts for lane in range(half)])
+        for first in range(0, side, half)
         for i in range(half)
     ]
 
@@ -92,11 +105,3 @@ def transposed(
                 square = [nest.keep(load(row + i, column, side)) for i in range(side)]
                 for i, vector in enumerate(transpose(nest, square)):
                     yield row, column + i, vector
-
-
-def woven(vectors: Sequence[Expr]) -> Iterator[tuple[int, Expr]]:
-    """Yields (position, vector) to cover the first lane of each of `vectors`, the second, ..."""
-    count, lanes = len(vectors), lanes_of(vectors[0])
-    for first in range(0, count * lanes, lanes):
-        picks = [i % count * lanes + i // count for i in range(first, first + lanes)]
-        yield first, shuffle(vectors, picks)

@@ -39,6 +39,11 @@ def fitting_lanes(lanes: int, extent: int) -> int:
     return 1 << (max(min(lanes, extent), 1).bit_length() - 1)
 
 
+def holding_lanes(extent: int) -> int:
+    """The least power of two that is no less than `extent`."""
+    return 1 << (extent - 1).bit_length()
+
+
 def splat(value: Expr, lanes: int) -> Expr:
     """The scalar `value` in every lane."""
     return value if lanes == 1 else tir.Broadcast(value, lanes)

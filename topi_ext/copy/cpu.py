@@ -22,15 +22,18 @@ from ..builder.scalar import (
     unravel,
 )
 from ..builder.shuffles import strided, transposed
-from ..builder.vectors import bits_of
+from ..builder.vectors import bits_of, holding_lanes
 from ..builder.views import Output, View
 from ..targets.cpu import Cpu
 from .bounds import Run, merge_runs, slice_runs
 from .compute import sized_runs
+from .short import ShortRows
 
 UNROLL = (4, 1, 2, 8)
 #: A run longer than this many elements is shared among threads.
 _PIECE = 16384
+#: So much input stays in the first cache while each part takes its share.
+_NEAR_BYTES = 4096
 #: The rows that a transposition takes at a time.
 _STRIP = 64
 #: With a larger step, each vector load would give too few of the wanted elements.
@@ -39,6 +42,11 @@ _MOST_STEP = 8
 
 def vectors(nest: Nest, count: Int, lanes: int, unroll: int) -> Iterator[tuple[Int, int]]:
     """Cover [0, count) with vectors, `unroll` to a loop iteration; yields (position, lanes)."""
+    if known(count) and lanes < count < 2 * unroll * lanes and count % lanes:
+        last = holding_lanes(count % lanes)  # a wider one would more often straddle two lines
+        yield from nest.sweep(count - count % lanes, lanes)
+        yield count - last, last
+        return
     for long in nest.branch(count >= 2 * unroll * lanes):
         if not long:
             yield from nest.sweep(count, lanes)
@@ -61,9 +69,9 @@ def stream(
         yield at, lanes
 
 
-def pieces(length: Int) -> tuple[Int, Callable[[Int], tuple[Int, Int]]]:
+def pieces(length: Int, most: int = _PIECE) -> tuple[Int, Callable[[Int], tuple[Int, Int]]]:
     """Into how many pieces to cut a run of `length`, and a map from one to its (start, count)."""
-    count = maximum(ceil_div(length, _PIECE), 1)
+    count = maximum(ceil_div(length, ceil_div(most, 64) * 64), 1)
     if known(count) and count == 1:
         return 1, lambda _: (0, length)
     size = minimum(ceil_div(ceil_div(length, count), 64) * 64, length)
@@ -74,13 +82,15 @@ def _copy_runs(
     nest: Nest, cpu: Cpu, data: View, output: Output, runs: Sequence[Run], unroll: int
 ) -> None:
     base, axes, first_axis = merge_runs(data.shape, runs)
-    *rows, (length, step) = axes
+    short = ShortRows.of(cpu, output, axes)
+    *rows, (length, step) = axes[: -short.loops] if short else axes
+    unit = len(short.offsets) if short else 1
     output, lanes = output.within(first_axis), cpu.lanes(data.dtype)
     end = fold(base + sum(maximum((extent - 1) * stride, 0) for extent, stride in axes) + step)
     slack = known(end, *data.shape) and end <= product(data.shape) and step <= 4
-    count, locate = pieces(length)
+    count, locate = pieces(length, _PIECE // unit)
     shape = [*(extent for extent, _ in rows), count]
-    traffic = 2 * locate(0)[1] * (bits_of(data.dtype) // 8)
+    traffic = 2 * locate(0)[1] * unit * (bits_of(data.dtype) // 8)
     for begin, end in cpu.share(nest, product(shape), traffic):
         origin, stride = nest.keep(base), nest.keep(step)
         strides = [nest.keep(each) for _, each in rows]
@@ -88,7 +98,10 @@ def _copy_runs(
             *at, piece = unravel(item, shape)
             start, size = locate(piece)
             source = nest.keep(origin + sum(map(mul, at, strides)) + start * stride)
-            target = nest.keep(quotient(item, count) * length + start)
+            target = nest.keep((quotient(item, count) * length + start) * unit)
+            if short:
+                short.copy(nest, data, source, output, target, size)
+                continue
             usual = stride if known(stride) else 1
             for shuffled in nest.branch(all_of(equal(stride, usual), abs(usual) <= _MOST_STEP)):
                 if shuffled:
@@ -144,6 +157,14 @@ def schedule_split(
     outputs: list[Output] = others[-1]
     axis %= len(data.shape)
     rows, width = product(data.shape[:axis]), product(data.shape[axis:])
+    lengths = [product(output.shape[axis:]) for output in outputs]
+    shorts = [
+        ShortRows.of(cpu, output, [(rows, width), (length, 1)])
+        for output, length in zip(outputs, lengths, strict=True)
+    ]
+    if all(shorts):
+        _split_short(nest, cpu, data, rows, list(zip(outputs, filter(None, shorts), strict=True)))
+        return
     # Threads share each run only if the rows are too few; many parts keep their loops short.
     count = 1 if known(rows) and rows >= 16 else maximum(quotient(width, _PIECE * len(outputs)), 1)
     unroll = unroll if len(outputs) <= 8 else 1
@@ -152,8 +173,7 @@ def schedule_split(
         for item in nest.range(begin, end):
             row, piece = unravel(item, [rows, count])
             source = nest.variable(as_expr(row * width))
-            for output in outputs:
-                length = product(output.shape[axis:])
+            for output, length in zip(outputs, lengths, strict=True):
                 size = ceil_div(length, count)
                 start = (
                     0
@@ -164,6 +184,22 @@ def schedule_split(
                 for i, lanes in stream(nest, cpu, output, target, size, unroll):
                     output.store(target + i, data.load(source.value + start + i, lanes))
                 source.set(source.value + length)
+
+
+def _split_short(
+    nest: Nest, cpu: Cpu, data: View, rows: Int, parts: Sequence[tuple[Output, ShortRows]]
+) -> None:
+    """One part after the other, from as many rows as stay in the first cache."""
+    width = parts[0][1].stride
+    row_bytes = width * bits_of(data.dtype) // 8
+    count, locate = pieces(rows, ceil_div(_NEAR_BYTES, row_bytes))
+    for begin, end in cpu.share(nest, count, 2 * locate(0)[1] * row_bytes):
+        for piece in nest.range(begin, end):
+            (start, size), first = locate(piece), 0
+            for output, short in parts:
+                length = len(short.offsets)
+                short.copy(nest, data, start * width + first, output, start * length, size)
+                first += length
 
 
 @loop_nest(unroll=UNROLL)

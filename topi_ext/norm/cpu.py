@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from ..builder.functions import exp
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
+from ..builder.records import dealt, woven
 from ..builder.scalar import (
     Int,
     as_expr,
@@ -17,8 +18,7 @@ from ..builder.scalar import (
     product,
     unravel,
 )
-from ..builder.shuffles import woven
-from ..builder.vectors import constant, convert, lanes_of, like, shuffle, splat
+from ..builder.vectors import constant, convert, lanes_of, like, splat
 from ..builder.views import Output, View
 from ..compat import Expr, tir
 from ..reduce.reductions import working_type
@@ -180,12 +180,9 @@ def _across_rows(
     for begin, end in cpu.share(nest, rows, 32 * width):
         for row, lanes in nest.sweep(nest.keep(end - begin), cpu.lanes(dtype)):
             start = nest.keep((begin + row) * width)
-            parts = [
-                nest.keep(convert(load(start + i * lanes, lanes), dtype)) for i in range(width)
-            ]
-            columns = [shuffle(parts, range(i, width * lanes, width)) for i in range(width)]
-            results = function(list(map(nest.keep, columns)))
-            for at, value in woven(list(map(nest.keep, results))):
+            columns = dealt(nest, lambda *at: convert(load(*at), dtype), start, width, lanes, dtype)
+            results = function(list(map(columns, range(width))))
+            for at, value in woven(nest, list(map(nest.keep, results))):
                 output.store(start + at, convert(value, output.dtype))
 
 

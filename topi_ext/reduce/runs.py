@@ -16,9 +16,15 @@ def reduce_run(
     length: Int,
     lanes: int,
     chains: int,
+    used: int = 0,
 ) -> Expr:
-    """Reduce `length` elements, at least a vector of them, lane by lane, in `chains` totals."""
-    vectors, rest = quotient(length, lanes), remainder(length, lanes)
+    """Reduce `length` elements, at least a vector of them, lane by lane, in `chains` totals.
+
+    If only the first lanes of a vector are `used`, the others hold anything, and may have been
+    read from past the end.
+    """
+    used = used or lanes
+    vectors, rest = quotient(length, used), remainder(length, used)
 
     def load(offset: Int) -> Expr:
         return nest.keep(read(offset))
@@ -29,17 +35,17 @@ def reduce_run(
         totals = [nest.variable(reduction.identity(lanes)) for _ in range(chains)]
         for step in nest.range(rounds):
             for chain, total in enumerate(totals):
-                total.set(reduction.combine([total.value, load((step * chains + chain) * lanes)]))
+                total.set(reduction.combine([total.value, load((step * chains + chain) * used)]))
         parts = [total.value for total in totals]
     if known(vectors):
-        parts += [load(index * lanes) for index in range(rounds * chains, vectors)]
+        parts += [load(index * used) for index in range(rounds * chains, vectors)]
     else:
         for index in nest.range(rounds * chains, vectors):
-            totals[0].set(reduction.combine([totals[0].value, load(index * lanes)]))
+            totals[0].set(reduction.combine([totals[0].value, load(index * used)]))
     if not known(rest) or rest:
-        tail = load(length - lanes)
+        tail = load(length - used)
         if not reduction.idempotent:  # drop the lanes that the last whole vector has seen
-            tail = masked(tail, lanes_from(nest.int32(lanes - rest), lanes, reduction.dtype))
+            tail = masked(tail, lanes_from(nest.int32(used - rest), lanes, reduction.dtype))
         parts.append(tail)
     while len(parts) > 1:
         parts = [nest.keep(reduction.combine(parts[i : i + 2])) for i in range(0, len(parts), 2)]

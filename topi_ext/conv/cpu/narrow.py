@@ -4,8 +4,9 @@ import itertools
 
 from ...builder.functions import fma
 from ...builder.nest import Nest
+from ...builder.records import woven
 from ...builder.scalar import Int, unravel
-from ...builder.shuffles import strided, woven
+from ...builder.shuffles import strided
 from ...builder.vectors import splat
 from ...compat import Expr
 from .boxes import Box, pixels
@@ -45,5 +46,5 @@ def convolve(nest: Nest, lanes: int, step: Step, patch: Patch, box: Box, sink: S
                     for output, total in enumerate(totals):
                         total.set(fma(value, weight(line, output, width), total.value))
             for start, totals in zip(starts, sums, strict=True):
-                for at, value in woven(sink.ready([each.value for each in totals])):
+                for at, value in woven(nest, sink.ready([each.value for each in totals])):
                     sink.store(target + start, 0, at, value)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ...activation.compute import Activation, activate
 from ...builder.nest import Array, Nest
+from ...builder.records import woven
 from ...builder.scalar import Int, all_of, product, provably_equal, ravel, select
-from ...builder.shuffles import woven
 from ...builder.vectors import lanes_of, shuffle
 from ...builder.views import View
 from ...compat import Expr
@@ -192,5 +192,5 @@ def _interleave(
         planes = [
             nest.keep(source.intake.held(run.array.load(start + at, width))) for start in starts
         ]
-        for first, value in woven(planes):
+        for first, value in woven(nest, planes):
             nest.store(into, (target + at) * channels + first, value)

@@ -20,7 +20,7 @@ from ...builder.scalar import (
     unravel,
 )
 from ...builder.shuffles import strided, transpose
-from ...builder.vectors import bits_of, fitting_lanes, splat
+from ...builder.vectors import bits_of, holding_lanes, splat
 from ...builder.views import Output
 from ...compat import Expr
 from ...targets.cpu import Cpu
@@ -68,7 +68,7 @@ class Across(abc.ABC):
         """Set up a task that adds up to `group` rows at a time."""
         rows = product([self.plan.outer, *(axis.outputs for axis in self.plan.axes[:-1])])
         held = min(group + self.batch - 1, max(estimate(rows, 2**31), 1))
-        self.capacity = 1 << (held - 1).bit_length()
+        self.capacity = holding_lanes(held)
         self.ring = self.nest.scratch(self.capacity * self.pitch, self.reduction.dtype, "ring")
         self._prepare()
 
@@ -270,7 +270,7 @@ class _Taps(_Shallow):
 
         if stride == 1 or (depth == 1 and stride <= _MOST_STRIDE):
             return total
-        lanes = fitting_lanes(2 * depth - 1, 2 * depth)  # each pixel overwrites the last's excess
+        lanes = holding_lanes(depth)  # each pixel overwrites the last's excess
         results = nest.scratch(self.width + lanes, self.reduction.dtype, "pixels")
         for pixel in nest.range(self.segments.outputs):
             nest.store(results, pixel * depth, total(pixel * depth, lanes, 1))

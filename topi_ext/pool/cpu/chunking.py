@@ -11,7 +11,7 @@ from ...window import Axis, Slide
 from ..plan import Plan
 
 #: Longer strides use too few of the elements that they would deal out.
-_MOST_WAYS = 4
+_MOST_WAYS = 16
 
 
 @dataclass(frozen=True)
@@ -137,6 +137,8 @@ class Chunking:
     def _unroll(self) -> int:
         if self.wide:  # each pixel more is one more stream of memory
             return 1 if self.across.kernel < 2 * self.stride else 4
+        if self.ways > 4:
+            return 2 if self.across.kernel > self.stride else 1
         return 8 if self.height * self.stride + self.across.kernel <= 6 and not self.deep else 4
 
     def _is_interior(self, chunk: int) -> bool:

@@ -37,6 +37,8 @@ _BAND_BYTES = 64 * 1024
 _LONG_ROW = 6
 #: Code grows with the taps of a window; past these, the staged kernel takes over.
 _MOST_ROWS, _MOST_COLUMNS, _MOST_REACH, _MOST_BINS = 9, 9, 18, 32
+#: Taps that are dealt out share their shuffles, so a strided window may have more of them.
+_MOST_STRIDED = 15
 #: With more windows on a cell, sharing their work pays. It pays sooner where it takes no shuffles:
 #: on pixels of one vector, and of several.
 _MOST_OVERLAP = {"shallow": 7, "deep": 5, "wide": 3}
@@ -47,7 +49,8 @@ def fits(plan: Plan, cpu: Cpu) -> bool:
     *down, across = plan.axes
     if plan.may_be_empty or not known(across.extent, plan.inner, *(a.kernel for a in plan.axes)):
         return False
-    if product(axis.kernel for axis in down) > _MOST_ROWS or across.kernel > _MOST_COLUMNS:
+    most = _MOST_STRIDED if isinstance(across, Slide) and plan.inner == 1 else _MOST_COLUMNS
+    if product(axis.kernel for axis in down) > _MOST_ROWS or across.kernel > most:
         return False
     lanes = cpu.lanes(plan.reduction.dtype)
     pixels = "shallow" if plan.inner < lanes else "deep" if plan.inner == lanes else "wide"
@@ -60,7 +63,6 @@ def fits(plan: Plan, cpu: Cpu) -> bool:
 
 def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int, rows: int) -> None:
     """Emit the kernel. `unroll` vectors of each of `rows` rows share loads; 0 picks a number."""
-    nest.method("direct")
     plan = plan.using(cpu.refine(plan.reduction))
     *down, across = plan.axes
     cut = Chunking(plan, cpu, unroll)

@@ -7,10 +7,11 @@ after which a row of any width wastes no lane and no window needs a shuffle.
 import functools
 from collections.abc import Callable
 
+from ...builder import records
 from ...builder.nest import Array, Nest, held_as
-from ...builder.scalar import Int, ceil_div, estimate, known, minimum, product, unravel
+from ...builder.scalar import Int, ceil_div, known, minimum, product, unravel
 from ...builder.shuffles import transpose
-from ...builder.vectors import bitcast, bits_of, convert, fitting_lanes, shuffle
+from ...builder.vectors import bitcast, bits_of, convert, fitting_lanes
 from ...builder.views import Output
 from ...compat import Expr
 from ...targets.cpu import LINE_BYTES, Cpu
@@ -27,6 +28,10 @@ _MOST_BYTES = 256 * 1024
 _MUCH_OVERLAP = 4
 #: In vectors. Longer rows waste few lanes, and are transposed only for windows larger still.
 _SHORT_ROW = 2.5
+#: Planes of fewer tiles are read in straight-line code.
+_FEW_TILES = 2
+#: So many elements fill not even the narrowest vector.
+_FEW = 3
 
 
 def can_compute(plan: Plan, cpu: Cpu) -> bool:
@@ -37,10 +42,18 @@ def can_compute(plan: Plan, cpu: Cpu) -> bool:
     cells, lanes = max(_cells(plan)), _lanes(plan, cpu)
     if not _is_deep(plan, cpu):
         cells *= plan.inner
-        if _cells(plan)[0] * plan.inner < lanes:
-            return False
     short = all(max(axis.extent, axis.outputs) <= _LONGEST_AXIS for axis in plan.axes)
     return short and cells * lanes * bits_of(plan.reduction.dtype) <= 8 * _MOST_BYTES
+
+
+def are_tiny(plan: Plan, cpu: Cpu) -> bool:
+    """Whether there are many planes, which any other kernel would take a few lanes at a time."""
+    if not can_compute(plan, cpu) or plan.inner > _FEW or not _are_many(plan, cpu):
+        return False
+    across, cells = plan.axes[-1], _cells(plan)[0]
+    if len(plan.axes) == 1 and across.is_whole:
+        return cells < 8 if plan.inner == 1 else cells <= _FEW
+    return cells * plan.inner <= 16 and across.outputs * plan.inner <= _FEW
 
 
 def fits(plan: Plan, cpu: Cpu) -> bool:
@@ -51,8 +64,10 @@ def fits(plan: Plan, cpu: Cpu) -> bool:
     overlap, lanes, across = max(map(_overlap, plan.axes)), _lanes(plan, cpu), plan.axes[-1]
     if _is_deep(plan, cpu):
         return overlap >= _MUCH_OVERLAP
-    if estimate(plan.outer, lanes) < lanes:
+    if not _are_many(plan, cpu):
         return False
+    if are_tiny(plan, cpu):
+        return True
     row = across.extent * plan.inner
     if row > _SHORT_ROW * lanes:
         return overlap > _MUCH_OVERLAP + 1
@@ -64,7 +79,6 @@ def fits(plan: Plan, cpu: Cpu) -> bool:
 
 def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output) -> None:
     """Emit the kernel."""
-    nest.method("planes")
     plan = _refined(plan, cpu)
     emit = _channels if _is_deep(plan, cpu) else _batches
     emit(nest, cpu, plan, output, _lanes(plan, cpu))
@@ -83,6 +97,10 @@ def _overlap(axis: Axis) -> float:
 def _cells(plan: Plan) -> tuple[int, int]:
     """The pixels in a plane of the input, and of the output."""
     return product(a.extent for a in plan.axes), product(a.outputs for a in plan.axes)
+
+
+def _are_many(plan: Plan, cpu: Cpu) -> bool:
+    return not known(plan.outer) or plan.outer >= _lanes(plan, cpu)
 
 
 def _is_deep(plan: Plan, cpu: Cpu) -> bool:
@@ -135,12 +153,7 @@ def _batches(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int) -> No
             read = tiles.row if tiles.fill_rows else tiles.store(cells)
             for cell, value in unrolled.plane(nest, plan, plan.inner, lanes, read, cells):
                 nest.store(results, cell * lanes, bitcast(convert(value, result), carrier))
-            for (at,), width in nest.strips(out_size, lanes, 1):
-                columns = [nest.keep(results.load((at + i) * lanes, lanes)) for i in range(width)]
-                rows = transpose(nest, columns * (lanes // width))
-                for plane, row in zip(planes, rows, strict=True):
-                    value = bitcast(shuffle([row], range(width)), result)
-                    output.within(plan.plane_axis).store(plane * out_size + at, value)
+            tiles.write(results)
 
 
 def _planes_of(nest: Nest, batch: Int, lanes: int, planes: Int) -> list[Int]:
@@ -158,6 +171,7 @@ class _Tiles:
         self.nest, self.cpu, self.plan, self.output, self.planes = nest, cpu, plan, output, planes
         self.lanes, self.width = len(planes), plan.axes[-1].extent
         self.size, self.out_size = (each * plan.inner for each in _cells(plan))
+        self.adjacent = known(plan.outer) and plan.outer >= self.lanes
         covered = ceil_div(self.width, self.lanes) * self.lanes
         #: Whether tiles cover a row with little overlap, so that it need not be stored first.
         self.fill_rows = plan.inner == 1 and self.width >= max(self.lanes, 0.8 * covered)
@@ -174,10 +188,37 @@ class _Tiles:
 
     def store(self, cells: Array) -> Read:
         """Put the whole batch into `cells`."""
-        for (at,), _ in self.nest.strips(self.size, self.lanes, 1):
+        nest, size, lanes = self.nest, self.size, self.lanes
+        if size < _FEW_TILES * lanes:
+            load = functools.partial(self.plan.load, nest)
+            if self.adjacent:
+                cell = records.dealt(nest, load, self.planes[0] * size, size, lanes, cells.dtype)
+            else:
+                cell = records.fields(nest, load, [plane * size for plane in self.planes], size)
+            for at in range(size):
+                nest.store(cells, at * lanes, cell(at))
+            return reader(cells, lanes)
+        for (at,), _ in nest.strips(size, lanes, 1):
             for i, column in enumerate(self._tile(at)):
-                self.nest.store(cells, (at + i) * self.lanes, column)
-        return reader(cells, self.lanes)
+                nest.store(cells, (at + i) * lanes, column)
+        return reader(cells, lanes)
+
+    def write(self, results: Array) -> None:
+        """Store `results`, which have a vector for each cell of the output."""
+        nest, size, lanes, output = self.nest, self.out_size, self.lanes, self.output
+        dtype = held_as(output.dtype)
+
+        def columns(first: Int, count: int) -> list[Expr]:
+            return [nest.keep(results.load((first + i) * lanes, lanes)) for i in range(count)]
+
+        if size < lanes and self.adjacent and output.first_dense_axis() == 0:
+            for at, value in records.woven(nest, columns(0, size)):
+                output.within(0).store(self.planes[0] * size + at, bitcast(value, dtype))
+            return
+        for (first,), width in nest.strips(size, lanes, 1):
+            for lane, _, value in records.pieces(nest, columns(first, width)):
+                at = self.planes[lane] * size + first
+                output.within(self.plan.plane_axis).store(at, bitcast(value, dtype))
 
     def _tile(self, at: Int) -> list[Expr]:
         nest, plan, size, lanes = self.nest, self.plan, self.size, self.lanes

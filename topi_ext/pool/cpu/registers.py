@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...builder.nest import Nest
+from ...builder.records import Vectors, unzipped
 from ...builder.scalar import Int, as_expr, ceil_div, known
 from ...builder.vectors import bits_of, masked, shuffle, splat
 from ...builder.views import Output, View
@@ -121,6 +122,7 @@ class _Chunk:
         if begin and cut.wide:
             self.first_fresh = (cut.across.start(begin - 1) + cut.across.kernel) * cut.depth
         self.load, self.deal = functools.cache(self._load), functools.cache(self._deal)
+        self.unzip = functools.cache(self._unzip)
         self.column = functools.cache(lambda start: self._down(self.load(start, cut.source_lanes)))
 
     def total(self, line: int, offset: int) -> Expr:
@@ -164,8 +166,14 @@ class _Chunk:
             return self.column(start)
         if self.cut.loads_unzip:
             return self._down([shuffle([each], picks) for each in self.load(start, lanes * ways)])
-        lines = zip(*(self.column(start + i * lanes) for i in range(ways)), strict=True)
-        return [self.nest.keep(shuffle(line, picks)) for line in lines]
+        return [line(phase) for line in self.unzip(start)]
+
+    def _unzip(self, start: int) -> list[Vectors]:
+        def vector(line: int, index: int) -> Expr:
+            return self.column(start + index * self.cut.source_lanes)[line]
+
+        lines = (functools.partial(vector, line) for line in range(self.rows))
+        return [unzipped(self.nest, line, self.cut.ways) for line in lines]
 
     def _down(self, parts: list[Expr]) -> list[Expr]:
         """Reduce each run of `parts` that an output row sees. What they share is reduced once."""

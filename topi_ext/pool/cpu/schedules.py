@@ -17,16 +17,27 @@ _KNOBS = {
 }
 
 
-def _windows(
+def _choose(plan: plans.Plan, cpu: Cpu, wanted: str) -> str:
+    """The `wanted` kernel if it can compute `plan`, else the staged one; or for auto, the best."""
+    if wanted != "auto":
+        able = {"planes": planes.can_compute, "direct": direct.fits}
+        return wanted if wanted in able and able[wanted](plan, cpu) else "staged"
+    if whole.fits(plan, cpu) and plan.axes[0].is_whole and not planes.are_tiny(plan, cpu):
+        return "whole"
+    kernels = {"planes": planes.fits, "direct": direct.fits, "whole": whole.fits}
+    return next((name for name, fits in kernels.items() if fits(plan, cpu)), "staged")
+
+
+def _emit(
     nest: Nest, cpu: Cpu, plan: plans.Plan, output: Output, method: str, unroll: int, rows: int
 ) -> None:
-    auto = method == "auto"
-    if planes.fits(plan, cpu) if auto else method == "planes" and planes.can_compute(plan, cpu):
+    nest.method(method)
+    if method == "planes":
         planes.pool(nest, cpu, plan, output)
-    elif (auto or method == "direct") and direct.fits(plan, cpu):
+    elif method == "direct":
         direct.pool(nest, cpu, plan, output, unroll, rows)
     else:
-        staged.pool(nest, cpu, plan, output, unroll)
+        (whole if method == "whole" else staged).pool(nest, cpu, plan, output, unroll)
 
 
 def _schedule(
@@ -44,14 +55,13 @@ def _schedule(
         **attributes: Any,
     ) -> None:
         plan = make_plan(data, **attributes)
-        if method == "auto" and whole.fits(plan, cpu):
-            whole.pool(nest, cpu, plan, output, unroll)
-        elif nans.can_watch(plan, cpu):
+        method = _choose(plan, cpu, method)
+        if nans.can_watch(plan, cpu):
             for each in nans.attempts(nest, cpu):
                 knobs = (1, 1) if each is cpu else (unroll, rows)  # the least code to compile
-                _windows(nest, each, plan, output, method, *knobs)
+                _emit(nest, each, plan, output, method, *knobs)
         else:
-            _windows(nest, cpu, plan, output, method, unroll, rows)
+            _emit(nest, cpu, plan, output, method, unroll, rows)
 
     return LoopNest(emit, _KNOBS, applies)
 

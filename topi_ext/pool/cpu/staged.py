@@ -41,7 +41,6 @@ _MOST_PLANES = 4
 
 def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) -> None:
     """Emit the kernel, which works on `unroll` vectors at a time; 0 picks a number."""
-    nest.method("staged")
     overlaps = any(group_size(axis) > 1 for axis in plan.axes)
     plan = plan.using(cpu.refine(plan.reduction, overlaps))
     lanes = cpu.lanes(plan.reduction.dtype)

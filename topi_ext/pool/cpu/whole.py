@@ -1,20 +1,21 @@
 """Global pools and long 1-D windows, on few elements per pixel: a window is a run of memory."""
 
-import math
-
 from ...builder.nest import Nest
 from ...builder.scalar import Int, ceil_div, estimate, known, maximum, minimum, unravel
 from ...builder.shuffles import fold_pairs
-from ...builder.vectors import bits_of, fitting_lanes, shuffle, splat
+from ...builder.vectors import bits_of, fitting_lanes, holding_lanes, lanes_of, shuffle, splat
 from ...builder.views import Output
 from ...compat import Expr
+from ...reduce.reductions import Reduction
 from ...reduce.runs import reduce_run
 from ...targets.cpu import Cpu
 from ...window import Slide
 from ..plan import Plan
 
-#: With more windows on a cell, sharing their work pays. On shorter rows, `planes` does.
-_MOST_OVERLAP, _LEAST_ROW = 4, 65
+#: With more windows on a cell, sharing their work pays.
+_MOST_OVERLAP = 4
+#: Windows of odd pixels are folded one by one, which so many vectors must repay.
+_LEAST_VECTORS = 4
 
 
 def fits(plan: Plan, cpu: Cpu) -> bool:
@@ -22,12 +23,12 @@ def fits(plan: Plan, cpu: Cpu) -> bool:
     inner, native, axis = plan.inner, cpu.lanes(plan.reduction.dtype), plan.axes[0]
     if len(plan.axes) > 1 or not known(inner) or not (axis.is_whole or _has_runs(plan, native)):
         return False
-    return inner == fitting_lanes(4 * native, inner) or inner < max(min(native // 2, 8), 4)
+    return inner == fitting_lanes(4 * native, inner) or inner < max(min(native, 8), 4)
 
 
 def _has_runs(plan: Plan, lanes: int) -> bool:
     (axis,) = plan.axes
-    if axis.dilation > 1 or plan.inner >= lanes or estimate(axis.extent, _LEAST_ROW) < _LEAST_ROW:
+    if axis.dilation > 1 or plan.inner >= lanes:
         return False
     if isinstance(axis, Slide) and estimate(axis.kernel, 0) > _MOST_OVERLAP * axis.stride:
         return False
@@ -36,38 +37,55 @@ def _has_runs(plan: Plan, lanes: int) -> bool:
 
 def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) -> None:
     """Emit the kernel, with `unroll` accumulators to hide the latency of each; 0 picks a number."""
-    nest.method("whole")
     plan = plan.using(cpu.refine(plan.reduction))
     native, inner, (axis,) = cpu.lanes(plan.reduction.dtype), plan.inner, plan.axes
     least = axis.kernel if isinstance(axis, Slide) else axis.extent // axis.outputs
-    pixels = fitting_lanes(math.lcm(native, inner) // inner, estimate(least, native))
-    chains = max((unroll or 8) * native // max(pixels * inner, native), 1)
-    emit = _windows if inner == fitting_lanes(inner, inner) else _odd_windows
-    for long_enough in nest.branch(not axis.is_whole or axis.extent >= pixels):
-        emit(nest, cpu, plan, output, pixels * inner if long_enough else inner, chains)
+    odd = inner != holding_lanes(inner)
+    room = estimate(least, native * _LEAST_VECTORS) * inner // (_LEAST_VECTORS if odd else 1)
+    lanes = max(fitting_lanes(native, room), holding_lanes(inner))
+    chains = max((unroll or 8) * native // max(lanes, native), 1)
+    if odd:
+        _odd_windows(nest, cpu, plan, output, lanes, chains)
+        return
+    for long_enough in nest.branch(not axis.is_whole or axis.extent * inner >= lanes):
+        _windows(nest, cpu, plan, output, lanes if long_enough else inner, chains)
 
 
 def _total(nest: Nest, plan: Plan, window: Int, lanes: int, chains: int) -> tuple[Expr, Int]:
-    """One window, reduced lane by lane; and its count."""
+    """One window, reduced lane by lane; and its count. Lanes past a whole pixel hold anything."""
     (axis,), inner, reduction = plan.axes, plan.inner, plan.reduction
     plane, at = map(nest.keep, unravel(window, [plan.outer, axis.outputs]))
     first, stop = (0, axis.extent) if axis.is_whole else map(nest.keep, axis.taps(at))
     start = nest.keep((plane * axis.extent + axis.start(at) + first) * inner)
     pixels = maximum(stop - first, 0)
     usual = axis.kernel if isinstance(axis, Slide) and known(axis.kernel) else pixels
-    total = nest.variable(reduction.identity(lanes))
-    for long in nest.branch(axis.is_whole or pixels >= maximum(usual, lanes // inner)):
-        if long:
-            run = (lambda i: plan.load(nest, start + i, lanes)), usual * inner, lanes, chains
-            total.set(reduce_run(nest, reduction, *run))
+    total, spare = nest.variable(reduction.identity(lanes)), lanes % inner
+
+    def add_last_pixel(of: Expr) -> None:
+        value = _lanes_from(reduction, nest.keep(of), lanes_of(of) - inner, inner, lanes)
+        total.set(reduction.combine([total.value, nest.keep(value)]))
+
+    def read(offset: Int) -> Expr:
+        return plan.load(nest, start + offset, lanes)
+
+    sure = axis.is_whole and not spare
+    for long in nest.branch(sure or pixels >= maximum(usual, ceil_div(lanes, inner))):
+        if not long:
+            for pixel in nest.range(pixels):
+                add_last_pixel(plan.load(nest, start + pixel * inner, inner))
             continue
-        few = nest.variable(reduction.identity(inner))
-        for pixel in nest.range(pixels):
-            value = nest.keep(plan.load(nest, start + pixel * inner, inner))
-            few.set(reduction.combine([few.value, value]))
-        parts = [few.value, *[reduction.identity(inner)] * (lanes // inner - 1)]
-        total.set(shuffle(parts, range(lanes)))
+        length = (usual - bool(spare)) * inner  # so that spare lanes stay within the window
+        total.set(reduce_run(nest, reduction, read, length, lanes, chains, lanes - spare))
+        if spare:
+            add_last_pixel(read(usual * inner - lanes))
     return total.value, plan.count(plan.axes, [at])
+
+
+def _lanes_from(reduction: Reduction, value: Expr, first: int, count: int, lanes: int) -> Expr:
+    """`count` lanes of `value` from `first` on, and then the identity up to `lanes`."""
+    width = lanes_of(value)
+    picks = [first + lane if lane < count else width for lane in range(lanes)]
+    return shuffle([value, *[reduction.identity(width)] * ceil_div(lanes, width)], picks)
 
 
 def _traffic(plan: Plan) -> Int:
@@ -75,14 +93,21 @@ def _traffic(plan: Plan) -> Int:
 
 
 def _odd_windows(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int, chains: int) -> None:
-    """Pixels of 3, 5, 6 or 7 elements: a step takes as many registers as keep them in place."""
+    """Pixels of 3, 5, 6 or 7 elements: a vector takes as many whole ones as it can hold."""
     reduction, inner = plan.reduction, plan.inner
     for begin, end in cpu.share(nest, plan.outer * plan.axes[0].outputs, _traffic(plan)):
         for window in nest.range(begin, end):
-            total, count = _total(nest, plan, window, lanes, chains)
-            total, finish = reduction.fold(nest.keep, total, inner), plan.finisher(nest, count, 1)
-            for lane in range(inner):
-                output.store(window * inner + lane, finish(shuffle([total], [lane])))
+            (total, count), size = _total(nest, plan, window, lanes, chains), lanes - lanes % inner
+            while size > inner:
+                half = ceil_div(size, 2 * inner) * inner
+                width = holding_lanes(half)
+                high = _lanes_from(reduction, total, half, size - half, width)
+                parts = shuffle([total], range(width)), high
+                total, size = nest.keep(reduction.combine(list(map(nest.keep, parts)))), half
+            result = nest.keep(plan.finisher(nest, count, lanes_of(total))(total))
+            for at, width in nest.sweep(inner, lanes):
+                value = shuffle([result], range(at, at + width))
+                output.within(plan.inner_axis).store(window * inner + at, value)
 
 
 def _windows(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int, chains: int) -> None:

@@ -31,7 +31,15 @@ PATHS = {
     "lines of channels": ((1, 256, 9, 10), True, 5, 1),
     "staged, taps": ((1, 5, 70, 71), False, 11, 1),
     "staged, transposed": ((1, 5, 70, 71), False, 29, 3),
+    "tiny planes": ((1, 5000, 2, 2), False, 2, 2),
+    "whole": ((1, 250, 9, 9), False, 9, 9),
+    "whole, odd pixels": ((80, 3, 9, 9), True, 9, 9),
 }
+
+
+def padding(path):
+    shape, _, kernel, _ = PATHS[path]
+    return kernel // 2 * (kernel < shape[-1])
 
 
 def compiled(path, target=HOST):
@@ -39,7 +47,7 @@ def compiled(path, target=HOST):
     shape, last, kernel, stride = PATHS[path]
     order = (0, 2, 3, 1) if last else (0, 1, 2, 3)
     x = relay.var("x", shape=[shape[axis] for axis in order])
-    y = ops.max_pool(x, kernel, stride, kernel // 2, layout="NHWC" if last else "NCHW")
+    y = ops.max_pool(x, kernel, stride, padding(path), layout="NHWC" if last else "NCHW")
     module = GraphModule(relay.build(tvm.IRModule.from_expr(y), target)["default"](tvm.cpu()))
 
     def run(data, around=contextlib.nullcontext):
@@ -55,7 +63,7 @@ def expected(path, data):
     """PyTorch pools the NaNs apart from the numbers."""
     *_, kernel, stride = PATHS[path]
     parts = torch.from_numpy(np.float32([np.nan_to_num(data, neginf=-np.inf), np.isnan(data)]))
-    numbers, spoilt = (torch.max_pool2d(part, kernel, stride, kernel // 2) for part in parts)
+    numbers, spoilt = (torch.max_pool2d(part, kernel, stride, padding(path)) for part in parts)
     return np.where(spoilt.numpy() > 0, np.nan, numbers.numpy())
 
 
@@ -91,8 +99,8 @@ def test_only_a_nan_starts_the_second_attempt(path, monkeypatch):
         if not isinstance(cpu, nans._Watching):
             output.store(0, tvm.tir.const(99, "float32"))
 
-    emit = pool._windows
-    monkeypatch.setattr(pool, "_windows", marked)
+    emit = pool._emit
+    monkeypatch.setattr(pool, "_emit", marked)
     run, clean = compiled(path), seeded(*PATHS[path][0])
     spoilt = clean.copy()
     spoilt.flat[-1] = np.nan

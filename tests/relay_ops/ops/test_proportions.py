@@ -1,0 +1,115 @@
+"""Pools and copies of extreme proportions, on seeded shapes and each vector width.
+
+Set TVM_EXT_ROUNDS to draw more of them.
+"""
+
+import os
+import random
+
+import numpy as np
+import pytest
+from tvm import relay
+
+import tvm_ext
+from relay_ops.op import registered_ops
+from tests.executors import HOST, as_module, on_vm
+from topi_ext import methods
+from topi_ext.targets.cpu import Cpu
+from topi_ext.window import Window
+from tvm_ext.testing import Sample, opcheck, references
+from tvm_ext.testing.sample import seeded
+
+ROUNDS = int(os.environ.get("TVM_EXT_ROUNDS", 1))
+DTYPES = ["float32"] * 5 + ["int8", "float16", "bfloat16", "float64", "int32"]
+
+
+def tiny_planes(draw):
+    sides = draw.choice([(2,), (3,), (5,), (6,), (7,), (11,), (15,), (2, 2), (3, 3), (4, 3)])
+    kernel = [draw.choice([side, side, 5]) for side in sides]
+    window = Window(kernel, (), "SAME_UPPER") if draw.random() < 0.6 else Window(sides)
+    return (draw.randint(1, 2), draw.randint(16, 40), *sides), window
+
+
+def long_strides(draw):
+    stride = draw.randint(5, 15)
+    kernel, padding = draw.randint(stride - 1, 15), (draw.randint(0, 3), draw.randint(0, 3))
+    return (1, 2, stride * draw.randint(16, 110) + 3), Window((kernel,), (stride,), padding)
+
+
+def odd_pixels(draw):
+    kernel, pixel = draw.randint(10, 70), draw.choice([3, 5, 6, 7])
+    if draw.random() < 0.3:
+        return (2, kernel, pixel), Window((kernel,), layout="NWC")
+    steps = (kernel,), (draw.randint(kernel // 3, kernel),), (draw.randint(0, 5),) * 2
+    return (2, draw.randint(70, 200), pixel), Window(*steps, layout="NWC")
+
+
+def pool(draw, kind):
+    (shape, window), dtype = kind(draw), draw.choice(DTYPES)
+    name = draw.choice(["max_pool", "max_pool", "avg_pool", "avg_pool", "max_pool_indices"])
+    data = seeded(*shape, dtype="float32" if name == "max_pool_indices" else dtype)
+    if name != "max_pool_indices" and "float" in dtype:
+        data.flat[7::151] = np.nan
+    return name, Sample(getattr(references, name), data, window=window)
+
+
+def short_slices(draw):
+    shape = [draw.randint(20, 90), *(draw.randint(2, 7) for _ in range(draw.randint(1, 2)))]
+    bounds = [
+        draw.choice([(1, 99, 1), (0, -1, 1), (0, 99, 2), (-1, -99, -1), (1, 99, 3)]) for _ in shape
+    ]
+    named = dict(zip(("starts", "ends", "steps"), zip(*bounds, strict=True), strict=True))
+    data = seeded(*shape, dtype=draw.choice([*DTYPES, "bool"]))
+    return "slice", Sample(references.slice, data, axes=tuple(range(len(shape))), **named)
+
+
+def short_splits(draw):
+    sizes = tuple(draw.randint(1, 3) for _ in range(draw.randint(2, 3)))
+    data = seeded(draw.choice([9, 70, 1300]), sum(sizes), dtype=draw.choice([*DTYPES, "bool"]))
+    return "split", Sample(references.split, data, axis=1, sizes=sizes)
+
+
+#: By kind: how to draw it, and the method that it is there for.
+KINDS = {
+    "tiny planes": (lambda draw: pool(draw, tiny_planes), "planes"),
+    "long strides": (lambda draw: pool(draw, long_strides), "direct"),
+    "odd pixels": (lambda draw: pool(draw, odd_pixels), "whole"),
+    "short slices": (short_slices, "short rows"),
+    "short splits": (short_splits, "short rows"),
+}
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("width", [16, 32, 64])
+def test_each_access_and_value(monkeypatch, width, kind, seed):
+    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", width, width, 16))
+    draw, (make, method) = random.Random(f"{width} {kind} {seed}"), KINDS[kind]
+    checks = ["bounds", "sentinel", "values", "epilogue"]
+    for _ in range(20):
+        name, sample = make(draw)
+        with methods() as chosen:
+            passed = opcheck(registered_ops()[f"ext.{name}"], sample, HOST, checks=checks)
+        assert passed["values"] == passed["bounds"] == 1
+        if method in chosen:
+            return
+    pytest.fail(f"no draw was computed by {method}")
+
+
+def test_any_number_of_short_rows():
+    x = relay.var("x", shape=(relay.Any(), 1, 6))
+    results = [
+        relay.nn.max_pool1d(x, [6]),
+        relay.nn.avg_pool1d(x, [4], [2]),
+        relay.strided_slice(x, [1], [6], [2], [2]),
+        *relay.split(x, 2, 2),
+    ]
+    with tvm_ext.enabled(), methods() as chosen:
+        run = on_vm(as_module(results), target=HOST)
+    assert set(chosen) == {"planes", "short rows"}
+    for rows in (0, 1, 2, 5, 16, 21, 3000):
+        data = seeded(rows, 1, 6)
+        means = np.stack([data[..., :4].mean(2), data[..., 2:].mean(2)], 2)
+        right = [data.max(2, keepdims=True), means, data[..., 1::2], *np.split(data, 2, 2)]
+        for got, want in zip(run({"x": data}), right, strict=True):
+            np.testing.assert_allclose(got, want, 1e-5, 1e-5, strict=True)

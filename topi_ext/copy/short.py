@@ -1,0 +1,80 @@
+"""Copying rows that are shorter than a vector, on a CPU: a shuffle takes several at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..builder.nest import Nest
+from ..builder.scalar import Int, estimate, known, quotient
+from ..builder.shuffles import covering, gathered
+from ..builder.vectors import bits_of, fitting_lanes
+from ..builder.views import Output, View
+from ..targets.cpu import Cpu
+
+
+@dataclass(frozen=True)
+class ShortRows:
+    """Rows that lie `stride` apart in the input, and end to end in the output."""
+
+    #: Of the elements of one row, in the input.
+    offsets: Sequence[int]
+    stride: int
+    lanes: int
+    #: How many of the last loops of the copy make up a row.
+    loops: int
+
+    @classmethod
+    def of(cls, cpu: Cpu, output: Output, loops: Sequence[tuple[Int, Int]]) -> "ShortRows | None":
+        """For a copy whose `loops` are (count, stride in the input); None if it would not pay."""
+        bits = bits_of(output.dtype)
+        # Few CPUs can move a byte or a word from one 128 bits to another.
+        lanes, offsets = cpu.lanes(output.dtype) if bits >= 32 else 128 // bits, [0]
+        for taken, (count, stride) in enumerate(reversed(loops)):
+            if not known(stride):
+                return None
+            if known(count) and count * len(offsets) < lanes and taken < len(loops) - 1:
+                offsets = [i * stride + at for i in range(count) for at in offsets]
+                continue
+            room = fitting_lanes(lanes, estimate(count, lanes) * len(offsets))
+            rows = cls(offsets, stride, room, taken)
+            return rows if rows._pays and output.first_dense_axis() == 0 else None
+        return None
+
+    def copy(
+        self, nest: Nest, data: View, source: Int, output: Output, target: Int, count: Int
+    ) -> None:
+        """`count` rows. A vector runs on into the next rows, which are then written again."""
+        nest.method("short rows")
+        size, lanes, output = len(self.offsets), self.lanes, output.within(0)
+
+        def move(row: Int, skipped: int, width: int) -> None:
+            value = gathered(data.load, source + row * self.stride, self._from(skipped, width))
+            output.store(target + row * size + skipped, value)
+
+        for enough in nest.branch(count * size >= lanes):
+            if not enough:
+                for row in nest.range(count):
+                    for at in range(size):
+                        move(row, at, 1)
+                continue
+            for step in nest.range(quotient(count * size - lanes, self._together * size) + 1):
+                move(step * self._together, 0, lanes)
+            for _ in nest.when(lanes % size > 0 or count % self._together > 0):
+                move(count, -lanes, lanes)
+
+    @property
+    def _together(self) -> int:
+        return self.lanes // len(self.offsets)
+
+    @property
+    def _pays(self) -> bool:
+        """A row that is one run moves well enough by itself, unless it can share its load."""
+        size = len(self.offsets)
+        if not (self.loops and 0 < size < self.lanes):
+            return False
+        shares = len(covering(self._from(0, self.lanes))) < self._together
+        return shares or list(self.offsets) != list(range(size))
+
+    def _from(self, first: int, count: int) -> list[int]:
+        """Where `count` elements of the output lie in the input, from the start of a row."""
+        places = (divmod(at, len(self.offsets)) for at in range(first, first + count))
+        return [row * self.stride + self.offsets[at] for row, at in places]
