@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from topi_ext.builder.scalar import known
+from topi_ext.builder.scalar import ceil_div, known
 from topi_ext.conv.layers import CHANNELWISE, DYNAMIC
 
 from ..ops.copy.slice import slice_op
@@ -117,6 +117,34 @@ def padding(node: Node) -> Node | None:
         return None
     wider = tuple((widths[1:-1].T.ravel() + layer.padding).tolist())
     return draft.node_with(node, layer=layer._replace(padding=wider), parts=pad.inputs[:1])
+
+
+@rule("draft")
+def idle_taps(node: Node) -> Node | None:
+    """Taps that meet only padding are dropped, as on an image of one row, or far dilated."""
+    draft = Draft.of(node)
+    layer, shape = draft.layer, draft.parts[0].shape
+    if layer.method not in ("direct", "depthwise") or layer.takes or not layer.kernel:
+        return None
+    sizes = shape[2:] if draft.planar else shape[1:-1]
+    if not (known(*sizes) and all(sizes)):
+        return None
+    kept, befores, afters = [], [], []
+    for axis in layer.axes(sizes):
+        last = axis.start(axis.outputs - 1)
+        excess = (axis.kernel - 1) * axis.dilation - axis.before - (axis.extent - 1)
+        early, late = (
+            min(ceil_div(max(idle, 0), axis.dilation), pad // axis.dilation)
+            for idle, pad in ((-last, axis.before), (excess, axis.after))
+        )
+        kept.append(slice(early, max(axis.kernel - late, 0)))
+        befores.append(axis.before - early * axis.dilation)
+        afters.append(axis.after - late * axis.dilation)
+    weight = draft.stages[-1].weight[tuple(kept)]
+    if (kernel := weight.shape[:-2]) == layer.kernel or not weight.size:
+        return None
+    layer = layer._replace(kernel=kernel, padding=(*befores, *afters))
+    return draft.node_with(node, layer=layer, weight=weight)
 
 
 @rule("draft")

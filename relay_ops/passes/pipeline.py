@@ -141,6 +141,7 @@ def pack_layers(graph: Graph, cpu: Cpu, winograd: bool) -> None:
         absorbing.merge_siblings(graph)
     ahead = [absorbing.padding, absorbing.ahead, absorbing.in_place, chains.pool_of_parts]
     graph.rewrite([*_TIDY, *ahead, attention.read_in_place, norms.absorb_residual])
+    graph.rewrite([absorbing.idle_taps])
     chains.choose_methods(graph, cpu, winograd)
     graph.rewrite([chains.joining(cpu)])
     graph.rewrite([drafts.pack])

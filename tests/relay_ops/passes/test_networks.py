@@ -6,11 +6,12 @@ import os
 import numpy as np
 import pytest
 import tvm
+from torch.nn import functional
 from tvm import relay
 
 import tvm_ext
 from tests.executors import HOST, as_module, on_aot, on_graph, on_vm
-from tests.networks import BLOCKS, Network
+from tests.networks import BLOCKS, Both, Network
 from topi_ext.conv.cpu import direct
 from topi_ext.targets.cpu import Cpu
 from tvm_ext.testing.sample import seeded
@@ -96,6 +97,30 @@ def test_the_tile_suits_extreme_products(monkeypatch, shape, dynamic, tile):
         run = (on_vm if dynamic else on_graph)(mod, target=HOST)
     assert {key: int(found[key]) for key in tile} == tile
     np.testing.assert_allclose(run({"x": data})[0], data @ weight.T.astype("float64"), 1e-5, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("image", "groups", "stride", "padding", "dilation", "kernel"),
+    [
+        ((6, 1, 40), 1, 1, (1, 1, 1, 1), 1, (1, 3)),
+        ((3, 1, 1), 1, 1, (1, 1, 1, 1), 1, (1, 1)),
+        ((6, 2, 2), 6, 2, (1, 1, 1, 1), 1, (2, 2)),
+        ((6, 5, 9), 1, 1, (6, 6, 6, 6), 6, (1, 3)),
+        ((6, 1, 2), 2, 1, (0, 3, 2, 0), 1, (1, 2)),
+        ((6, 1, 1), 1, 1, (1, 1, 3, 3), 2, (2, 2)),
+    ],
+)
+def test_taps_that_meet_only_padding_are_dropped(image, groups, stride, padding, dilation, kernel):
+    net = Network(0)
+    x, weight = net.input(2, *image), net.tensor(6, image[0] // groups, 3, 3)
+    padded = functional.pad(x.value, [padding[at] for at in (1, 3, 0, 2)])
+    y = Both(
+        relay.nn.conv2d(x.expr, weight.expr, stride, padding, dilation, groups, 6, 3),
+        functional.conv2d(padded, weight.value, None, stride, 0, dilation, groups),
+    )
+    (attrs,) = (str(call.attrs) for call in calls(y) if call.op.name == "ext.packed_conv")
+    assert f", 6, {list(kernel)}, " in attrs
+    check(on_graph, x, y)
 
 
 def test_winograd_can_be_turned_off():
