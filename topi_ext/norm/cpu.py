@@ -28,7 +28,9 @@ from ..targets.cpu import Cpu
 #: Across an inner axis, threads share this many vectors at a time.
 _PIECE = 16
 #: Rows of up to so many elements would leave most of a vector idle.
-_SHORT = 7
+_TINY = 7
+#: On rows of up to so many, a sum over lanes would take longer than all the rest.
+_SHORT = 23
 
 
 @loop_nest()
@@ -55,7 +57,7 @@ def norm(
         value = data.load(at, size)
         return convert(value if residual is None else value + residual.load(at, size), dtype)
 
-    if _is_short(width):
+    if _are_short(cpu, output, rows, width):
 
         def normed(values: Sequence[Expr]) -> Iterator[Expr]:
             def mean(terms: Iterable[Expr]) -> Expr:
@@ -126,7 +128,7 @@ def _along_rows(
 ) -> None:
     dtype = working_type(data.dtype)
     lanes = cpu.lanes(dtype)
-    if _is_short(width) and not log:
+    if _are_short(cpu, output, rows, width) and not log:
 
         def shares(values: Sequence[Expr]) -> list[Expr]:
             largest = nest.keep(functools.reduce(tir.Max, values))  # a NaN spoils the total
@@ -162,8 +164,9 @@ def _along_rows(
                 output.store(start + at, convert(result, output.dtype))
 
 
-def _is_short(width: Int) -> bool:
-    return known(width) and 1 < width <= _SHORT
+def _are_short(cpu: Cpu, output: Output, rows: Int, width: Int) -> bool:
+    many = known(rows) and rows >= 2 * cpu.lanes("float32") and output.first_dense_axis() == 0
+    return known(width) and 1 < width <= (_SHORT if many else _TINY)
 
 
 def _across_rows(

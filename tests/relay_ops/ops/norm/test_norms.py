@@ -66,3 +66,15 @@ def test_short_rows_with_a_fused_bias(width):
         normed, shares = run({"x": rows})
         np.testing.assert_allclose(normed, functional.layer_norm(exact, [width], *weights), 0, 1e-5)
         np.testing.assert_allclose(shares, exact.softmax(-1).numpy() + bias, 0, 1e-6)
+
+
+@pytest.mark.parametrize("width", [8, 13, 23])
+def test_many_rows_of_about_a_vector(width):
+    data, (scale, shift) = seeded(37, width) * 30 + 1e4, seeded(2, width)
+    data[5, 0], data[9], data[11, -1] = np.nan, -np.inf, -np.inf
+    x = relay.var("x", shape=data.shape)
+    outputs = [relay_ops.layer_norm(x, *map(relay.const, (scale, shift))), relay_ops.softmax(x)]
+    normed, shares = on_graph(as_module(outputs), target=HOST)({"x": data})
+    exact, *weights = (torch.tensor(each).double() for each in (data, scale, shift))
+    np.testing.assert_allclose(normed, functional.layer_norm(exact, [width], *weights), 0, 1e-5)
+    np.testing.assert_allclose(shares, exact.softmax(-1), 0, 1e-6)
