@@ -79,7 +79,7 @@ def _suits_dots(cpu: Cpu, layer: Layer, rows: int) -> bool:
     lanes, run = cpu.lanes("float32"), layer.joined * layer.inputs
     if layer.method != "direct" or layer.takes or layer.groups > 1 or run < _LONG_RUN * lanes:
         return False
-    return layer.outputs <= lanes // 4 or (rows == 1 and 3 * layer.outputs < 4 * lanes)
+    return layer.outputs <= min(lanes // 2, 4) or (rows == 1 and 3 * layer.outputs < 4 * lanes)
 
 
 def _is_far(cpu: Cpu, layer: Layer) -> bool:

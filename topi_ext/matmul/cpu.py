@@ -15,6 +15,7 @@ from ..builder.scalar import (
     minimum,
     part_of,
     product,
+    provably_equal,
     quotient,
     strides_of,
     unravel,
@@ -86,7 +87,11 @@ def schedule(
     usual = choose_panels(cpu, columns, block)
     for fits in nest.branch(columns >= usual.lanes):
         panels = usual if fits else Panels(columns, 1, 1)
-        height = min(rows, most_rows(cpu, panels.vectors)) or tile_rows(cpu, panels.vectors, block)
+        wanted = min(rows, most_rows(cpu, panels.vectors))
+        height = wanted or tile_rows(cpu, panels.vectors, block, depth)
+        lies_packed = all(provably_equal(x, panels.width) for x in (columns, b_steps[-2])) and (
+            panels.width == 1 or provably_equal(b_steps[-1], 1)
+        )
         shape = [*batch, ceil_div(count, block), panels.count]
         cycles = quotient(product(output.shape) * depth, 2 * panels.lanes)
         for task, tasks in cpu.spread(nest, cycles):
@@ -96,7 +101,10 @@ def schedule(
                 top = nest.keep(minimum(part * block, count - block))
                 a_start, b_start = starts(at)
                 target = nest.keep((quotient(item, product(shape[-2:])) * count + top) * columns)
-                _pack(nest, cpu, b, b_start, b_steps[-2:], depth, panels, panel, packed)
+                weights = Panel(b.array, b_start, depth, panels)
+                if not lies_packed:
+                    _pack(nest, cpu, b, b_start, b_steps[-2:], depth, panels, panel, packed)
+                    weights = Panel(packed, 0, depth, panels)
 
                 def store(row: Int) -> Store:
                     start = nest.keep(target + row * columns)
@@ -108,7 +116,6 @@ def schedule(
                     depth,
                     step=a_steps[-1],
                 )
-                weights = Panel(packed, 0, depth, panels)
                 finish = Finish(store, short=output.epilogue is None)
                 multiply(nest, cpu, [operand], block, height, weights, finish)
 

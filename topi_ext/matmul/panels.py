@@ -14,6 +14,9 @@ from ..targets.cpu import Cpu
 _MOST_ROWS = FREE_REGISTERS
 #: 32-bit ARM has few of those, and its products wait in vector registers to be added.
 _ARMV7_SUMS, _ARMV7_ROWS = 9, 4
+#: So few steps do not repay the setup of a tall tile, and their weights stay in registers. Where
+#: there are only 16 of those, a few rows share the weights that do not.
+_SHALLOW, _FEW_ROWS = 9, 3
 
 
 @dataclass(frozen=True)
@@ -81,9 +84,12 @@ def step_cycles(rows: int, vectors: int) -> float:
     return max(rows * vectors / 2, 4, (rows + vectors + 1) / 2, issue, 2.3 * vectors)
 
 
-def tile_rows(cpu: Cpu, vectors: int, count: Int) -> int:
-    """The height of the tile that covers `count` rows soonest."""
+def tile_rows(cpu: Cpu, vectors: int, count: Int, depth: Int | None = None) -> int:
+    """The height of the tile that covers `count` rows soonest, if they are `depth` floats long."""
     count = max(estimate(count, 720), 1)
+    if depth is not None and known(depth) and depth <= _SHALLOW:
+        rows = 1 if cpu.registers > 16 or 2 * depth < _SHALLOW else _FEW_ROWS
+        return min(rows, count, most_rows(cpu, vectors))
     heights = range(min(most_rows(cpu, vectors), count), 0, -1)
     return min(heights, key=lambda rows: math.ceil(count / rows) * step_cycles(rows, vectors))
 

@@ -41,9 +41,10 @@ def run(
     """Emit the kernel. `rows` and `share` are those of its `Plan`."""
     nest.method("+".join(layer.method for layer in layers))
     source = dataclasses.replace(source, intake=Intake.of(layers[0]))
-    if len(layers) == 1 and layers[0].is_pointwise and not source.planar:
+    if len(layers) == 1 and layers[0].is_pointwise:
         pixels = product(source.extents)
-        if source.scale is None or len(source.scale.shape) == 1:  # all images are alike
+        alike = source.scale is None or len(source.scale.shape) == 1
+        if alike and not source.planar:  # all images are one
             batch, pixels = 1, batch * pixels
         layers = [layers[0]._replace(kernel=(), strides=(), padding=(), dilation=())]
         source = dataclasses.replace(source, extents=[pixels])

@@ -4,12 +4,12 @@ import itertools
 
 from ...builder.functions import fma
 from ...builder.nest import Nest
-from ...builder.records import woven
-from ...builder.scalar import Int, unravel
+from ...builder.records import dealt, woven
+from ...builder.scalar import Int, product, ravel, unravel
 from ...builder.shuffles import strided
 from ...builder.vectors import splat
 from ...compat import Expr
-from .boxes import Box, pixels
+from .boxes import Box, pixels, under
 from .patches import Patch
 from .plan import Step
 from .sinks import Sink
@@ -20,8 +20,11 @@ _SUMS = 8
 
 def convolve(nest: Nest, lanes: int, step: Step, patch: Patch, box: Box, sink: Sink) -> None:
     """The outputs in `box`, from a `patch` of one run."""
-    (*above, row), layer, axes, (run,) = box, step.layer, step.axes, patch.runs
-    apart, shape = axes[-1].stride * run.pitch, layer.panels
+    (*above, row), layer, axes, plane = box, step.layer, step.axes, 1
+    if layer.taps > 1 < layer.inputs:  # each tap would pick the channels apart again
+        patch, plane = _by_channel(nest, lanes, patch, under(box, axes))
+    (run,), shape = patch.runs, layer.panels
+    apart = axes[-1].stride * run.pitch
 
     def weight(line: Int, output: int, width: int) -> Expr:
         panel, place = shape.locate(output)
@@ -41,10 +44,27 @@ def convolve(nest: Nest, lanes: int, step: Step, patch: Patch, box: Box, sink: S
                 for channel, (start, totals) in itertools.product(
                     range(layer.inputs), zip(starts, sums, strict=True)
                 ):
-                    at, line = first + start * apart + channel, 1 + tap * layer.inputs + channel
+                    at = first + start * apart + channel * plane
+                    line = 1 + tap * layer.inputs + channel
                     value = nest.keep(strided(run.array.load, at, apart, width))
                     for output, total in enumerate(totals):
                         total.set(fma(value, weight(line, output, width), total.value))
             for start, totals in zip(starts, sums, strict=True):
                 for at, value in woven(nest, sink.ready([each.value for each in totals])):
                     sink.store(target + start, 0, at, value)
+
+
+def _by_channel(nest: Nest, lanes: int, patch: Patch, frame: Box) -> tuple[Patch, Int]:
+    """`frame` of `patch` with a plane for each channel: the first, and how far apart they lie."""
+    (*above, row), (run,), shape = frame, patch.runs, [span.most for span in frame]
+    area = product(shape)
+    planes = nest.scratch(run.count * area, "float32", "planes")
+    for steps in pixels(nest, above):
+        place = [*(span.first + at for span, at in zip(above, steps, strict=True)), row.first]
+        source, target = nest.keep(patch.pixel(place)), nest.keep(ravel([*steps, 0], shape))
+        for at, width in nest.sweep(row.count, lanes):
+            start = (source + at) * run.pitch + run.first
+            channels = dealt(nest, run.array.load, start, run.pitch, width, "float32")
+            for channel in range(run.count):
+                nest.store(planes, channel * area + target + at, channels(channel))
+    return Patch.over(planes, 1, frame), area

@@ -27,10 +27,7 @@ _SHARES = {"direct": 0.25, "winograd": 0.4, "chain": 0.375}
 _LEAST_PIXELS, _LEAST_TILES = 48, 16
 #: Below this many pixels, threads share the channels of a layer that has no panels.
 _FEW_PIXELS = 1000
-#: So few steps do not repay the setup of a tall tile, and their weights stay in registers. Where
-#: there are only 16 of those, a few rows share the weights that do not.
-_SHALLOW, _FEW_ROWS = 9, 3
-#: A wide product of fewer still waits for its stores, which are quickest in order. That reads all
+#: A wide product of so few steps waits for its stores, which are quickest in order. That reads all
 #: its weights for each row, so they may take only a share of the cache.
 _THIN, _WIDE, _NEAR = 2, 256, 1 / 8
 
@@ -98,10 +95,9 @@ class Plan:
         if self._in_order:
             return 1
         layer = step.layer
-        cpu, wanted = costs.for_tile(self.cpu, layer), self._rows
-        if layer.depth <= _SHALLOW and not (layer.takes or wanted):
-            wanted = 1 if cpu.registers > 16 or 2 * layer.depth < _SHALLOW else _FEW_ROWS
-        return min(wanted, most_rows(cpu, layer.vectors)) or tile_rows(cpu, layer.vectors, count)
+        cpu, depth = costs.for_tile(self.cpu, layer), None if layer.takes else layer.depth
+        wanted = min(self._rows, most_rows(cpu, layer.vectors))
+        return wanted or tile_rows(cpu, layer.vectors, count, depth)
 
     def cycles(self, batch: Int) -> Int:
         """About how long the kernel takes."""
