@@ -1,6 +1,7 @@
 """The CPU schedules that move elements and change none: slice, split, concat and transpose."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from operator import mul
 from typing import Any
 
@@ -32,6 +33,8 @@ from .short import ShortRows
 UNROLL = (4, 1, 2, 8)
 #: A run longer than this many elements is shared among threads.
 _PIECE = 16384
+#: A shorter row does not repay the divisions that would find it.
+_LONG_ROW = 256
 #: So much input stays in the first cache while each part takes its share.
 _NEAR_BYTES = 4096
 #: The rows that a transposition takes at a time.
@@ -81,41 +84,60 @@ def pieces(length: Int, most: int = _PIECE) -> tuple[Int, Callable[[Int], tuple[
 def _copy_runs(
     nest: Nest, cpu: Cpu, data: View, output: Output, runs: Sequence[Run], unroll: int
 ) -> None:
-    base, axes, first_axis = merge_runs(data.shape, runs)
-    short = ShortRows.of(cpu, output, axes)
-    *rows, (length, step) = axes[: -short.loops] if short else axes
-    unit = len(short.offsets) if short else 1
-    output, lanes = output.within(first_axis), cpu.lanes(data.dtype)
-    end = fold(base + sum(maximum((extent - 1) * stride, 0) for extent, stride in axes) + step)
+    """Threads share pieces of the last loop; or if that is short, of the one around it."""
+    base, loops, first_axis = merge_runs(data.shape, runs)
+    length, step = loops[-1]
+    end = fold(base + sum(maximum((extent - 1) * stride, 0) for extent, stride in loops) + step)
     slack = known(end, *data.shape) and end <= product(data.shape) and step <= 4
-    count, locate = pieces(length, _PIECE // unit)
-    shape = [*(extent for extent, _ in rows), count]
+    short = ShortRows.of(cpu, output, loops)
+    inner = short.loops if short else int(len(loops) > 1 and known(length) and length < _LONG_ROW)
+    *outer, (extent, apart) = loops[: len(loops) - inner]
+    unit = max(product(count for count, _ in loops[len(loops) - inner :]), 1)
+    count, locate = pieces(extent, _PIECE // unit)
+    shape = [*(each for each, _ in outer), count]
     traffic = 2 * locate(0)[1] * unit * (bits_of(data.dtype) // 8)
+    move = partial(_copy_run, nest, cpu, data, output.within(first_axis), slack, unroll)
     for begin, end in cpu.share(nest, product(shape), traffic):
-        origin, stride = nest.keep(base), nest.keep(step)
-        strides = [nest.keep(each) for _, each in rows]
+        origin, stride = nest.keep(base), nest.keep(apart)
+        strides = [nest.keep(each) for _, each in outer]
         for item in nest.range(begin, end):
             *at, piece = unravel(item, shape)
             start, size = locate(piece)
             source = nest.keep(origin + sum(map(mul, at, strides)) + start * stride)
-            target = nest.keep((quotient(item, count) * length + start) * unit)
+            target = nest.keep((quotient(item, count) * extent + start) * unit)
             if short:
                 short.copy(nest, data, source, output, target, size)
-                continue
-            usual = stride if known(stride) else 1
-            for shuffled in nest.branch(all_of(equal(stride, usual), abs(usual) <= _MOST_STEP)):
-                if shuffled:
-                    run = (
-                        stream(nest, cpu, output, target, size, unroll)
-                        if usual == 1
-                        else vectors(nest, size, lanes, ceil_div(unroll, 2))
-                    )
-                    for i, width in run:
-                        value = strided(data.load, source + i * usual, usual, width, slack)
-                        output.store(target + i, value)
-                    continue
-                for i in nest.range(size):
-                    output.store(target + i, data.load(source + i * stride))
+            elif inner:
+                kept = nest.keep(step)
+                for row in nest.range(size):
+                    move(Run(source + row * stride, kept, length), target + row * length)
+            else:
+                move(Run(source, stride, size), target)
+
+
+def _copy_run(
+    nest: Nest,
+    cpu: Cpu,
+    data: View,
+    output: Output,
+    slack: bool,
+    unroll: int,
+    run: Run,
+    target: Int,
+) -> None:
+    usual = run.step if known(run.step) else 1
+    for shuffled in nest.branch(all_of(equal(run.step, usual), abs(usual) <= _MOST_STEP)):
+        if not shuffled:
+            for i in nest.range(run.count):
+                output.store(target + i, data.load(run.start + i * run.step))
+            continue
+        places = (
+            stream(nest, cpu, output, target, run.count, unroll)
+            if usual == 1
+            else vectors(nest, run.count, cpu.lanes(data.dtype), ceil_div(unroll, 2))
+        )
+        for i, width in places:
+            output.store(target + i, strided(data.load, run.start + i * usual, usual, width, slack))
 
 
 @loop_nest(unroll=UNROLL)
@@ -174,7 +196,7 @@ def schedule_split(
             row, piece = unravel(item, [rows, count])
             source = nest.variable(as_expr(row * width))
             for output, length in zip(outputs, lengths, strict=True):
-                size = ceil_div(length, count)
+                size = minimum(ceil_div(length, 64 * count) * 64, length)
                 start = (
                     0
                     if known(count) and count == 1

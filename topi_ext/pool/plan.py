@@ -61,6 +61,19 @@ class Plan:
         """The same pool, with another way to compute its reduction."""
         return dataclasses.replace(self, reduction=reduction)
 
+    def as_line(self) -> "Plan | None":
+        """The same pool along one axis, if its window slides down rows that it covers whole."""
+        down, *others = self.axes
+        if not (isinstance(down, Slide) and len(others) == 1 and others[0].is_whole):
+            return None
+        width = others[0].extent
+        if down.dilation > 1 or not known(width):
+            return None
+        sizes = down.extent, down.kernel, down.stride, down.before, down.after
+        extent, kernel, stride, before, after = (each * width for each in sizes)
+        line = Slide(extent, down.outputs, kernel, stride, 1, before, after)
+        return dataclasses.replace(self, axes=(line,), row_axis=self.plane_axis)
+
     @property
     def may_be_empty(self) -> bool:
         """Whether a window may miss the input altogether."""

@@ -44,13 +44,27 @@ def odd_pixels(draw):
     return (2, draw.randint(70, 200), pixel), Window(*steps, layout="NWC")
 
 
+def far_pixels(draw):
+    stride, pixel = draw.randint(5, 12), draw.choice([5, 7, 8, 11, 17])
+    steps = (draw.randint(stride, stride + 5),), (stride,), (draw.randint(0, 3),) * 2
+    return (2, draw.randint(17, 120), pixel), Window(*steps, layout="NWC")
+
+
+def covered_rows(draw):
+    width, height, pad = draw.randint(2, 4), draw.randint(2, 3), draw.randint(0, 1)
+    steps = (height, width), (draw.randint(1, 3), 1), (pad, 0, pad, 0)
+    window = Window(*steps, ceil_mode=draw.random() < 0.5, layout="NHWC")
+    return (2, draw.randint(66, 200), width, draw.randint(1, 3)), window
+
+
 def pool(draw, kind):
     (shape, window), dtype = kind(draw), draw.choice(DTYPES)
     name = draw.choice(["max_pool", "max_pool", "avg_pool", "avg_pool", "max_pool_indices"])
     data = seeded(*shape, dtype="float32" if name == "max_pool_indices" else dtype)
     if name != "max_pool_indices" and "float" in dtype:
         data.flat[7::151] = np.nan
-    return name, Sample(getattr(references, name), data, window=window)
+    options = {"count_include_pad": draw.random() < 0.5} if name == "avg_pool" else {}
+    return name, Sample(getattr(references, name), data, window=window, **options)
 
 
 def short_slices(draw):
@@ -74,6 +88,8 @@ KINDS = {
     "tiny planes": (lambda draw: pool(draw, tiny_planes), "planes"),
     "long strides": (lambda draw: pool(draw, long_strides), "direct"),
     "odd pixels": (lambda draw: pool(draw, odd_pixels), "whole"),
+    "far pixels": (lambda draw: pool(draw, far_pixels), "direct"),
+    "covered rows": (lambda draw: pool(draw, covered_rows), "direct"),
     "short slices": (short_slices, "short rows"),
     "short splits": (short_splits, "short rows"),
 }

@@ -12,6 +12,8 @@ from ..plan import Plan
 
 #: Longer strides use too few of the elements that they would deal out.
 _MOST_WAYS = 16
+#: Wider pixels that lie further apart are taken one by one, however few lanes they fill.
+_FEW_SHUFFLES = 4
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Chunking:
         room = across.extent * self.plan.inner
         if self._can_deal and across.kernel > self.stride and bits_of(dtype) < 32:
             room //= self.stride  # only the regular shuffles of bytes and words are cheap
+        if min(self.plan.inner, self.stride) > _FEW_SHUFFLES:
+            room = self.plan.inner
         return fitting_lanes(self.cpu.lanes(dtype), room)
 
     @cached_property

@@ -38,7 +38,7 @@ _LONG_ROW = 6
 #: Code grows with the taps of a window; past these, the staged kernel takes over.
 _MOST_ROWS, _MOST_COLUMNS, _MOST_REACH, _MOST_BINS = 9, 9, 18, 32
 #: Taps that are dealt out share their shuffles, so a strided window may have more of them.
-_MOST_STRIDED = 15
+_MOST_DEALT = 15
 #: With more windows on a cell, sharing their work pays. It pays sooner where it takes no shuffles:
 #: on pixels of one vector, and of several.
 _MOST_OVERLAP = {"shallow": 7, "deep": 5, "wide": 3}
@@ -49,8 +49,7 @@ def fits(plan: Plan, cpu: Cpu) -> bool:
     *down, across = plan.axes
     if plan.may_be_empty or not known(across.extent, plan.inner, *(a.kernel for a in plan.axes)):
         return False
-    most = _MOST_STRIDED if isinstance(across, Slide) and plan.inner == 1 else _MOST_COLUMNS
-    if product(axis.kernel for axis in down) > _MOST_ROWS or across.kernel > most:
+    if product(axis.kernel for axis in down) > _MOST_ROWS or across.kernel > _most_columns(plan):
         return False
     lanes = cpu.lanes(plan.reduction.dtype)
     pixels = "shallow" if plan.inner < lanes else "deep" if plan.inner == lanes else "wide"
@@ -59,6 +58,15 @@ def fits(plan: Plan, cpu: Cpu) -> bool:
     if across.kernel > _MOST_OVERLAP[pixels] * across.stride:
         return False
     return max(across.stride, across.before, across.kernel * across.dilation) <= _MOST_REACH
+
+
+def _most_columns(plan: Plan) -> int:
+    across = plan.axes[-1]
+    if not isinstance(across, Slide):
+        return _MOST_COLUMNS
+    if plan.inner == 1:
+        return _MOST_DEALT
+    return _MOST_REACH if plan.inner >= 4 and across.kernel <= 2 * across.stride else _MOST_COLUMNS
 
 
 def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int, rows: int) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...builder.lowering import LoopNest
 from ...builder.nest import Nest
+from ...builder.scalar import known
 from ...builder.views import Output, View
 from ...targets.cpu import Cpu
 from .. import plan as plans
@@ -15,6 +16,14 @@ _KNOBS = {
     "unroll": (0, 1, 2, 4, 8),
     "rows": (0, 1, 2, 3, 4),
 }
+
+
+def _straightened(plan: plans.Plan, cpu: Cpu) -> plans.Plan:
+    """`plan` as one long row, if its own rows are too short for vectors and a kernel suits that."""
+    line = plan.as_line()
+    if line is None or not known(plan.inner) or plan.inner > 4 or planes.fits(plan, cpu):
+        return plan
+    return plan if _choose(line, cpu, "auto") == "staged" else line
 
 
 def _choose(plan: plans.Plan, cpu: Cpu, wanted: str) -> str:
@@ -55,6 +64,7 @@ def _schedule(
         **attributes: Any,
     ) -> None:
         plan = make_plan(data, **attributes)
+        plan = _straightened(plan, cpu) if method == "auto" else plan
         method = _choose(plan, cpu, method)
         if nans.can_watch(plan, cpu):
             for each in nans.attempts(nest, cpu):

@@ -9,13 +9,15 @@ from ...compat import Expr
 from ...reduce.reductions import Reduction
 from ...reduce.runs import reduce_run
 from ...targets.cpu import Cpu
-from ...window import Slide
+from ...window import Axis, Slide
 from ..plan import Plan
 
 #: With more windows on a cell, sharing their work pays.
 _MOST_OVERLAP = 4
 #: Windows of odd pixels are folded one by one, which so many vectors must repay.
 _LEAST_VECTORS = 4
+#: Among so many windows, those that the padding cuts short may be slow.
+_MANY = 64
 
 
 def fits(plan: Plan, cpu: Cpu) -> bool:
@@ -58,7 +60,7 @@ def _total(nest: Nest, plan: Plan, window: Int, lanes: int, chains: int) -> tupl
     first, stop = (0, axis.extent) if axis.is_whole else map(nest.keep, axis.taps(at))
     start = nest.keep((plane * axis.extent + axis.start(at) + first) * inner)
     pixels = maximum(stop - first, 0)
-    usual = axis.kernel if isinstance(axis, Slide) and known(axis.kernel) else pixels
+    usual = axis.kernel if _are_alike(axis) else pixels
     total, spare = nest.variable(reduction.identity(lanes)), lanes % inner
 
     def add_last_pixel(of: Expr) -> None:
@@ -79,6 +81,13 @@ def _total(nest: Nest, plan: Plan, window: Int, lanes: int, chains: int) -> tupl
         if spare:
             add_last_pixel(read(usual * inner - lanes))
     return total.value, plan.count(plan.axes, [at])
+
+
+def _are_alike(axis: Axis) -> bool:
+    """Whether nearly all windows have one length, which is known."""
+    if not isinstance(axis, Slide) or not known(axis.kernel):
+        return False
+    return not (axis.clips_start or axis.clips_end) or estimate(axis.outputs, _MANY) >= _MANY
 
 
 def _lanes_from(reduction: Reduction, value: Expr, first: int, count: int, lanes: int) -> Expr:
