@@ -106,14 +106,8 @@ def sweep() -> Iterator[Layer]:
         yield dense(size(2, 1000), size(64, 2000), size(64, 2000))
 
 
-def _runs(layer: Layer) -> dict[str, Callable[[], Any]]:
-    """A call of each engine that takes the layer and gets it right."""
-    import tvm
-    from tvm.contrib.graph_executor import GraphModule
-
-    import tvm_ext
-    from tvm_ext.cli.stock_onnx import imported_by_stock
-
+def model_of(layer: Layer) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+    """The layer with seeded weights, and its inputs."""
     (name, inputs, weights, nodes), draw = layer, np.random.default_rng(0)
     feeds = {f"x{i}": draw.standard_normal(shape, "float32") for i, shape in enumerate(inputs)}
     graph = helper.make_graph(
@@ -126,7 +120,19 @@ def _runs(layer: Layer) -> dict[str, Callable[[], Any]]:
             for i, shape in enumerate(weights)
         ],
     )
-    proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    opsets = [helper.make_opsetid("", 17)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=9), feeds
+
+
+def _runs(layer: Layer) -> dict[str, Callable[[], Any]]:
+    """A call of each engine that takes the layer and gets it right."""
+    import tvm
+    from tvm.contrib.graph_executor import GraphModule
+
+    import tvm_ext
+    from tvm_ext.cli.stock_onnx import imported_by_stock
+
+    name, (proto, feeds) = layer[0], model_of(layer)
     session = engines.onnx_session(proto.SerializeToString(), 1)
     (right,), runs = session.run(None, feeds), {}
     ours = tvm_ext.from_onnx(proto)[0]

@@ -97,6 +97,20 @@ def tenfold() -> Iterator[Workload]:
             yield workload | {"shape": [10 * workload["shape"][0], *workload["shape"][1:]]}
 
 
+def pool(op: str, layout: str, shape: list[int], kernel: int, stride: int) -> Workload:
+    """A square window, cut down to the image. It is padded if it overlaps the next."""
+    kernels = [min(kernel, size) for size, axis in zip(shape, layout, strict=True) if axis in "HW"]
+    return {
+        "name": f"{op[:3]}-k{kernel}s{stride}-{layout}-{'x'.join(map(str, shape))}",
+        "op": op,
+        "shape": shape,
+        "layout": layout,
+        "kernel": kernels,
+        "strides": [min(stride, each) for each in kernels],
+        "pads": [(each - 1) // 2 * (stride < each) for each in kernels],
+    }
+
+
 def extremes(count: int = 48) -> Iterator[Workload]:
     """Seeded extreme proportions: one channel, one row, very long, very many tiny planes."""
     rng = np.random.default_rng(1)
@@ -128,19 +142,10 @@ def extremes(count: int = 48) -> Iterator[Workload]:
     ]
     for layout, shape in itertools.islice(itertools.cycle(forms), count):
         op = str(rng.choice(POOLS[:2]))
-        sides = [size for size, axis in zip(shape, layout, strict=True) if axis in "HW"]
-        fitting = spans[: 6 if len(sides) > 1 else None]
+        fitting = spans[: 6 if "H" in layout else None]
         kernel, stride = fitting[rng.integers(len(fitting))]
-        kernels = [min(kernel, side) for side in sides]
-        yield {
-            "name": f"{op[:3]}-k{kernel}s{stride}-{layout}-{'x'.join(map(str, shape))}",
-            "op": op,
-            "shape": shape,
-            "layout": layout,
-            "kernel": kernels,
-            "strides": [min(stride, each) for each in kernels],
-            "pads": [(each - 1) // 2 * (stride < each) for each in kernels],
-        } | ({"count_include_pad": bool(rng.integers(2))} if op == "avg_pool" else {})
+        options = {"count_include_pad": bool(rng.integers(2))} if op == "avg_pool" else {}
+        yield pool(op, layout, shape, kernel, stride) | options
     for shape, axis in itertools.product(([300_000, 2], [2, 300_000], [50_000, 4, 2]), (0, 1)):
         name, plain = f"{axis}-{'x'.join(map(str, shape))}", {"shape": shape}
         yield plain | {"name": f"split-{name}", "op": "split", "sections": 2, "axis": axis}
