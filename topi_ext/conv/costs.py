@@ -18,6 +18,8 @@ USUAL_EXTENT, USUAL_ROWS = 56, 720
 _MOST_EXACT_TAPS = 2**24 // 255**2
 #: One row reads its weights from afar quickest in steps of this size.
 _STEP_BYTES = 128
+#: A narrow layer has code for each input, and needs rows of some length.
+_NARROW_INPUTS, _NARROW_ROW = 24, 6
 #: So many vectors repay the sum over their lanes.
 _LONG_RUN = 4
 #: The cycles of both transforms, per tile and vector of channels.
@@ -43,11 +45,21 @@ def for_tile(cpu: Cpu, layer: Layer) -> Cpu:
     return dataclasses.replace(cpu, registers=cpu.registers - (layer.holds == "int16") - 5 * vnni)
 
 
+def is_narrow(layer: Layer, outputs: Sequence[Int]) -> bool:
+    """Whether it has so few channels that vectors had better run along its rows of pixels."""
+    if layer.method != "direct" or layer.groups > 1 or layer.takes or layer.gives:
+        return False
+    step = layer.inputs * (layer.strides[-1] if layer.strides else 1)
+    few_inputs = step <= min(_NARROW_INPUTS, 8 * layer.outputs)  # more suit dots
+    few_outputs = layer.outputs <= (7 if layer.taps > 1 else 4)
+    return few_inputs and few_outputs and usual(outputs)[-1] >= _NARROW_ROW
+
+
 def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
     """About how long one image takes, with weights that are cold."""
     rows, lanes = rows_of(layer, outputs), cpu.lanes("float32")
-    if layer.is_narrow:
-        return rows * layer.depth * (layer.outputs + layer.inputs) / (2 * lanes)
+    if is_narrow(layer, outputs):
+        return rows * (layer.depth * (layer.outputs + 1) / 2 + 4 * layer.inputs) / lanes
     if layer.is_flat:
         return rows * math.ceil(layer.outputs / lanes) * (layer.depth * 0.6 + 2)
     depth = layer.depth

@@ -21,7 +21,6 @@ WINOGRAD = {"winograd2": 2, "winograd4": 4}
 METHODS = ("direct", "transposed", *CHANNELWISE, *WINOGRAD)
 #: The layer makes uint8 of floats, over the range that it finds in them, and scales its sums back.
 DYNAMIC = ("float32", 0)
-_FEW_CHANNELS = 4
 
 
 class Blend(NamedTuple):
@@ -105,13 +104,6 @@ class Layer(NamedTuple):
         """Whether each row of weights runs across all outputs, with no panels."""
         depthwise = 1 < self.groups == self.inputs == self.outputs and not self.takes
         return self.method in CHANNELWISE or (self.method == "transposed" and depthwise)
-
-    @property
-    def is_narrow(self) -> bool:
-        """Whether it has so few channels that vectors had better run across its pixels."""
-        step = self.inputs * (self.strides[-1] if self.strides else 1)
-        plain = self.method == "direct" and self.groups == 1 and not (self.takes or self.gives)
-        return plain and max(step, self.outputs) <= _FEW_CHANNELS
 
     @property
     def size(self) -> int:

@@ -50,8 +50,7 @@ def run(
         source = dataclasses.replace(source, extents=[pixels])
     plan = Plan(cpu, steps_of(layers, weights, source), rows, share)
     result, last = Source([], plan.steps[-1].outputs), layers[-1]
-    is_narrow = len(layers) == 1 and last.is_narrow
-    output = output.within(0 if is_narrow else len(output.shape) - 1)
+    output = output.within(0 if plan.is_narrow else len(output.shape) - 1)
     for task, tasks in cpu.spread(nest, plan.cycles(batch)):
         if layers[0].takes == DYNAMIC:  # each thread finds the range, sooner than wait for it
             size, data = (
@@ -103,7 +102,7 @@ class _Work:
             patch = self._staged(boxes.under([boxes.whole(span, side) for span in box], step.axes))
             tiles = winograd.Tiles(nest, cpu, step.weights, box)
             tiles.convolve(patch, panels, sink, plan.height(step, tiles.most))
-        elif step.layer.is_narrow:
+        elif plan.is_narrow:
             patch = self._input(step, box, whole=True)
             narrow.convolve(nest, cpu.lanes("float32"), step, patch, box, sink)
         elif step.layer.method == "transposed":

@@ -1,10 +1,8 @@
 """Direct convolution between so few channels that lanes had better run across the pixels."""
 
-import itertools
-
 from ...builder.functions import fma
 from ...builder.nest import Nest
-from ...builder.records import dealt, woven
+from ...builder.records import Vectors, dealt, woven
 from ...builder.scalar import Int, product, ravel, unravel
 from ...builder.shuffles import strided
 from ...builder.vectors import splat
@@ -31,6 +29,11 @@ def convolve(nest: Nest, lanes: int, step: Step, patch: Patch, box: Box, sink: S
         at = step.weights.start + (panel * layer.rows + line) * shape.width + place
         return nest.keep(splat(step.weights.array.load(at), width))
 
+    def read(start: Int, width: int) -> Vectors:
+        if apart == layer.inputs == run.pitch:
+            return dealt(nest, run.array.load, start, apart, width, "float32")
+        return lambda channel: strided(run.array.load, start + channel * plane, apart, width)
+
     for steps in pixels(nest, above):
         place = [*(span.first + at for span, at in zip(above, steps, strict=True)), row.first]
         origin = patch.pixel([axis.start(at) for axis, at in zip(axes, place, strict=True)])
@@ -41,14 +44,14 @@ def convolve(nest: Nest, lanes: int, step: Step, patch: Patch, box: Box, sink: S
             for tap in nest.range(layer.taps):
                 taps = zip(unravel(tap, [axis.kernel for axis in axes]), axes, strict=True)
                 first = origin + patch.distance([at * x.dilation for at, x in taps]) * run.pitch
-                for channel, (start, totals) in itertools.product(
-                    range(layer.inputs), zip(starts, sums, strict=True)
-                ):
-                    at = first + start * apart + channel * plane
+                inputs = [read(first + start * apart, width) for start in starts]
+                for channel in range(layer.inputs):
                     line = 1 + tap * layer.inputs + channel
-                    value = nest.keep(strided(run.array.load, at, apart, width))
-                    for output, total in enumerate(totals):
-                        total.set(fma(value, weight(line, output, width), total.value))
+                    values = [nest.keep(each(channel)) for each in inputs]
+                    for output in outputs:
+                        factor = weight(line, output, width)
+                        for value, totals in zip(values, sums, strict=True):
+                            totals[output].set(fma(value, factor, totals[output].value))
             for start, totals in zip(starts, sums, strict=True):
                 for at, value in woven(nest, sink.ready([each.value for each in totals])):
                     sink.store(target + start, 0, at, value)

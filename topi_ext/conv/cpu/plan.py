@@ -69,9 +69,10 @@ class Plan:
         near = 4 * layer.size <= _NEAR * cpu.cache_bytes
         #: Whether each row of the output is finished before the next is begun.
         self._in_order = thin and near and not (self.middle or rows or share)
+        self.is_narrow = len(steps) == 1 and costs.is_narrow(layer, first.outputs)
         #: How the channels of the first layer are cut.
         self.panels, self.panel_count = layer.panels, layer.panels.count * layer.groups
-        if self.dense and (layer.is_flat or layer.is_narrow):
+        if self.dense and (layer.is_flat or self.is_narrow):
             self.panel_count = 1
         if not self.dense:
             vectors = min(4, ceil_div(layer.outputs, layer.lanes))
@@ -86,7 +87,7 @@ class Plan:
         self.most = boxes.sizes(self.extents, self._budget(share), least, self.grain)
         if len(self.extents) == 1 and not self.middle:
             self.grain = (
-                cpu.lanes("float32") if layer.is_narrow else self.height(first, self.most[0])
+                cpu.lanes("float32") if self.is_narrow else self.height(first, self.most[0])
             )
             self.most = [ceil_div(self.most[0], self.grain) * self.grain]
 

@@ -113,7 +113,7 @@ def draw_sample(draw, chain, lanes, holds=None):
             data = seeded(*data.shape, dtype=layers[0].takes[0])
         try:
             shape = packed_samples.packed_sample(layers, data).expected()[0].shape
-        except RuntimeError:  # PyTorch finds the image too small
+        except (RuntimeError, ValueError):  # the reference finds the image too small
             continue
         if all(shape):
             residual = seeded(*shape) if draw.random() < 0.3 and not layers[-1].gives else None
@@ -159,11 +159,22 @@ def test_integers_are_exact(holds, chain, seed):
         (Layer("direct", 1, 1, (3, 3), (1, 1), (1, 1, 1, 1), (1, 1)), (9, 150)),
         (Layer("direct", 3, 3, (2, 3), (2, 1), (0,) * 4, (1, 2), lanes=2, vectors=2), (7, 41)),
         (Layer("direct", 2, 4, (5,), (2,), (2, 1), (1,), lanes=4), (11,)),
+        (Layer("direct", 11, 7, (3, 2), (1, 2), (1,) * 4, (1, 1), lanes=4, vectors=2), (3, 37)),
+        (Layer("direct", 21, 3, (1,), (1,), (0, 0), (1,)), (37,)),
         (Layer("direct", 13, 1, (3, 3), (1, 1), (1, 0, 0, 1), (1, 1)), (6, 7)),
         (Layer("transposed", 21, 1, (4,), (2,), (1, 1), (1,)), (19,)),
         (Layer("transposed", 19, 19, (4, 3), (2, 3), (1, 0, 1, -1), (1, 2), 19, 8), (5, 6)),
     ],
-    ids=["mono", "colour", "strided", "one output", "transposed to one", "transposed depthwise"],
+    ids=[
+        "mono",
+        "colour",
+        "strided",
+        "by channel",
+        "dealt",
+        "one output",
+        "transposed to one",
+        "transposed depthwise",
+    ],
 )
 def test_layers_whose_groups_fill_no_vector(monkeypatch, layer, size):
     monkeypatch.setattr(packed_samples, "_apply", in_pytorch)
