@@ -128,8 +128,9 @@ def _copy_run(
     usual = run.step if known(run.step) else 1
     for shuffled in nest.branch(all_of(equal(run.step, usual), abs(usual) <= _MOST_STEP)):
         if not shuffled:
-            for i in nest.range(run.count):
-                output.store(target + i, data.load(run.start + i * run.step))
+            for first, count in nest.sweep(run.count, 2 * unroll):
+                for i in range(count):
+                    output.store(target + first + i, data.load(run.start + (first + i) * run.step))
             continue
         places = (
             stream(nest, cpu, output, target, run.count, unroll)
