@@ -39,6 +39,14 @@ def strided(load: Load, start: Int, step: int, lanes: int, slack: bool = False) 
     return gathered(load, start, range(0, lanes * step, step))
 
 
+def cut(nest: Nest, value: Expr, count: int) -> list[Expr]:
+    """`value` in `count` equal pieces."""
+    if count == 1:
+        return [value]
+    value, lanes = nest.keep(value), lanes_of(value) // count
+    return [shuffle([value], range(at * lanes, (at + 1) * lanes)) for at in range(count)]
+
+
 def transpose(nest: Nest, rows: Sequence[Expr]) -> list[Expr]:
     """Transpose a square of vectors, or several that lie side by side in them.
 

@@ -20,6 +20,8 @@ _MOST_EXACT_TAPS = 2**24 // 255**2
 _STEP_BYTES = 128
 #: A narrow layer has code for each input, and needs rows of some length.
 _NARROW_INPUTS, _NARROW_ROW = 24, 6
+#: The widest step from pixel to pixel that a depthwise one repays picking apart.
+_NARROW_STEP = 4
 #: So many vectors repay the sum over their lanes.
 _LONG_RUN = 4
 #: The cycles of both transforms, per tile and vector of channels.
@@ -45,21 +47,25 @@ def for_tile(cpu: Cpu, layer: Layer) -> Cpu:
     return dataclasses.replace(cpu, registers=cpu.registers - (layer.holds == "int16") - 5 * vnni)
 
 
-def is_narrow(layer: Layer, outputs: Sequence[Int]) -> bool:
+def is_narrow(cpu: Cpu, layer: Layer, outputs: Sequence[Int]) -> bool:
     """Whether it has so few channels that vectors had better run along its rows of pixels."""
-    if layer.method != "direct" or layer.groups > 1 or layer.takes or layer.gives:
+    row = usual(outputs)[-1]
+    if layer.takes or layer.gives or row < _NARROW_ROW:
         return False
     step = layer.inputs * (layer.strides[-1] if layer.strides else 1)
+    sums = layer.outputs * math.ceil(row / fitting_lanes(cpu.lanes("float32"), row))
+    if layer.method == "depthwise":  # each multiply-add has a load of its own
+        return step <= _NARROW_STEP and 2 * sums <= row
     few_inputs = step <= min(_NARROW_INPUTS, 8 * layer.outputs)  # more suit dots
-    few_outputs = layer.outputs <= (7 if layer.taps > 1 else 4)
-    return few_inputs and few_outputs and usual(outputs)[-1] >= _NARROW_ROW
+    few_outputs = layer.outputs <= (7 if layer.taps > 1 else 4) and sums <= row
+    return layer.method == "direct" and layer.groups == 1 and few_inputs and few_outputs
 
 
 def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
     """About how long one image takes, with weights that are cold."""
     rows, lanes = rows_of(layer, outputs), cpu.lanes("float32")
-    if is_narrow(layer, outputs):
-        return rows * (layer.depth * (layer.outputs + 1) / 2 + 4 * layer.inputs) / lanes
+    if is_narrow(cpu, layer, outputs):
+        return rows * (layer.depth * (layer.outputs + layer.groups) / 2 + 4 * layer.inputs) / lanes
     if layer.is_flat:
         return rows * math.ceil(layer.outputs / lanes) * (layer.depth * 0.6 + 2)
     depth = layer.depth

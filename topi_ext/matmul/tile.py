@@ -13,6 +13,7 @@ from itertools import chain, cycle
 from ..builder.functions import fma
 from ..builder.nest import Array, Nest, Variable
 from ..builder.scalar import Int, ceil_div, estimate, evened, known, maximum, minimum, select
+from ..builder.shuffles import cut
 from ..builder.vectors import (
     bitcast,
     constant,
@@ -134,9 +135,8 @@ def _paired(nest: Nest, panel: Panel, finish: Finish) -> tuple[Panel, Finish]:
         store = finish.row(index)
 
         def halves(_: Int, value: Expr) -> None:
-            value = nest.keep(value)
-            for half in range(2):
-                store(half, shuffle([value], range(half * lanes, (half + 1) * lanes)))
+            for at, half in enumerate(cut(nest, value, 2)):
+                store(at, half)
 
         return halves
 

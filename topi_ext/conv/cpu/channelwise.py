@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from ...builder.functions import fma
 from ...builder.nest import Nest
 from ...builder.scalar import Int, ceil_div, known, unravel
+from ...builder.shuffles import cut
 from ...builder.vectors import shuffle, splat
 from ...compat import Expr
 from ...reduce.reductions import Max
@@ -39,15 +40,16 @@ def slide(
 ) -> None:
     """The outputs in `box`, of the first `vectors` planes. Each starts at `channels(vector)`."""
     (*above, row), weights, axes, patch = box, step.weights, step.axes, planes.patch
-    size, lanes, across = planes.chunk, planes.shape.lanes, axes[-1]
+    size, lanes, across = planes.chunk, planes.lanes, axes[-1]
+    narrow, shared = planes.shape.lanes, planes.shape.vectors // planes.count
     for steps in pixels(nest, above):
         place = [span.first + at for span, at in zip(above, steps, strict=True)]
         origin = nest.keep(patch.pixel(list(map(Slide.start, axes, [*place, row.first]))))
         target = nest.keep(sink.pixel([*place, row.first]))
-        for vector in nest.range(vectors):
-            channel = nest.keep(channels(vector))
+        for plane in nest.range(ceil_div(vectors, shared)):
+            starts = [nest.keep(channels(plane * shared + each)) for each in range(shared)]
             for part in nest.range(ceil_div(row.count, size)):
-                first = nest.keep(vector * planes.area + origin + part * (size * across.stride))
+                first = nest.keep(plane * planes.area + origin + part * (size * across.stride))
 
                 def load(taps: Sequence[Int], column: Int) -> Expr:
                     down = [tap * axis.dilation for tap, axis in zip(taps, axes, strict=False)]
@@ -55,15 +57,17 @@ def slide(
                     return nest.keep(planes.array.load(pixel * lanes, lanes))
 
                 for at in range(size):  # of the next row
-                    sink.prepare(target + part * size + at + row.most, channel)
+                    sink.prepare(target + part * size + at + row.most, starts[0])
                 if weights.layer.method == "max":
                     results = _maxima(nest, planes.cpu, axes, size, load)
                 else:
-                    results = _sums(nest, weights, axes, size, lanes, channel, load)
+                    results = _sums(nest, weights, axes, size, narrow, starts, load)
                 whole = known(row.count) and row.count % size == 0
                 for at, value in enumerate(sink.ready(results)):
                     for _ in nest.when(whole or at == 0 or part * size + at < row.count):
-                        sink.store(target + part * size + at, vector, channel, value)
+                        for each, piece in enumerate(cut(nest, value, shared)):
+                            pixel, vector = target + part * size + at, plane * shared + each
+                            sink.store(pixel, vector, starts[each], piece)
 
 
 def _sums(
@@ -71,15 +75,17 @@ def _sums(
     weights: Weights,
     axes: Sequence[Slide],
     size: int,
-    lanes: int,
-    channel: Int,
+    narrow: int,
+    channels: Sequence[Int],
     load: Load,
 ) -> list[Expr]:
-    *leading, across = axes
+    """A vector is made of `narrow` ones, which start at `channels`."""
+    (*leading, across), lanes = axes, narrow * len(channels)
 
     def weight(line: Int) -> Expr:
-        at = weights.start + line * weights.layer.outputs + channel
-        return nest.keep(weights.array.load(at, lanes))
+        at = weights.start + line * weights.layer.outputs
+        parts = [weights.array.load(at + channel, narrow) for channel in channels]
+        return nest.keep(shuffle(parts, range(lanes)))
 
     bias, group = weight(0), weights.layer.inputs // weights.layer.groups
     sums = [nest.variable(bias) for _ in range(size)]

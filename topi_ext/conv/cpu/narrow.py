@@ -1,4 +1,4 @@
-"""Direct convolution between so few channels that lanes had better run across the pixels."""
+"""A direct or depthwise layer of so few channels that lanes had better run across the pixels."""
 
 from ...builder.functions import fma
 from ...builder.nest import Nest
@@ -25,8 +25,9 @@ def convolve(nest: Nest, lanes: int, step: Step, patch: Patch, box: Box, sink: S
     apart = axes[-1].stride * run.pitch
 
     def weight(line: Int, output: int, width: int) -> Expr:
-        panel, place = shape.locate(output)
-        at = step.weights.start + (panel * layer.rows + line) * shape.width + place
+        panel, place = (0, output) if layer.is_flat else shape.locate(output)
+        pitch = layer.outputs if layer.is_flat else shape.width
+        at = step.weights.start + (panel * layer.rows + line) * pitch + place
         return nest.keep(splat(step.weights.array.load(at), width))
 
     def read(start: Int, width: int) -> Vectors:
@@ -46,9 +47,9 @@ def convolve(nest: Nest, lanes: int, step: Step, patch: Patch, box: Box, sink: S
                 first = origin + patch.distance([at * x.dilation for at, x in taps]) * run.pitch
                 inputs = [read(first + start * apart, width) for start in starts]
                 for channel in range(layer.inputs):
-                    line = 1 + tap * layer.inputs + channel
+                    line = 1 + (tap if layer.is_flat else tap * layer.inputs + channel)
                     values = [nest.keep(each(channel)) for each in inputs]
-                    for output in outputs:
+                    for output in [channel] if layer.is_flat else outputs:
                         factor = weight(line, output, width)
                         for value, totals in zip(values, sums, strict=True):
                             totals[output].set(fma(value, factor, totals[output].value))

@@ -62,14 +62,15 @@ class Plan:
         self.cpu, self.steps, self._rows = cpu, steps, rows
         first, last = steps[0], steps[-1]
         layer = first.layer
-        self.dense = None if layer.method in CHANNELWISE else first
-        self.middle = next((each for each in steps if each.layer.method in CHANNELWISE), None)
+        self.is_narrow = len(steps) == 1 and costs.is_narrow(cpu, layer, first.outputs)
+        planed = [s for s in steps if s.layer.method in CHANNELWISE and not self.is_narrow]
+        self.middle = planed[0] if planed else None
+        self.dense = None if self.middle is first else first
         self.pointwise = last if self.middle and last is not self.middle else None
         thin = layer.is_pointwise and layer.depth <= _THIN and layer.outputs >= _WIDE
         near = 4 * layer.size <= _NEAR * cpu.cache_bytes
         #: Whether each row of the output is finished before the next is begun.
         self._in_order = thin and near and not (self.middle or rows or share)
-        self.is_narrow = len(steps) == 1 and costs.is_narrow(layer, first.outputs)
         #: How the channels of the first layer are cut.
         self.panels, self.panel_count = layer.panels, layer.panels.count * layer.groups
         if self.dense and (layer.is_flat or self.is_narrow):

@@ -5,7 +5,7 @@ import math
 from ...builder.nest import Nest
 from ...builder.scalar import Bool, Int, ceil_div, estimate, known, product, select
 from ...builder.vectors import constant
-from ...matmul.panels import Panels
+from ...matmul.panels import Panels, is_paired
 from ...targets.cpu import Cpu
 from ...window import Slide
 from ..layers import Layer
@@ -39,8 +39,11 @@ class Planes:
         frame = boxes.under([*box[:-1], boxes.whole(box[-1], self.chunk)], step.axes)
         area = product(span.most for span in frame)
         self.area = area + 1 - area % 2  # so that the planes do not evict each other
+        #: The elements of a pixel, and the planes. Two narrow vectors share one.
+        self.lanes = shape.width if is_paired(cpu, shape) and shape.count == 1 else shape.lanes
+        self.count = shape.width // self.lanes
         self.array = nest.scratch(shape.width * self.area, "float32", "planes")
-        self.patch = Patch.over(self.array, shape.lanes, frame)
+        self.patch = Patch.over(self.array, self.lanes, frame)
         self._pad(frame, step)
         (rows, *others), down = boxes.under(box, step.axes), step.axes[0]
         shared = max((down.kernel - 1) * down.dilation + 1 - down.stride, 0)
@@ -54,13 +57,14 @@ class Planes:
 
     def sink(self, layer: Layer | None) -> sinks.Sink:
         """Takes the `new` pixels: the sums of `layer`, or without one a copy."""
-        return sinks.into_patch(self.nest, self.patch, layer, self._intake, self.area)
+        apart = self.shape.lanes * (self.area if self.count > 1 else 1)
+        return sinks.into_patch(self.nest, self.patch, layer, self._intake, apart)
 
     def carry(self, index: Int) -> None:
         """Take the first rows of panel `index` from the box above, and leave its last ones."""
         if known(self._shared) and not self._shared:
             return
-        nest, lanes, vectors = self.nest, self.shape.lanes, self.shape.vectors
+        nest, lanes, vectors = self.nest, self.lanes, self.count
         kept = nest.scratch(self.shape.count * self._shared * self.shape.width, "float32", "kept")
         for vector in nest.range(vectors):
             plane = nest.keep(vector * self.area)
@@ -72,12 +76,12 @@ class Planes:
                 nest.store(kept, (start + at) * lanes, value)
 
     def _pad(self, frame: Box, step: Step) -> None:
-        nest, lanes = self.nest, self.shape.lanes
+        nest, lanes = self.nest, self.lanes
         padding = constant(-math.inf if step.layer.method == "max" else 0, "float32", lanes)
 
         def clear(pixel: Int, count: Int) -> None:
             for at in nest.range(count):
-                for vector in range(self.shape.vectors):
+                for vector in range(self.count):
                     nest.store(self.array, (vector * self.area + pixel + at) * lanes, padding)
 
         for _ in patches.rows_inside(nest, frame, step.extents, clear):

@@ -71,16 +71,16 @@ def into_output(
 
 
 def into_patch(
-    nest: Nest, patch: Patch, layer: Layer | None, intake: Intake, area: Int | None = None
+    nest: Nest, patch: Patch, layer: Layer | None, intake: Intake, apart: Int | None = None
 ) -> Sink:
     """For the next layer, which has `intake`. Without a `layer`, values are stored as they come.
 
-    Pixels have all their channels, or each vector of a panel has a plane of `area` pixels.
+    Pixels have all their channels, or the vectors of a panel lie so many elements `apart`.
     """
     (run,), activation = patch.runs, layer.activation if layer else ()
 
     def store(pixel: Int, vector: Int, channel: Int, value: Expr) -> None:
-        at = pixel * run.pitch + (channel if area is None else vector * area * run.pitch)
+        at = pixel * run.pitch + (channel if apart is None else vector * apart)
         nest.store(run.array, at, intake.held(given(nest.keep, layer, value)) if layer else value)
 
     return Sink(patch.pixel, _activating(nest, activation), store, is_cheap(activation))

@@ -17,6 +17,7 @@ from relay_ops.op import registered_ops
 from tests.executors import HOST
 from topi_ext import methods
 from topi_ext.builder.vectors import fitting_lanes
+from topi_ext.conv.costs import is_narrow
 from topi_ext.conv.layers import CHANNELWISE, DYNAMIC, Layer
 from topi_ext.targets.cpu import Cpu
 from tvm_ext.testing import opcheck, packed_samples
@@ -153,30 +154,34 @@ def test_integers_are_exact(holds, chain, seed):
     assert passed == dict.fromkeys(checks, 1)
 
 
-@pytest.mark.parametrize(
-    ("layer", "size"),
-    [
-        (Layer("direct", 1, 1, (3, 3), (1, 1), (1, 1, 1, 1), (1, 1)), (9, 150)),
-        (Layer("direct", 3, 3, (2, 3), (2, 1), (0,) * 4, (1, 2), lanes=2, vectors=2), (7, 41)),
-        (Layer("direct", 2, 4, (5,), (2,), (2, 1), (1,), lanes=4), (11,)),
-        (Layer("direct", 11, 7, (3, 2), (1, 2), (1,) * 4, (1, 1), lanes=4, vectors=2), (3, 37)),
-        (Layer("direct", 21, 3, (1,), (1,), (0, 0), (1,)), (37,)),
-        (Layer("direct", 13, 1, (3, 3), (1, 1), (1, 0, 0, 1), (1, 1)), (6, 7)),
-        (Layer("transposed", 21, 1, (4,), (2,), (1, 1), (1,)), (19,)),
-        (Layer("transposed", 19, 19, (4, 3), (2, 3), (1, 0, 1, -1), (1, 2), 19, 8), (5, 6)),
-    ],
-    ids=[
-        "mono",
-        "colour",
-        "strided",
-        "by channel",
-        "dealt",
-        "one output",
-        "transposed to one",
-        "transposed depthwise",
-    ],
-)
-def test_layers_whose_groups_fill_no_vector(monkeypatch, layer, size):
+PADDED = (3, 3), (1, 1), (1,) * 4, (1, 1)
+#: Each with the size of its image.
+NARROW = {
+    "mono": (Layer("direct", 1, 1, *PADDED), (9, 150)),
+    "colour": (Layer("direct", 3, 3, (2, 3), (2, 1), (0,) * 4, (1, 2), 1, 2, 2), (7, 41)),
+    "strided": (Layer("direct", 2, 4, (5,), (2,), (2, 1), (1,), lanes=4), (23,)),
+    "by channel": (Layer("direct", 11, 7, (3, 2), (1, 2), (1,) * 4, (1, 1), 1, 4, 2), (3, 37)),
+    "dealt": (Layer("direct", 21, 3, (1,), (1,), (0, 0), (1,)), (37,)),
+    "one output": (Layer("direct", 7, 1, (3, 3), (1, 1), (1, 0, 0, 1), (1, 1)), (6, 8)),
+    "blur": (Layer("depthwise", 3, 3, *PADDED, 3, 2), (5, 37)),
+    "stereo": (Layer("depthwise", 2, 2, (4,), (2,), (0, 3), (2,), 2, 2), (75,)),
+}
+OTHERS = {
+    "dots": (Layer("direct", 13, 1, (3, 3), (1, 1), (1, 0, 0, 1), (1, 1)), (6, 7)),
+    "paired depthwise": (Layer("depthwise", 7, 7, *PADDED, 7, 4), (6, 11)),
+    "transposed to one": (Layer("transposed", 21, 1, (4,), (2,), (1, 1), (1,)), (19,)),
+    "transposed depthwise": (
+        Layer("transposed", 19, 19, (4, 3), (2, 3), (1, 0, 1, -1), (1, 2), 19, 8),
+        (5, 6),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NARROW | OTHERS)
+def test_layers_whose_groups_fill_no_vector(monkeypatch, name):
+    (layer, size), cpu = (NARROW | OTHERS)[name], Cpu("x86", 64, 64, 32, has_sse=True)
+    assert is_narrow(cpu, layer, layer.output_extents(size)) == (name in NARROW)
+    monkeypatch.setattr(Cpu, "of", lambda _: cpu)
     monkeypatch.setattr(packed_samples, "_apply", in_pytorch)
     layers, data = [layer._replace(activation=("silu", 1.0))], seeded(2, *size, layer.inputs)
     shape = packed_samples.packed_sample(layers, data).expected()[0].shape
