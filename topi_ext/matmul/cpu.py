@@ -1,16 +1,20 @@
-"""The CPU schedule of a product whose right operand is no constant: it is packed panel by panel."""
+"""The CPU schedule of a product whose right operand is no constant, and so is not packed yet."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from operator import mul
 from typing import Any
 
+from ..builder.functions import fma
 from ..builder.lowering import loop_nest
 from ..builder.nest import Array, Nest
+from ..builder.records import dealt, woven
 from ..builder.scalar import (
     Int,
     ceil_div,
     estimate,
     evened,
+    known,
     maximum,
     minimum,
     part_of,
@@ -21,7 +25,7 @@ from ..builder.scalar import (
     unravel,
 )
 from ..builder.shuffles import transposed
-from ..builder.vectors import shuffle
+from ..builder.vectors import constant, shuffle, splat
 from ..builder.views import Output, View
 from ..targets.cpu import Cpu
 from . import vector
@@ -33,8 +37,30 @@ from .tile import Finish, Operand, Panel, Store, multiply
 _LEAST_ROWS = 96
 #: A matrix of fewer elements stays in registers, and packing it costs nothing.
 _FEW = 256
-#: Threads share the columns of a single row in pieces of at most so many.
-_MOST_COLUMNS = 512
+#: Threads share the columns of a single row, or short rows, in pieces of at most so many.
+_PIECE = 512
+#: Rows are picked apart for a result of so few columns, each of which repays so many fields.
+_FEW_COLUMNS, _FIELDS = 4, 8
+
+
+@dataclass(frozen=True)
+class _Side:
+    """An operand, with its axes in the order of the product's."""
+
+    view: View
+    shape: Sequence[Int]
+    steps: Sequence[Int]
+
+    @classmethod
+    def of(cls, view: View, axes: Sequence[int]) -> "_Side":
+        return cls(view, ordered(view.shape, axes), ordered(strides_of(view.shape), axes))
+
+    def start(self, at: Sequence[Int]) -> Int:
+        """Of the matrix at a place in the batch."""
+        return sum(map(mul, broadcast(at, self.shape[:-2]), self.steps))
+
+    def turned(self) -> "_Side":
+        return _Side(self.view, *([*x[:-2], x[-1], x[-2]] for x in (self.shape, self.steps)))
 
 
 @loop_nest(lambda a, *_, **__: a.dtype == "float32", rows=(0, 4, 5, 6, 8))
@@ -50,47 +76,99 @@ def schedule(
     rows: int,
     **_: Any,
 ) -> None:
-    """An item of work is one panel of one block of rows of one matrix."""
-    *batch, count, columns = output.shape
-    left, right = ordered(a.shape, a_axes), ordered(b.shape, b_axes)
-    a_steps, b_steps = ordered(strides_of(a.shape), a_axes), ordered(strides_of(b.shape), b_axes)
-    if len(right) == 2 and not a_axes:  # all matrices of `a` are one
-        batch, count, left = [], product([*batch, count]), left[-2:]
-    depth, output = left[-1], output.within(len(output.shape) - 1)
-
-    def starts(at: Sequence[Int]) -> list[Int]:
-        """Of the two matrices at a place in the batch."""
-        sides = (left, a_steps), (right, b_steps)
-        return [nest.keep(sum(map(mul, broadcast(at, x[:-2]), steps))) for x, steps in sides]
-
-    large = estimate(depth, _FEW) * estimate(columns, _FEW) >= _FEW
-    if estimate(count, 0) == 1 and estimate(b_steps[-1], 0) == 1 < estimate(columns, 2) and large:
-        nest.method("rows")
-        piece = evened(columns, _MOST_COLUMNS)
-        shape = [*batch, ceil_div(columns, piece)]
-        for begin, end in cpu.share(nest, product(shape), 4 * depth * piece):
-            for item in nest.range(begin, end):
-                *at, part = map(nest.keep, unravel(item, shape))
-                first = nest.keep(minimum(part * piece, columns - piece))
-                a_start, b_start = starts(at)
-                for column, value in vector.times(
-                    nest,
-                    cpu.lanes("float32"),
-                    (depth, piece),
-                    lambda k: a.load(a_start + k * a_steps[-1]),
-                    lambda k, j, n: b.load(b_start + k * b_steps[-2] + first + j, n),
-                ):
-                    output.store(quotient(item, shape[-1]) * columns + first + column, value)
+    """Tiles, unless the matrices are too thin to fill them."""
+    left, right, batch = _Side.of(a, a_axes), _Side.of(b, b_axes), output.shape[:-2]
+    if len(right.shape) == 2 and not a_axes:  # all matrices of `a` are one
+        batch, left = (), _Side(a, [product(a.shape[:-1]), a.shape[-1]], left.steps[-2:])
+    if _are_records(left, right):
+        _by_records(nest, cpu, left, right, batch, output.within(len(batch)))
         return
+    output = output.within(len(output.shape) - 1)
+    if estimate(right.shape[-1], 0) == 1 == estimate(left.steps[-2], 0):  # as a row, it is wide
+        left, right, output = right.turned(), left.turned(), output.within(len(batch))
+    (count, depth), columns = left.shape[-2:], right.shape[-1]
+    large = estimate(depth, _FEW) * estimate(columns, _FEW) >= _FEW
+    if estimate(count, 0) == 1 == estimate(right.steps[-1], 0) < estimate(columns, 2) and large:
+        _by_rows(nest, cpu, left, right, batch, output)
+    else:
+        _by_tiles(nest, cpu, left, right, batch, output, rows)
+
+
+def _are_records(a: _Side, b: _Side) -> bool:
+    """Whether the rows of `a` are short and lie end to end, and those of the result are shorter."""
+    (count, depth), columns, steps = a.shape[-2:], b.shape[-1], a.steps[-2:]
+    if not known(depth, columns, *steps) or list(steps) != [depth, 1]:
+        return False
+    many = estimate(count, _PIECE) >= max(columns**2, _FEW_COLUMNS)
+    return many and columns <= _FEW_COLUMNS and 0 < depth < _FIELDS * columns
+
+
+def _by_records(
+    nest: Nest, cpu: Cpu, a: _Side, b: _Side, batch: Sequence[Int], output: Output
+) -> None:
+    """Short rows times a small matrix, as when points are moved: each lane takes a row."""
+    nest.method("records")
+    (count, depth), columns = a.shape[-2:], b.shape[-1]
+    piece = evened(count, _PIECE)
+    shape = [*batch, ceil_div(count, piece)]
+    for begin, end in cpu.share(nest, product(shape), 4 * (depth + columns) * piece):
+        for item in nest.range(begin, end):
+            *at, part = map(nest.keep, unravel(item, shape))
+            top = nest.keep(minimum(part * piece, count - piece))
+            a_start, b_start = nest.keep(a.start(at) + top * depth), nest.keep(b.start(at))
+            target = nest.keep((quotient(item, shape[-1]) * count + top) * columns)
+            lines = (b_start + k * b.steps[-2] for k in range(depth))
+            matrix = [
+                [nest.keep(b.view.load(line + j * b.steps[-1])) for j in range(columns)]
+                for line in lines
+            ]
+            for row, lanes in nest.sweep(piece, cpu.lanes("float32")):
+                fields = dealt(nest, a.view.load, a_start + row * depth, depth, lanes, "float32")
+                sums = [nest.variable(constant(0, "float32", lanes)) for _ in range(columns)]
+                for k, factors in enumerate(matrix):
+                    for total, factor in zip(sums, factors, strict=True):
+                        total.set(fma(fields(k), splat(factor, lanes), total.value))
+                for offset, value in woven(nest, [total.value for total in sums]):
+                    output.store(target + row * columns + offset, value)
+
+
+def _by_rows(
+    nest: Nest, cpu: Cpu, a: _Side, b: _Side, batch: Sequence[Int], output: Output
+) -> None:
+    """One row, times a matrix that is read as it lies."""
+    nest.method("rows")
+    depth, columns = b.shape[-2:]
+    piece = evened(columns, _PIECE)
+    shape = [*batch, ceil_div(columns, piece)]
+    for begin, end in cpu.share(nest, product(shape), 4 * depth * piece):
+        for item in nest.range(begin, end):
+            *at, part = map(nest.keep, unravel(item, shape))
+            first = nest.keep(minimum(part * piece, columns - piece))
+            a_start, b_start = nest.keep(a.start(at)), nest.keep(b.start(at))
+            for column, value in vector.times(
+                nest,
+                cpu.lanes("float32"),
+                (depth, piece),
+                lambda k: a.view.load(a_start + k * a.steps[-1]),
+                lambda k, j, n: b.view.load(b_start + k * b.steps[-2] + first + j, n),
+            ):
+                output.store(quotient(item, shape[-1]) * columns + first + column, value)
+
+
+def _by_tiles(
+    nest: Nest, cpu: Cpu, a: _Side, b: _Side, batch: Sequence[Int], output: Output, rows: int
+) -> None:
+    """An item of work is one panel of one block of rows of one matrix."""
     nest.method("tiles")
+    (count, depth), columns = a.shape[-2:], b.shape[-1]
     block = evened(count, maximum(quotient(cpu.cache_bytes // 16, maximum(depth, 1)), _LEAST_ROWS))
     usual = choose_panels(cpu, columns, block)
     for fits in nest.branch(columns >= usual.lanes):
         panels = usual if fits else Panels(columns, 1, 1)
         wanted = min(rows, most_rows(cpu, panels.vectors))
         height = wanted or tile_rows(cpu, panels.vectors, block, depth)
-        lies_packed = all(provably_equal(x, panels.width) for x in (columns, b_steps[-2])) and (
-            panels.width == 1 or provably_equal(b_steps[-1], 1)
+        lies_packed = all(provably_equal(x, panels.width) for x in (columns, b.steps[-2])) and (
+            panels.width == 1 or provably_equal(b.steps[-1], 1)
         )
         shape = [*batch, ceil_div(count, block), panels.count]
         cycles = quotient(product(output.shape) * depth, 2 * panels.lanes)
@@ -99,11 +177,11 @@ def schedule(
             for item in nest.range(*map(nest.keep, part_of(product(shape), task, tasks))):
                 *at, part, panel = map(nest.keep, unravel(item, shape))
                 top = nest.keep(minimum(part * block, count - block))
-                a_start, b_start = starts(at)
+                a_start, b_start = nest.keep(a.start(at)), nest.keep(b.start(at))
                 target = nest.keep((quotient(item, product(shape[-2:])) * count + top) * columns)
-                weights = Panel(b.array, b_start, depth, panels)
+                weights = Panel(b.view.array, b_start, depth, panels)
                 if not lies_packed:
-                    _pack(nest, cpu, b, b_start, b_steps[-2:], depth, panels, panel, packed)
+                    _pack(nest, cpu, b.view, b_start, b.steps[-2:], depth, panels, panel, packed)
                     weights = Panel(packed, 0, depth, panels)
 
                 def store(row: Int) -> Store:
@@ -111,10 +189,10 @@ def schedule(
                     return lambda v, value: output.store(start + panels.column(panel, v), value)
 
                 operand = Operand(
-                    a.array,
-                    lambda row: a_start + (top + row) * a_steps[-2],
+                    a.view.array,
+                    lambda row: a_start + (top + row) * a.steps[-2],
                     depth,
-                    step=a_steps[-1],
+                    step=a.steps[-1],
                 )
                 finish = Finish(store, short=output.epilogue is None)
                 multiply(nest, cpu, [operand], block, height, weights, finish)

@@ -6,7 +6,11 @@ from tvm import relay
 
 import relay_ops
 import tvm_ext
+from relay_ops.op import registered_ops
 from tests.executors import HOST, as_module, on_vm
+from topi_ext import methods
+from topi_ext.targets.cpu import Cpu
+from tvm_ext.testing import Sample, layer_references, opcheck
 from tvm_ext.testing.sample import seeded
 
 #: The shapes of both operands, whose -1 is dynamic, and which of them are transposed.
@@ -17,6 +21,8 @@ CASES = [
     ((19,), (2, 19, 3), ""),
     ((-1, 19), (19,), ""),
     ((-1, 1, 35), (1, 35, 700), ""),
+    ((2, -1, 3), (2, 3, 3), "b"),
+    ((2, 40, -1), (40,), "a"),
 ]
 
 
@@ -34,3 +40,25 @@ def test_any_number_of_rows(left, right, turned, constant):
         exact = [x.swapaxes(-1, -2) if name in turned else x for name, x in given.items()]
         expected = exact[0].astype("float64") @ exact[1]
         np.testing.assert_allclose(run(given)[0], expected, 1e-5, 1e-3)
+
+
+@pytest.mark.parametrize("width", [16, 64])
+@pytest.mark.parametrize(
+    ("left", "right", "axes", "method"),
+    [
+        ((3, 37, 3), (3, 3, 3), {}, "records"),
+        ((2, 1, 21, 11), (3, 2, 11), {"b_axes": (0, 2, 1)}, "records"),
+        ((2, 601, 4), (4, 4), {}, "records"),
+        ((3, 5, 1), (3, 1, 1), {}, "records"),
+        ((2, 40, 21), (2, 40, 1), {"a_axes": (0, 2, 1)}, "rows"),
+        ((2, 9, 21), (9, 1), {"a_axes": (0, 2, 1)}, "tiles"),
+    ],
+)
+def test_thin_matrices(monkeypatch, width, left, right, axes, method):
+    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", width, width, 16))
+    sample = Sample(layer_references.matmul, seeded(*left), seeded(*right), **axes)
+    checks = ["bounds", "values", "epilogue"]
+    with methods() as chosen:
+        passed = opcheck(registered_ops()["ext.matmul"], sample, HOST, checks=checks)
+    assert set(chosen) == {method}
+    assert passed == dict.fromkeys(checks, 1)
