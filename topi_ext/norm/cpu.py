@@ -12,13 +12,14 @@ from ..builder.scalar import (
     as_expr,
     ceil_div,
     equal,
+    estimate,
     known,
     maximum,
     minimum,
     product,
     unravel,
 )
-from ..builder.vectors import constant, convert, lanes_of, like, splat
+from ..builder.vectors import constant, convert, fitting_lanes, lanes_of, like, splat
 from ..builder.views import Output, View
 from ..compat import Expr, tir
 from ..reduce.reductions import working_type
@@ -31,6 +32,23 @@ _PIECE = 16
 _TINY = 7
 #: On rows of up to so many, a sum over lanes would take longer than all the rest.
 _SHORT = 23
+
+
+class _Line:
+    """Holds a row between two passes, which must cover it with the same vectors.
+
+    The last of them overlaps the one before, but has a place of its own here: a load that
+    straddles two recent stores would wait for both.
+    """
+
+    def __init__(self, nest: Nest, width: Int, lanes: int, dtype: str) -> None:
+        self._nest, self._array = nest, nest.scratch(maximum(width, 1) + lanes, dtype, "line")
+
+    def store(self, at: Int, value: Expr) -> None:
+        self._nest.store(self._array, ceil_div(at, lanes_of(value)) * lanes_of(value), value)
+
+    def load(self, at: Int, lanes: int) -> Expr:
+        return self._array.load(ceil_div(at, lanes) * lanes, lanes)
 
 
 @loop_nest()
@@ -50,7 +68,8 @@ def norm(
     """The variance is that of the centred values, so nothing cancels."""
     nest.method("rows")
     dtype, first = working_type(data.dtype), axis % len(data.shape)
-    rows, width, lanes = product(data.shape[:first]), product(data.shape[first:]), cpu.lanes(dtype)
+    rows, width = product(data.shape[:first]), product(data.shape[first:])
+    lanes = _row_lanes(cpu, dtype, width)
     output, count = output.within(first), convert(as_expr(width), dtype)
 
     def given(at: Int, size: int) -> Expr:
@@ -79,7 +98,7 @@ def norm(
         _across_rows(nest, cpu, given, output, rows, width, normed)
         return
     for begin, end in cpu.share(nest, rows, 16 * width):
-        line = nest.scratch(maximum(width, 2), dtype, "line")
+        line = _Line(nest, width, lanes, dtype)
         for row in nest.range(begin, end):
             start = nest.keep(row * width)
             origin = nest.keep(given(start, 1)) if centred else None
@@ -87,7 +106,7 @@ def norm(
             def stored(at: Int, size: int) -> Expr:
                 value = given(start + at, size)
                 value = nest.keep(value - splat(origin, size) if centred else value)
-                nest.store(line, at, value)
+                line.store(at, value)
                 return value
 
             mean = (
@@ -127,7 +146,7 @@ def _along_rows(
     nest: Nest, cpu: Cpu, data: View, output: Output, rows: Int, width: Int, _: Int, log: bool
 ) -> None:
     dtype = working_type(data.dtype)
-    lanes = cpu.lanes(dtype)
+    lanes = _row_lanes(cpu, dtype, width)
     if _are_short(cpu, output, rows, width) and not log:
 
         def shares(values: Sequence[Expr]) -> list[Expr]:
@@ -139,7 +158,7 @@ def _along_rows(
         _across_rows(nest, cpu, data.load, output, rows, width, shares)
         return
     for begin, end in cpu.share(nest, rows, 32 * width):
-        powers = nest.scratch(maximum(width, 2), dtype, "powers")
+        powers = _Line(nest, width, lanes, dtype)
         for row in nest.range(begin, end):
             start = nest.keep(row * width)
 
@@ -151,7 +170,7 @@ def _along_rows(
             def power(at: Int, size: int) -> Expr:
                 value = nest.keep(exp(load(at, size) - splat(largest, size)))
                 if not log:
-                    nest.store(powers, at, value)
+                    powers.store(at, value)
                 return value
 
             total = reduce_row(nest, "sum", power, width, lanes, dtype)
@@ -162,6 +181,10 @@ def _along_rows(
                 else:
                     result = powers.load(at, size) * splat(factor, size)
                 output.store(start + at, convert(result, output.dtype))
+
+
+def _row_lanes(cpu: Cpu, dtype: str, width: Int) -> int:
+    return fitting_lanes(cpu.lanes(dtype), estimate(width, cpu.lanes(dtype)))
 
 
 def _are_short(cpu: Cpu, output: Output, rows: Int, width: Int) -> bool:
