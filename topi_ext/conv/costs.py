@@ -18,7 +18,7 @@ USUAL_EXTENT, USUAL_ROWS = 56, 720
 _MOST_EXACT_TAPS = 2**24 // 255**2
 #: One row reads its weights from afar quickest in steps of this size.
 _STEP_BYTES = 128
-#: A narrow layer has code for each input, and needs rows of some length.
+#: A narrow layer has code for each input, and needs rows long enough to repay picking them apart.
 _NARROW_INPUTS, _NARROW_ROW = 24, 6
 #: The widest step from pixel to pixel that a depthwise one repays picking apart.
 _NARROW_STEP = 4
@@ -50,14 +50,15 @@ def for_tile(cpu: Cpu, layer: Layer) -> Cpu:
 def is_narrow(cpu: Cpu, layer: Layer, outputs: Sequence[Int]) -> bool:
     """Whether it has so few channels that vectors had better run along its rows of pixels."""
     row = usual(outputs)[-1]
-    if layer.takes or layer.gives or row < _NARROW_ROW:
+    if layer.takes or layer.gives or row < min(_NARROW_ROW, 2 * layer.inputs):
         return False
     step = layer.inputs * (layer.strides[-1] if layer.strides else 1)
     sums = layer.outputs * math.ceil(row / fitting_lanes(cpu.lanes("float32"), row))
     if layer.method == "depthwise":  # each multiply-add has a load of its own
         return step <= _NARROW_STEP and 2 * sums <= row
     few_inputs = step <= min(_NARROW_INPUTS, 8 * layer.outputs)  # more suit dots
-    few_outputs = layer.outputs <= (7 if layer.taps > 1 else 4) and sums <= row
+    most = 7 if layer.taps > 1 else 6 if layer.inputs <= 2 else 4  # that repay weaving them
+    few_outputs = layer.outputs <= most and sums <= row
     return layer.method == "direct" and layer.groups == 1 and few_inputs and few_outputs
 
 
