@@ -17,6 +17,8 @@ _ARMV7_SUMS, _ARMV7_ROWS = 9, 4
 #: So few steps do not repay the setup of a tall tile, and their weights stay in registers. Where
 #: there are only 16 of those, a few rows share the weights that do not.
 _SHALLOW, _FEW_ROWS = 9, 3
+#: AVX-512 holds two vectors of weights for so many.
+_SHALLOW_PAIR = 13
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ def step_cycles(rows: int, vectors: int) -> float:
 def tile_rows(cpu: Cpu, vectors: int, count: Int, depth: Int | None = None) -> int:
     """The height of the tile that covers `count` rows soonest, if they are `depth` floats long."""
     count = max(estimate(count, 720), 1)
-    if depth is not None and known(depth) and depth <= _SHALLOW:
+    roomy = cpu.arch == "x86" and cpu.registers > 16 and vectors <= 2
+    if depth is not None and known(depth) and depth <= (_SHALLOW_PAIR if roomy else _SHALLOW):
         rows = 1 if cpu.registers > 16 or 2 * depth < _SHALLOW else _FEW_ROWS
         return min(rows, count, most_rows(cpu, vectors))
     heights = range(min(most_rows(cpu, vectors), count), 0, -1)
