@@ -19,7 +19,7 @@ from ..builder.scalar import (
     product,
     unravel,
 )
-from ..builder.vectors import constant, convert, fitting_lanes, lanes_of, like, splat
+from ..builder.vectors import constant, convert, fitting_lanes, lanes_of, like, shuffle, splat
 from ..builder.views import Output, View
 from ..compat import Expr, tir
 from ..reduce.reductions import working_type
@@ -137,13 +137,19 @@ def softmax(nest: Nest, cpu: Cpu, data: View, output: Output, *, axis: int, log:
     axis %= len(data.shape)
     shape = product(data.shape[:axis]), data.shape[axis], product(data.shape[axis + 1 :])
     for along in nest.branch(equal(shape[2], 1)):
-        nest.method("rows" if along else "columns")
-        emit = _along_rows if along else _down_columns
-        emit(nest, cpu, data, output.within(axis + (not along)), *shape, log)
+        if along:
+            nest.method("rows")
+            _along_rows(nest, cpu, data, output.within(axis), *shape[:2], log)
+        elif _are_few(cpu, output, axis, *shape[1:]):
+            nest.method("few columns")
+            _down_few_columns(nest, cpu, data, output.within(axis), *shape, log)
+        else:
+            nest.method("columns")
+            _down_columns(nest, cpu, data, output.within(axis + 1), *shape, log)
 
 
 def _along_rows(
-    nest: Nest, cpu: Cpu, data: View, output: Output, rows: Int, width: Int, _: Int, log: bool
+    nest: Nest, cpu: Cpu, data: View, output: Output, rows: Int, width: Int, log: bool
 ) -> None:
     dtype = working_type(data.dtype)
     lanes = _row_lanes(cpu, dtype, width)
@@ -174,7 +180,7 @@ def _along_rows(
                 return value
 
             total = reduce_row(nest, "sum", power, width, lanes, dtype)
-            factor = nest.keep(tir.log(total) if log else like(total, 1) / total)
+            factor = nest.keep(_factor(total, log))
             for at, size in nest.sweep(width, lanes):
                 if log:
                     result = nest.keep(load(at, size) - splat(largest, size)) - splat(factor, size)
@@ -241,10 +247,77 @@ def _down_columns(
                     largest.set(tir.Max(largest.value, load(row)))
                 for row in nest.range(height):
                     total.set(total.value + exp(load(row) - largest.value))
-                factor = nest.keep(
-                    tir.log(total.value) if log else like(total.value, 1) / total.value
-                )
+                factor = nest.keep(_factor(total.value, log))
                 for row in nest.range(height):
-                    gap = nest.keep(load(row) - largest.value)
-                    result = gap - factor if log else exp(gap) * factor
+                    result = _share(nest.keep(load(row) - largest.value), factor, log)
                     output.store(start + row * width + at, convert(result, output.dtype))
+
+
+def _are_few(cpu: Cpu, output: Output, axis: int, height: Int, width: Int) -> bool:
+    """Whether a vector that stays within a plane can hold more than one of its rows."""
+    if not known(height, width) or output.first_dense_axis() > axis:
+        return False
+    return 0 < width < _row_lanes(cpu, working_type(output.dtype), height * width)
+
+
+def _down_few_columns(
+    nest: Nest,
+    cpu: Cpu,
+    data: View,
+    output: Output,
+    planes: Int,
+    height: int,
+    width: int,
+    log: bool,
+) -> None:
+    """Vectors advance by whole rows, so that each lane keeps to its column.
+
+    The lanes behind those rows are left out of the sums. A last vector ends with the plane.
+    """
+    dtype, size = working_type(data.dtype), height * width
+    lanes = _row_lanes(cpu, dtype, size)
+    pitch, last = lanes - lanes % width, size - lanes
+    steps = last // pitch + 1
+    rest, lowest = size - steps * pitch, constant(-float("inf"), dtype, lanes)
+
+    def turned(value: Expr, first: int) -> Expr:
+        """Columns in the order in which they lie from element `first` on."""
+        return shuffle([value], [(first + lane) % width for lane in range(lanes)])
+
+    for begin, end in cpu.share(nest, planes, 32 * size):
+        for plane in nest.range(begin, end):
+            start = nest.keep(plane * size)
+
+            def load(at: Int) -> Expr:
+                return convert(data.load(start + at, lanes), dtype)
+
+            def reduced(combine: Callable[..., Expr], term: Callable[[Expr], Expr]) -> Expr:
+                picks = [min(lanes - rest + lane, lanes) for lane in range(lanes)]
+                total = nest.variable(term(nest.keep(shuffle([load(last), lowest], picks))))
+                for step in nest.range(steps):
+                    total.set(combine(total.value, term(load(step * pitch))))
+                rows = (
+                    shuffle([total.value], [row + lane % width for lane in range(lanes)])
+                    for row in range(0, pitch, width)
+                )
+                return nest.keep(functools.reduce(combine, rows))
+
+            def store(at: Int, largest: Expr, factor: Expr) -> None:
+                result = _share(nest.keep(load(at) - largest), factor, log)
+                output.store(start + at, convert(result, output.dtype))
+
+            largest = reduced(tir.Max, lambda x: x)  # a NaN that is dropped here spoils the total
+            factor = reduced(tir.Add, lambda x: exp(nest.keep(x - largest)))
+            factor = nest.keep(_factor(factor, log))
+            for step in nest.range(steps):
+                store(step * pitch, largest, factor)
+            if last % pitch:
+                store(last, turned(largest, last), turned(factor, last))
+
+
+def _factor(total: Expr, log: bool) -> Expr:
+    return tir.log(total) if log else like(total, 1) / total
+
+
+def _share(gap: Expr, factor: Expr, log: bool) -> Expr:
+    return gap - factor if log else exp(gap) * factor

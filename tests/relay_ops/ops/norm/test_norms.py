@@ -9,6 +9,8 @@ from tvm import relay
 import relay_ops
 from relay_ops.ops.activation.activation import activation_op
 from tests.executors import HOST, as_module, on_graph, on_vm
+from topi_ext import methods
+from topi_ext.targets.cpu import Cpu
 from tvm_ext.testing.sample import seeded
 
 
@@ -78,3 +80,19 @@ def test_many_rows_of_about_a_vector(width):
     exact, *weights = (torch.tensor(each).double() for each in (data, scale, shift))
     np.testing.assert_allclose(normed, functional.layer_norm(exact, [width], *weights), 0, 1e-5)
     np.testing.assert_allclose(shares, exact.softmax(-1), 0, 1e-6)
+
+
+@pytest.mark.parametrize("width", [16, 32, 64])
+@pytest.mark.parametrize("shape", [(3, 2, 2), (3, 7, 3), (3, 8, 3), (3, 41, 2), (3, 13, 7)])
+def test_softmax_down_few_columns(monkeypatch, shape, width):
+    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", width, width, 16))
+    data = seeded(*shape) * 30 - 1e4
+    data[0, -1, 0], data[1, :, 1], data[1, 0, 0], data[2, -1, -1] = np.nan, -np.inf, -np.inf, 0
+    x, bias = relay.var("x", shape=shape), seeded(*shape[1:])
+    outputs = [relay_ops.softmax(x, 1) + relay.const(bias), relay_ops.softmax(x, 1, log=True)]
+    with methods() as chosen:
+        shares, logs = on_graph(as_module(outputs), target=HOST)({"x": data})
+    assert set(chosen) == {"few columns" if 4 * shape[2] < width else "columns"}
+    exact = torch.tensor(data).double()
+    np.testing.assert_allclose(shares, exact.softmax(1).numpy() + bias, 0, 1e-6)
+    np.testing.assert_allclose(logs, exact.log_softmax(1), 1e-6, 1e-6)
