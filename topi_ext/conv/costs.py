@@ -76,10 +76,8 @@ def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
     waiting = 4 * layer.size / _COLD
     work = max(work, waiting) + 0.15 * min(work, waiting)
     if layer.method in WINOGRAD:
-        into, out_of = _TRANSFORMS[WINOGRAD[layer.method]]
-        work += rows * (
-            into * math.ceil(layer.inputs / lanes) + out_of * math.ceil(layer.outputs / lanes)
-        )
+        sides = zip(_TRANSFORMS[WINOGRAD[layer.method]], (layer.inputs, layer.outputs), strict=True)
+        work += rows * sum(each * math.ceil(n / fitting_lanes(lanes, n)) for each, n in sides)
     return work / math.prod(layer.strides) if layer.method == "transposed" else work
 
 
