@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from operator import mul
 from typing import Any
 
+import numpy as np
+
 from ..builder.functions import fma
 from ..builder.lowering import loop_nest
 from ..builder.nest import Array, Nest
@@ -41,6 +43,8 @@ _FEW = 256
 _PIECE = 512
 #: Rows are picked apart for a result of so few columns, each of which repays so many fields.
 _FEW_COLUMNS, _FIELDS = 4, 8
+#: Whole matrices are picked apart if no side fills a vector of so many lanes, and their stack does.
+_NARROWEST = 4
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,12 @@ class _Side:
     def start(self, at: Sequence[Int]) -> Int:
         """Of the matrix at a place in the batch."""
         return sum(map(mul, broadcast(at, self.shape[:-2]), self.steps))
+
+    def is_stack(self, batch: Sequence[Int]) -> bool:
+        """Whether each place in `batch` has a matrix of its own, and they lie end to end."""
+        packed = strides_of([*batch, product(self.shape[-2:])])[:-1]
+        given, wanted = [*self.shape[:-2], *self.steps[:-2]], [*batch, *packed]
+        return len(given) == len(wanted) and all(map(provably_equal, given, wanted))
 
     def turned(self) -> "_Side":
         return _Side(self.view, *([*x[:-2], x[-1], x[-2]] for x in (self.shape, self.steps)))
@@ -80,6 +90,9 @@ def schedule(
     left, right, batch = _Side.of(a, a_axes), _Side.of(b, b_axes), output.shape[:-2]
     if len(right.shape) == 2 and not a_axes:  # all matrices of `a` are one
         batch, left = (), _Side(a, [product(a.shape[:-1]), a.shape[-1]], left.steps[-2:])
+    if _are_tiny(left, right, batch):
+        _by_matrices(nest, cpu, left, right, product(batch), output.within(0))
+        return
     if _are_records(left, right):
         _by_records(nest, cpu, left, right, batch, output.within(len(batch)))
         return
@@ -92,6 +105,38 @@ def schedule(
         _by_rows(nest, cpu, left, right, batch, output)
     else:
         _by_tiles(nest, cpu, left, right, batch, output, rows)
+
+
+def _are_tiny(a: _Side, b: _Side, batch: Sequence[Int]) -> bool:
+    """Whether both operands are stacks of matrices whose sides would fill no vector."""
+    sides = [*a.shape[-2:], b.shape[-1]]
+    if not (known(*sides) and a.is_stack(batch) and b.is_stack(batch)):
+        return False
+    return 0 < min(sides) <= max(sides) < _NARROWEST <= estimate(product(batch), _NARROWEST)
+
+
+def _by_matrices(nest: Nest, cpu: Cpu, a: _Side, b: _Side, total: Int, output: Output) -> None:
+    """`total` products of tiny matrices, as when transforms are chained: each lane takes one."""
+    nest.method("matrices")
+    (count, depth), columns, piece = a.shape[-2:], b.shape[-1], evened(total, _PIECE)
+    sizes = [product(each.shape[-2:]) for each in (a, b)]
+    for begin, end in cpu.share(nest, ceil_div(total, piece), 4 * sum(sizes) * piece):
+        for part in nest.range(begin, end):
+            top = nest.keep(minimum(part * piece, total - piece))
+            for at, lanes in nest.sweep(piece, cpu.lanes("float32")):
+                left, right = (
+                    dealt(nest, each.view.load, (top + at) * size, size, lanes, "float32")
+                    for each, size in zip((a, b), sizes, strict=True)
+                )
+                sums = []
+                for i, j in np.ndindex(count, columns):
+                    value = constant(0, "float32", lanes)
+                    for k in range(depth):
+                        x = left(i * a.steps[-2] + k * a.steps[-1])
+                        value = fma(x, right(k * b.steps[-2] + j * b.steps[-1]), value)
+                    sums.append(nest.keep(value))
+                for offset, value in woven(nest, sums):
+                    output.store((top + at) * count * columns + offset, value)
 
 
 def _are_records(a: _Side, b: _Side) -> bool:

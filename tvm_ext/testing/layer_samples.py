@@ -44,6 +44,7 @@ def _products() -> dict[str, list[Sample]]:
         "matmul": [
             product(seeded(2, 1, 7, 9), seeded(3, 9, 21)),
             product(seeded(9, 2, 7), seeded(21, 2, 9), a_axes=(1, 2, 0), b_axes=(1, 2, 0)),
+            product(seeded(21, 3, 2), seeded(21, 2, 3)),
             product(
                 seeded(3, 5, dtype="int8").astype("int32"),
                 seeded(5, 2, dtype="int8").astype("int32"),

@@ -42,6 +42,17 @@ def test_any_number_of_rows(left, right, turned, constant):
         np.testing.assert_allclose(run(given)[0], expected, 1e-5, 1e-3)
 
 
+def test_any_number_of_tiny_matrices():
+    a = relay.var("a", shape=[relay.Any(), 2, 3])
+    with tvm_ext.enabled(), methods() as chosen:
+        run = on_vm(as_module([relay_ops.matmul(a, a, transpose_b=True)]), target=HOST)
+    assert set(chosen) == {"matrices"}
+    for count in (0, 1, 7, 601):
+        given = seeded(count, 2, 3)
+        expected = given.astype("float64") @ given.swapaxes(1, 2)
+        np.testing.assert_allclose(run({"a": given})[0], expected, 1e-5, 1e-3)
+
+
 @pytest.mark.parametrize("width", [16, 64])
 @pytest.mark.parametrize(
     ("left", "right", "axes", "method"),
@@ -50,6 +61,12 @@ def test_any_number_of_rows(left, right, turned, constant):
         ((2, 1, 21, 11), (3, 2, 11), {"b_axes": (0, 2, 1)}, "records"),
         ((2, 601, 4), (4, 4), {}, "records"),
         ((3, 5, 1), (3, 1, 1), {}, "records"),
+        ((601, 2, 2), (601, 2, 2), {}, "matrices"),
+        ((5, 7, 3, 2), (5, 7, 3, 3), {"a_axes": (0, 1, 3, 2), "b_axes": (0, 1, 3, 2)}, "matrices"),
+        ((5, 1, 3), (5, 3, 1), {}, "matrices"),
+        ((5, 7, 2, 2), (5, 1, 2, 2), {}, "tiles"),
+        ((5, 7, 2, 2), (7, 5, 2, 2), {"b_axes": (1, 0, 2, 3)}, "tiles"),
+        ((2, 9, 2), (9, 2, 2), {"a_axes": (1, 0, 2)}, "tiles"),
         ((2, 40, 21), (2, 40, 1), {"a_axes": (0, 2, 1)}, "rows"),
         ((2, 9, 21), (9, 1), {"a_axes": (0, 2, 1)}, "tiles"),
     ],
