@@ -14,6 +14,8 @@ from .layers import WINOGRAD, Layer
 _COLD = 4.0
 #: Stands in for a dynamic extent of an image, and for a dynamic number of rows.
 USUAL_EXTENT, USUAL_ROWS = 56, 720
+#: With fewer pixels or tiles in a box, weights that come from afar do not keep up.
+LEAST_PIXELS, LEAST_TILES = 48, 16
 #: A depthwise layer sums in float32, which is exact for so many products of two bytes.
 _MOST_EXACT_TAPS = 2**24 // 255**2
 #: One row reads its weights from afar quickest in steps of this size.
@@ -92,11 +94,15 @@ def _suits_dots(cpu: Cpu, layer: Layer, rows: int) -> bool:
     """Whether vectors had better run along the depth, for each output by itself.
 
     A tile of few outputs leaves lanes idle. One row waits for each sum, or reads idle weights.
+    But each output reads a box again, which four outputs do not repay unless it stays in the cache.
     """
     lanes, run = cpu.lanes("float32"), layer.joined * layer.inputs
     if layer.method != "direct" or layer.takes or layer.groups > 1 or run < _LONG_RUN * lanes:
         return False
-    return layer.outputs <= min(lanes // 2, 4) or (rows == 1 and 3 * layer.outputs < 4 * lanes)
+    near = 4 * layer.inputs * min(rows, LEAST_PIXELS) <= cpu.cache_bytes
+    return layer.outputs <= min(lanes // 2, 3 + near) or (
+        rows == 1 and 3 * layer.outputs < 4 * lanes
+    )
 
 
 def _is_far(cpu: Cpu, layer: Layer) -> bool:

@@ -112,7 +112,7 @@ def multiply(
     """`count` rows, whose parts are `operands`, times `panel`, in tiles of `height` rows.
 
     `most` is a bound on `count` that depends on shapes only. With it, a panel that is too large
-    for the cache is taken in blocks.
+    for the cache is taken in blocks, unless it is one column, which costs no more than a row.
     """
     if is_paired(cpu, panel.shape):
         panel, finish = _paired(nest, panel, finish)
@@ -121,7 +121,8 @@ def multiply(
     product = _Product(nest, cpu, operands, count, height, panel, finish)
     limit = cpu.cache_bytes // (4 * 4 * panel.shape.width)
     deep = len(operands) == 1 and operands[0].count is not None and estimate(panel.depth, 0) > limit
-    if deep and most is not None and estimate(most, height + 1) > height:
+    tall = most is not None and estimate(most, height + 1) > height
+    if deep and tall and not product.is_dot(operands[0]):
         product.in_blocks(_blocks(nest, operands[0], limit), most)
     else:
         product.at_once()
@@ -173,6 +174,11 @@ class _Product:
         self.inputs = self.operands[0].array.dtype
         self.dtype = "float32" if self.inputs == "float32" else "int32"
         self.add = fma if self.dtype == "float32" else partial(words.dot, self.cpu, self.inputs)
+
+    def is_dot(self, operand: Operand) -> bool:
+        """Whether there is one column, and vectors can run along the depth of `operand`."""
+        sized = known(operand.step, operand.length) and operand.step == 1 < operand.length
+        return sized and self.width == 1 and self.dtype == "float32"
 
     def at_once(self) -> None:
         """Each tile runs through the whole depth, and is finished from its registers."""
@@ -259,8 +265,8 @@ class _Product:
             block = part or _Block((0, operand.count), 0, operand.length, 0, panel.depth)
             behind = panel.start + (block.line + block.size) * width
             starts = [nest.keep(operand.start(row) + block.first * operand.step) for row in rows]
-            if self._is_dot(operand, block):
-                self._dots(sums, operand, starts, block)
+            if self.is_dot(operand):
+                self._dots(sums, operand, starts)
                 continue
             for offset, first in operand.runs(*block.runs):
                 line = first + block.first
@@ -278,30 +284,26 @@ class _Product:
             return ((k, 1) for k in self.cpu.rolled(self.nest, length))
         return self.nest.cover(length, group)
 
-    def _is_dot(self, operand: Operand, block: _Block) -> bool:
-        sized = known(operand.step, block.length) and operand.step == 1 < block.length
-        return sized and self.width == 1 and self.dtype == "float32"
-
-    def _dots(self, sums: Sums, operand: Operand, starts: Sequence[Int], block: _Block) -> None:
+    def _dots(self, sums: Sums, operand: Operand, starts: Sequence[Int]) -> None:
         """With one column, vectors run along the depth. The last overlaps, and is masked."""
-        nest, lanes = self.nest, fitting_lanes(self.cpu.lanes("float32"), block.length)
-        zeros, rest = constant(0, "float32", lanes), block.length % lanes
+        nest, lanes = self.nest, fitting_lanes(self.cpu.lanes("float32"), operand.length)
+        zeros, rest = constant(0, "float32", lanes), operand.length % lanes
         parts = [nest.variable(zeros) for _ in starts]
-        for offset, first in operand.runs(*block.runs):
+        for offset, first in operand.runs(0, operand.count):
 
             def add(k: Int, seen: int) -> None:
                 def load(array: Array, at: Int) -> Expr:
                     picks = [i if i >= seen else lanes for i in range(lanes)]
                     return shuffle([array.load(at + k, lanes), zeros], picks)
 
-                weight = nest.keep(load(self.panel.array, self.panel.start + first + block.first))
+                weight = nest.keep(load(self.panel.array, self.panel.start + first))
                 for start, part in zip(starts, parts, strict=True):
                     part.set(fma(load(operand.array, start + offset), weight, part.value))
 
-            for step in nest.range(block.length // lanes):
+            for step in nest.range(operand.length // lanes):
                 add(step * lanes, 0)
             if rest:
-                add(block.length - lanes, lanes - rest)
+                add(operand.length - lanes, lanes - rest)
         for (total,), part in zip(sums, parts, strict=True):
             total.set(total.value + fold_lanes(nest.keep, part.value, tir.Add))
 

@@ -13,6 +13,7 @@ import tvm_ext
 from tests.executors import HOST, as_module, on_aot, on_graph, on_vm
 from tests.networks import BLOCKS, Both, Network
 from topi_ext.conv.cpu import direct
+from topi_ext.matmul.tile import _Product
 from topi_ext.targets.cpu import Cpu
 from tvm_ext.testing.sample import seeded
 
@@ -78,6 +79,8 @@ def test_no_copy_stands_between_layers(block):
         pytest.param((35, 9, 32), False, {"box": 35, "height": 1}, id="shallow"),
         pytest.param((40, 20, 5), False, {"lanes": 4, "vectors": 2}, id="paired"),
         pytest.param((40, 75, 3), False, {"lanes": 1, "vectors": 1}, id="dots"),
+        pytest.param((40, 75, 4), False, {"lanes": 1}, id="four dots"),
+        pytest.param((40, 7001, 4), False, {"lanes": 4}, id="four outputs of far rows"),
         pytest.param((1, 75, 17), False, {"lanes": 1, "height": 1}, id="dots of one row"),
         pytest.param((1, 700, 390), False, {"vectors": 2, "height": 1}, id="far weights"),
     ],
@@ -96,6 +99,16 @@ def test_the_tile_suits_extreme_products(monkeypatch, shape, dynamic, tile):
         mod = as_module([relay.nn.dense(x, relay.const(weight))])
         run = (on_vm if dynamic else on_graph)(mod, target=HOST)
     assert {key: int(found[key]) for key in tile} == tile
+    np.testing.assert_allclose(run({"x": data})[0], data @ weight.T.astype("float64"), 1e-5, 1e-3)
+
+
+def test_dots_of_a_huge_odd_depth_take_vectors(monkeypatch):
+    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", 32, 32, 16, cache_bytes=2**12))
+    monkeypatch.setattr(_Product, "_step", lambda *_: pytest.fail("one element at a time"))
+    data, weight = seeded(24, 701), seeded(2, 701)
+    with tvm_ext.enabled():
+        dense = relay.nn.dense(relay.var("x", shape=data.shape), relay.const(weight))
+        run = on_graph(as_module([dense]), target=HOST)
     np.testing.assert_allclose(run({"x": data})[0], data @ weight.T.astype("float64"), 1e-5, 1e-3)
 
 

@@ -23,8 +23,6 @@ from .patches import Source
 
 #: The share of the cache that a box takes: of a direct layer, of Winograd's points, of a chain.
 _SHARES = {"direct": 0.25, "winograd": 0.4, "chain": 0.375}
-#: With fewer pixels or tiles in a box, weights that come from afar do not keep up.
-_LEAST_PIXELS, _LEAST_TILES = 48, 16
 #: Below this many pixels, threads share the channels of a layer that has no panels.
 _FEW_PIXELS = 1000
 #: A wide product of so few steps waits for its stores, which are quickest in order. That reads all
@@ -118,14 +116,14 @@ class Plan:
         """How many output pixels fit the cache, with all that they need."""
         if self._in_order:
             return 1
-        first, kind, least = self.steps[0].layer, "direct", _LEAST_PIXELS
+        first, kind, least = self.steps[0].layer, "direct", costs.LEAST_PIXELS
         below = math.prod(self.middle.layer.strides) if self.middle else 1
         spread = 1 if first.method == "transposed" else math.prod(first.strides)
         floats: float = first.inputs * spread * below if self.dense else 0
         floats /= words.per_word(first.holds)
         if side := WINOGRAD.get(first.method):
             floats = (first.inputs + self.panels.width) * (side + 2) ** 2 / side**2
-            kind, least = "winograd", _LEAST_TILES * side**2
+            kind, least = "winograd", costs.LEAST_TILES * side**2
         if self.middle:
             between = self.middle.layer.outputs if self.pointwise else 0
             floats, kind = floats + self.panels.width * below + between, "chain"
