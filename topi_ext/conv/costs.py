@@ -100,9 +100,8 @@ def _suits_dots(cpu: Cpu, layer: Layer, rows: int) -> bool:
     if layer.method != "direct" or layer.takes or layer.groups > 1 or run < _LONG_RUN * lanes:
         return False
     near = 4 * layer.inputs * min(rows, LEAST_PIXELS) <= cpu.cache_bytes
-    return layer.outputs <= min(lanes // 2, 3 + near) or (
-        rows == 1 and 3 * layer.outputs < 4 * lanes
-    )
+    few = layer.outputs <= min(lanes // 2, 4 if near else 3)
+    return few or (rows == 1 and 3 * layer.outputs < 4 * lanes)
 
 
 def _is_far(cpu: Cpu, layer: Layer) -> bool:

@@ -118,25 +118,23 @@ def _are_tiny(a: _Side, b: _Side, batch: Sequence[Int]) -> bool:
 def _by_matrices(nest: Nest, cpu: Cpu, a: _Side, b: _Side, total: Int, output: Output) -> None:
     """`total` products of tiny matrices, as when transforms are chained: each lane takes one."""
     nest.method("matrices")
-    (count, depth), columns, piece = a.shape[-2:], b.shape[-1], evened(total, _PIECE)
-    sizes = [product(each.shape[-2:]) for each in (a, b)]
-    for begin, end in cpu.share(nest, ceil_div(total, piece), 4 * sum(sizes) * piece):
-        for part in nest.range(begin, end):
-            top = nest.keep(minimum(part * piece, total - piece))
-            for at, lanes in nest.sweep(piece, cpu.lanes("float32")):
-                left, right = (
-                    dealt(nest, each.view.load, (top + at) * size, size, lanes, "float32")
-                    for each, size in zip((a, b), sizes, strict=True)
-                )
-                sums = []
-                for i, j in np.ndindex(count, columns):
-                    value = constant(0, "float32", lanes)
-                    for k in range(depth):
-                        x = left(i * a.steps[-2] + k * a.steps[-1])
-                        value = fma(x, right(k * b.steps[-2] + j * b.steps[-1]), value)
-                    sums.append(nest.keep(value))
-                for offset, value in woven(nest, sums):
-                    output.store((top + at) * count * columns + offset, value)
+    (count, depth), columns = a.shape[-2:], b.shape[-1]
+    sizes = count * depth, depth * columns
+    for begin, end in cpu.share(nest, total, 4 * sum(sizes)):
+        for at, lanes in nest.sweep(nest.keep(end - begin), cpu.lanes("float32")):
+            left, right = (
+                dealt(nest, each.view.load, (begin + at) * size, size, lanes, "float32")
+                for each, size in zip((a, b), sizes, strict=True)
+            )
+            sums = []
+            for i, j in np.ndindex(count, columns):
+                value = constant(0, "float32", lanes)
+                for k in range(depth):
+                    x = left(i * a.steps[-2] + k * a.steps[-1])
+                    value = fma(x, right(k * b.steps[-2] + j * b.steps[-1]), value)
+                sums.append(nest.keep(value))
+            for offset, value in woven(nest, sums):
+                output.store((begin + at) * count * columns + offset, value)
 
 
 def _are_records(a: _Side, b: _Side) -> bool:

@@ -158,7 +158,7 @@ def _along_rows(
         def shares(values: Sequence[Expr]) -> list[Expr]:
             largest = nest.keep(functools.reduce(tir.Max, values))  # a NaN spoils the total
             powers = [nest.keep(exp(nest.keep(each - largest))) for each in values]
-            factor = nest.keep(like(largest, 1) / functools.reduce(tir.Add, powers))
+            factor = nest.keep(_factor(functools.reduce(tir.Add, powers), log))
             return [each * factor for each in powers]
 
         _across_rows(nest, cpu, data.load, output, rows, width, shares)
