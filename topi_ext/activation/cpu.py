@@ -2,7 +2,7 @@
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import ceil_div, minimum, product, unravel
+from ..builder.scalar import pieces, product, unravel
 from ..builder.views import Output, View
 from ..targets.cpu import Cpu
 from .compute import Activation, activate, is_cheap
@@ -17,12 +17,12 @@ def schedule(nest: Nest, cpu: Cpu, data: View, output: Output, *, activation: Ac
     nest.method("vectors")
     first = output.first_dense_axis()
     rows, width = product(data.shape[:first]), product(data.shape[first:])
-    piece = minimum(width, _PIECE)
-    pieces, output = ceil_div(width, piece), output.within(first)
-    for begin, end in cpu.share(nest, rows * pieces, piece * (8 if is_cheap(activation) else 32)):
+    parts, locate = pieces(width, _PIECE)
+    piece, output = locate(0)[1], output.within(first)
+    for begin, end in cpu.share(nest, rows * parts, piece * (8 if is_cheap(activation) else 32)):
         for item in nest.range(begin, end):
-            row, part = unravel(item, [rows, pieces])
-            start = nest.keep(row * width + minimum(part * piece, width - piece))
+            row, part = unravel(item, [rows, parts])
+            start = nest.keep(row * width + locate(part)[0])
             for at, lanes in nest.sweep(piece, cpu.lanes(data.dtype)):
                 output.store(
                     start + at, activate(nest.keep, data.load(start + at, lanes), activation)

@@ -11,7 +11,19 @@ from dataclasses import dataclass, field
 
 from .. import compat
 from ..compat import Buffer, Expr, Scope, Stmt, tir
-from .scalar import Bool, Int, as_expr, ceil_div, fold, known, minimum, negate, quotient, remainder
+from .scalar import (
+    Bool,
+    Int,
+    as_expr,
+    ceil_div,
+    fold,
+    known,
+    maximum,
+    minimum,
+    negate,
+    quotient,
+    remainder,
+)
 from .vectors import (
     bits_of,
     constant,
@@ -258,6 +270,18 @@ class Nest:
             for step in self.range(ceil_div(extent, width * count)):
                 at = [(step * count + i) * width for i in range(count)]
                 yield at if exact else [self.keep(minimum(i, extent - width)) for i in at], width
+
+    def rows(self, begin: Int, end: Int, width: Int) -> Iterator[tuple[Int, Int, Int]]:
+        """Cover [begin, end) of a table with no division by its `width` for each cell.
+
+        Yields (row, first column, end column).
+        """
+        for row in self.range(self.keep(quotient(begin, width)), self.keep(ceil_div(end, width))):
+            if known(width) and width == 1:
+                yield row, 0, 1
+            else:
+                first, stop = maximum(begin - row * width, 0), minimum(end - row * width, width)
+                yield row, self.keep(first), self.keep(stop)
 
     def launch(self, **extents: Int) -> Iterator[tuple[Expr, ...]]:
         """A GPU kernel; yields one index per keyword, such as ``blockIdx_x=4``."""

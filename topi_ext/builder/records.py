@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ..compat import Expr
 from .nest import Nest
 from .scalar import Int
-from .shuffles import Load, transpose
+from .shuffles import Load, joined, transpose
 from .vectors import bits_of, element_of, fitting_lanes, holding_lanes, lanes_of, shuffle
 
 #: Gives one of several vectors, and emits its code when it is first asked for.
@@ -32,7 +32,7 @@ def fields(nest: Nest, load: Load, starts: Sequence[Int], size: int) -> Vectors:
     @functools.cache
     def square(first: int, side: int) -> list[Expr]:
         rows = ([load(start + first, side) for start in starts[i::side]] for i in range(side))
-        return list(map(nest.keep, transpose(nest, [nest.keep(_joined(row)) for row in rows])))
+        return list(map(nest.keep, transpose(nest, [nest.keep(joined(row)) for row in rows])))
 
     def field(at: int) -> Expr:
         first, side = next(each for each in _squares(size, len(starts)) if at < sum(each))
@@ -101,13 +101,6 @@ def _squares(size: int, lanes: int) -> Iterator[tuple[int, int]]:
     if rest := size % side:
         side = min(max(holding_lanes(rest), _SQUARE), side)
         yield size - side, side
-
-
-def _joined(parts: Sequence[Expr]) -> Expr:
-    if len(parts) == 1:
-        return parts[0]
-    halves = [_joined(parts[: len(parts) // 2]), _joined(parts[len(parts) // 2 :])]
-    return shuffle(halves, range(2 * lanes_of(halves[0])))
 
 
 def _primes(number: int) -> list[int]:

@@ -177,6 +177,18 @@ def evened(extent: Int, most: Int) -> Int:
     return maximum(ceil_div(extent, maximum(ceil_div(extent, most), 1)), 1)
 
 
+def pieces(length: Int, most: int, grain: int = 64) -> tuple[Int, Callable[[Int], tuple[Int, Int]]]:
+    """Into how many pieces to cut a run of `length`, and a map from one to its (start, count).
+
+    They are equal multiples of `grain`, so the last does again up to one of those for each piece.
+    """
+    count = maximum(ceil_div(length, ceil_div(most, grain) * grain), 1)
+    if known(count) and count == 1:
+        return 1, lambda _: (0, length)
+    size = minimum(ceil_div(ceil_div(length, count), grain) * grain, length)
+    return count, lambda piece: (minimum(piece * size, length - size), size)
+
+
 def strides_of(shape: Sequence[Int]) -> list[Int]:
     """How far apart the elements of a dense tensor lie along each axis."""
     return [product(shape[axis + 1 :]) for axis in range(len(shape))]

@@ -12,19 +12,26 @@ from .vectors import bits_of, element_of, fitting_lanes, lanes_of, shuffle
 Load = Callable[[Int, int], Expr]
 
 
-def gathered(load: Load, start: Int, offsets: Sequence[int]) -> Expr:
-    """The elements at `offsets` from `start`, read with vector loads that stay between them."""
-    lanes, homes = len(offsets), covering(offsets)
-    parts = [bisect.bisect_right(homes, at) - 1 for at in offsets]
-    picks = [part * lanes + at - homes[part] for at, part in zip(offsets, parts, strict=True)]
-    return shuffle([load(start + home, lanes) for home in homes], picks)
+def gathered(load: Load, start: Int, offsets: Sequence[int], spare: int = 0) -> Expr:
+    """The elements at `offsets` from `start`, read with vector loads that stay between them.
+
+    The last `spare` lanes may hold any of the elements that are read. If `load` gives several
+    vectors side by side, each is shuffled alike.
+    """
+    lanes, homes = len(offsets), covering(offsets, spare)
+    loads = [load(start + home, lanes) for home in homes]
+    width, wanted = lanes_of(loads[0]), offsets[: lanes - spare]
+    parts = [bisect.bisect_right(homes, at) - 1 for at in wanted]
+    picks = [part * width + at - homes[part] for at, part in zip(wanted, parts, strict=True)]
+    picks += range(len(wanted), lanes)
+    return shuffle(loads, [first + pick for first in range(0, width, lanes) for pick in picks])
 
 
-def covering(offsets: Sequence[int]) -> list[int]:
+def covering(offsets: Sequence[int], spare: int = 0) -> list[int]:
     """Where the loads of `gathered` start."""
-    lanes, homes = len(offsets), [min(offsets)]
-    for at in sorted(offsets):
-        if at >= homes[-1] + lanes:
+    lanes, homes = len(offsets), list[int]()
+    for at in sorted(offsets[: lanes - spare]):
+        if not homes or at >= homes[-1] + lanes:
             homes.append(min(at, max(offsets) + 1 - lanes))
     return homes
 
@@ -37,6 +44,24 @@ def strided(load: Load, start: Int, step: int, lanes: int, slack: bool = False) 
     if slack and step > 1 < lanes:
         return shuffle([load(start, lanes * step)], range(0, lanes * step, step))
     return gathered(load, start, range(0, lanes * step, step))
+
+
+def strided_halves(load: Load, start: Int, step: int, lanes: int) -> Expr:
+    """`strided`, with each half of the vector loaded apart, so that no lane leaves its half."""
+    half = lanes // 2
+
+    def both(at: Int, width: int) -> Expr:
+        return joined([load(at, width), load(at + half * step, width)])
+
+    return strided(both, start, step, half)
+
+
+def joined(parts: Sequence[Expr]) -> Expr:
+    """Vectors of one width, a power of two of them, laid end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    halves = [joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])]
+    return shuffle(halves, range(2 * lanes_of(halves[0])))
 
 
 def cut(nest: Nest, value: Expr, count: int) -> list[Expr]:

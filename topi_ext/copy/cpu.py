@@ -1,6 +1,6 @@
 """The CPU schedules that move elements and change none: slice, split, concat and transpose."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import mul
 from typing import Any
@@ -17,12 +17,13 @@ from ..builder.scalar import (
     known,
     maximum,
     minimum,
+    pieces,
     product,
     quotient,
     strides_of,
     unravel,
 )
-from ..builder.shuffles import strided, transposed
+from ..builder.shuffles import joined, strided, strided_halves, transposed
 from ..builder.vectors import bits_of, holding_lanes
 from ..builder.views import Output, View
 from ..targets.cpu import Cpu
@@ -39,8 +40,8 @@ _LONG_ROW = 256
 _NEAR_BYTES = 4096
 #: The rows that a transposition takes at a time.
 _STRIP = 64
-#: With a larger step, each vector load would give too few of the wanted elements.
-_MOST_STEP = 8
+#: With a larger step, each vector load would give too few of the wanted elements, or of the bytes.
+_MOST_STEP, _MOST_BYTE_STEP = 8, 15
 
 
 def vectors(nest: Nest, count: Int, lanes: int, unroll: int) -> Iterator[tuple[Int, int]]:
@@ -72,15 +73,6 @@ def stream(
         yield at, lanes
 
 
-def pieces(length: Int, most: int = _PIECE) -> tuple[Int, Callable[[Int], tuple[Int, Int]]]:
-    """Into how many pieces to cut a run of `length`, and a map from one to its (start, count)."""
-    count = maximum(ceil_div(length, ceil_div(most, 64) * 64), 1)
-    if known(count) and count == 1:
-        return 1, lambda _: (0, length)
-    size = minimum(ceil_div(ceil_div(length, count), 64) * 64, length)
-    return count, lambda piece: (minimum(piece * size, length - size), size)
-
-
 def _copy_runs(
     nest: Nest, cpu: Cpu, data: View, output: Output, runs: Sequence[Run], unroll: int
 ) -> None:
@@ -93,7 +85,7 @@ def _copy_runs(
     inner = short.loops if short else int(len(loops) > 1 and known(length) and length < _LONG_ROW)
     *outer, (extent, apart) = loops[: len(loops) - inner]
     unit = max(product(count for count, _ in loops[len(loops) - inner :]), 1)
-    count, locate = pieces(extent, _PIECE // unit)
+    count, locate = pieces(extent, _PIECE // unit, 1 if inner and not short else 64)
     shape = [*(each for each, _ in outer), count]
     traffic = 2 * locate(0)[1] * unit * (bits_of(data.dtype) // 8)
     move = partial(_copy_run, nest, cpu, data, output.within(first_axis), slack, unroll)
@@ -125,20 +117,26 @@ def _copy_run(
     run: Run,
     target: Int,
 ) -> None:
-    usual = run.step if known(run.step) else 1
-    for shuffled in nest.branch(all_of(equal(run.step, usual), abs(usual) <= _MOST_STEP)):
+    usual, bits = run.step if known(run.step) else 1, bits_of(data.dtype)
+    most, lanes = _MOST_BYTE_STEP if bits == 8 else _MOST_STEP, cpu.lanes(data.dtype)
+    lanes = lanes if abs(usual) <= _MOST_STEP else min(lanes, 32)
+    for shuffled in nest.branch(all_of(equal(run.step, usual), abs(usual) <= most)):
         if not shuffled:
-            for first, count in nest.sweep(run.count, 2 * unroll):
-                for i in range(count):
-                    output.store(target + first + i, data.load(run.start + (first + i) * run.step))
+            # With scalar stores, LLVM would make gathers of the loop, which are slower.
+            for i, width in vectors(nest, run.count, 4, ceil_div(unroll, 2)):
+                values = [data.load(run.start + (i + lane) * run.step) for lane in range(width)]
+                output.store(target + i, joined(values))
             continue
         places = (
             stream(nest, cpu, output, target, run.count, unroll)
             if usual == 1
-            else vectors(nest, run.count, cpu.lanes(data.dtype), ceil_div(unroll, 2))
+            else vectors(nest, run.count, lanes, ceil_div(unroll, 2))
         )
         for i, width in places:
-            output.store(target + i, strided(data.load, run.start + i * usual, usual, width, slack))
+            # AVX2 has no cheap way to move a byte or a word to the other half.
+            halves = bits < 32 and width * bits == 256 and abs(usual) not in (1, 2, 4)
+            take = strided_halves if halves else partial(strided, slack=slack)
+            output.store(target + i, take(data.load, run.start + i * usual, usual, width))
 
 
 @loop_nest(unroll=UNROLL)
@@ -258,15 +256,15 @@ def schedule_transpose(
     height, pitch, _ = loops.pop()
     width, _, out_pitch = (1, 0, 0) if last is None else loops.pop(last)
     nest.method("rows" if last is None else "squares")
-    piece = minimum(height, _PIECE if last is None else _STRIP)
-    shape = [*(extent for extent, _, _ in loops), ceil_div(height, piece)]
     output, lanes = output.within(first), min(cpu.lanes(data.dtype), 16)
+    parts, locate = pieces(height, _PIECE) if last is None else pieces(height, _STRIP, 16)
+    shape, piece = [*(extent for extent, _, _ in loops), parts], locate(0)[1]
     for begin, end in cpu.share(
         nest, product(shape), 2 * piece * width * (bits_of(data.dtype) // 8)
     ):
         for item in nest.range(begin, end):
             *place, part = unravel(item, shape)
-            top = minimum(part * piece, height - piece)
+            top = locate(part)[0]
             pairs = list(zip(place, loops, strict=True))
             source = nest.keep(top * pitch + sum(i * loop[1] for i, loop in pairs))
             target = nest.keep(top + sum(i * loop[2] for i, loop in pairs))

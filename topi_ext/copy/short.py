@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from ..builder.nest import Nest
 from ..builder.scalar import Int, estimate, known, quotient
 from ..builder.shuffles import covering, gathered
-from ..builder.vectors import bits_of, fitting_lanes
+from ..builder.vectors import bits_of, fitting_lanes, holding_lanes
 from ..builder.views import Output, View
-from ..targets.cpu import Cpu
+from ..targets.cpu import LINE_BYTES, Cpu
+
+#: One store for so many rows repays a shuffle for each. Lone rows are unrolled as often.
+_MANY = 4
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class ShortRows:
     lanes: int
     #: How many of the last loops of the copy make up a row.
     loops: int
+    #: Whether lanes that are written again may hold other elements, as no fused op sees them.
+    loose: bool
 
     @classmethod
     def of(cls, cpu: Cpu, output: Output, loops: Sequence[tuple[Int, Int]]) -> "ShortRows | None":
@@ -34,9 +39,14 @@ class ShortRows:
             if known(count) and count * len(offsets) < lanes and taken < len(loops) - 1:
                 offsets = [i * stride + at for i in range(count) for at in offsets]
                 continue
+            line = 8 * LINE_BYTES // bits
+            if abs(stride) >= line > 2 * len(offsets):  # a load of a whole line would touch two
+                lanes = min(lanes, line // 2)
             room = fitting_lanes(lanes, estimate(count, lanes) * len(offsets))
-            rows = cls(offsets, stride, room, taken)
-            return rows if rows._pays and output.first_dense_axis() == 0 else None
+            widths = room, min(holding_lanes(len(offsets)), room)
+            options = (cls(offsets, stride, each, taken, not output.epilogue) for each in widths)
+            best = next((each for each in options if each._pays), None)
+            return best if output.first_dense_axis() == 0 else None
         return None
 
     def copy(
@@ -46,9 +56,9 @@ class ShortRows:
         nest.method("short rows")
         size, lanes, output = len(self.offsets), self.lanes, output.within(0)
 
-        def move(row: Int, skipped: int, width: int) -> None:
-            value = gathered(data.load, source + row * self.stride, self._from(skipped, width))
-            output.store(target + row * size + skipped, value)
+        def move(row: Int, skipped: int, width: int, spare: int = 0) -> None:
+            start, offsets = source + row * self.stride, self._from(skipped, width)
+            output.store(target + row * size + skipped, gathered(data.load, start, offsets, spare))
 
         for enough in nest.branch(count * size >= lanes):
             if not enough:
@@ -56,8 +66,10 @@ class ShortRows:
                     for at in range(size):
                         move(row, at, 1)
                 continue
-            for step in nest.range(quotient(count * size - lanes, self._together * size) + 1):
-                move(step * self._together, 0, lanes)
+            steps = quotient(count * size - lanes, self._together * size) + 1
+            for first, some in nest.cover(steps, _MANY if self._together == 1 else 1):
+                for step in range(some):
+                    move((first + step) * self._together, 0, lanes, self._spare)
             for _ in nest.when(lanes % size > 0 or count % self._together > 0):
                 move(count, -lanes, lanes)
 
@@ -66,13 +78,18 @@ class ShortRows:
         return self.lanes // len(self.offsets)
 
     @property
+    def _spare(self) -> int:
+        return self.lanes % len(self.offsets) * self.loose
+
+    @property
     def _pays(self) -> bool:
-        """A row that is one run moves well enough by itself, unless it can share its load."""
+        """A row that is one run moves well enough by itself, unless loads or stores are saved."""
         size = len(self.offsets)
         if not (self.loops and 0 < size < self.lanes):
             return False
-        shares = len(covering(self._from(0, self.lanes))) < self._together
-        return shares or list(self.offsets) != list(range(size))
+        loads = len(covering(self._from(0, self.lanes), self._spare))
+        saves = loads == 1 or loads < self._together or self._together >= _MANY
+        return saves or list(self.offsets) != list(range(size))
 
     def _from(self, first: int, count: int) -> list[int]:
         """Where `count` elements of the output lie in the input, from the start of a row."""

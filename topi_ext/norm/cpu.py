@@ -15,7 +15,7 @@ from ..builder.scalar import (
     estimate,
     known,
     maximum,
-    minimum,
+    pieces,
     product,
     unravel,
 )
@@ -229,12 +229,12 @@ def _down_columns(
     log: bool,
 ) -> None:
     dtype = working_type(data.dtype)
-    piece = minimum(width, _PIECE * cpu.lanes(dtype))
-    shape = [planes, ceil_div(width, piece)]
+    parts, locate = pieces(width, _PIECE * cpu.lanes(dtype), cpu.lanes(dtype))
+    shape, piece = [planes, parts], locate(0)[1]
     for begin, end in cpu.share(nest, product(shape), 32 * height * piece):
         for item in nest.range(begin, end):
             plane, part = unravel(item, shape)
-            start = nest.keep(plane * height * width + minimum(part * piece, width - piece))
+            start = nest.keep(plane * height * width + locate(part)[0])
             for (at,), size in nest.strips(piece, cpu.lanes(dtype), 1):
                 largest, total = (
                     nest.variable(constant(x, dtype, size)) for x in (-float("inf"), 0)

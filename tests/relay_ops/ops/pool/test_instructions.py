@@ -62,6 +62,14 @@ def test_narrow_types_are_not_moved_lane_by_lane(dtype, width):
     assert len(re.findall(r"vpinsr[bw]", code)) < len(re.findall(r"vpmaxs[bw]", code)) / 2
 
 
+@pytest.mark.parametrize("cpu", ["haswell", "skylake-avx512"])
+@pytest.mark.parametrize("step", [9, 13])
+def test_bytes_far_apart_are_shuffled(cpu, step):
+    target = f"llvm -mcpu={cpu}"
+    code = assembly(lambda x: ops.slice(x, 0, None, step, axes=0), target, "int8", (9000,))
+    assert "vpshufb" in code and not re.search("vpinsrb|vpextrb", code)
+
+
 @pytest.mark.parametrize("pool", [ops.max_pool, ops.avg_pool])
 def test_code_does_not_grow_with_the_window(pool):
     def size(kernel):
