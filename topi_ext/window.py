@@ -66,6 +66,11 @@ class Slide:
         return minimum(quotient((self.kernel - 1) * self.dilation, self.stride) + 1, self.outputs)
 
     @property
+    def is_padded(self) -> bool:
+        """Whether there may be padding at either end."""
+        return any(not known(each) or each for each in (self.before, self.after))
+
+    @property
     def clips_start(self) -> bool:
         """Whether a window may start before the input."""
         return not known(self.before) or self.before > 0

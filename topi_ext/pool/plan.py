@@ -74,6 +74,18 @@ class Plan:
         line = Slide(extent, down.outputs, kernel, stride, 1, before, after)
         return dataclasses.replace(self, axes=(line,), row_axis=self.plane_axis)
 
+    def end_to_end(self) -> "Plan | None":
+        """The same pool on all its rows as one, if each is a whole number of strides."""
+        axis, *others = self.axes
+        if others or self.order or not isinstance(axis, Slide) or axis.is_padded:
+            return None
+        if not known(self.outer, axis.extent, axis.outputs, axis.kernel) or axis.dilation > 1:
+            return None
+        if axis.kernel > axis.stride or axis.extent != axis.outputs * axis.stride:
+            return None
+        line = Slide(self.outer * axis.extent, self.outer * axis.outputs, axis.kernel, axis.stride)
+        return dataclasses.replace(self, outer=1, axes=(line,), plane_axis=0, row_axis=0)
+
     @property
     def may_be_empty(self) -> bool:
         """Whether a window may miss the input altogether."""

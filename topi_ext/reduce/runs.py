@@ -1,10 +1,11 @@
 """Reducing a run of contiguous elements."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..builder.nest import Nest
 from ..builder.scalar import Int, known, quotient, remainder
-from ..builder.vectors import convert, lanes_from, masked
+from ..builder.shuffles import Load, joined
+from ..builder.vectors import bits_of, convert, lanes_from, masked, shuffle
 from ..compat import Expr
 from .reductions import Max, Reduction, Sum
 
@@ -50,6 +51,34 @@ def reduce_run(
     while len(parts) > 1:
         parts = [nest.keep(reduction.combine(parts[i : i + 2])) for i in range(0, len(parts), 2)]
     return parts[0]
+
+
+def reduce_runs(
+    nest: Nest, reduction: Reduction, load: Load, starts: Sequence[Int], length: int
+) -> Expr:
+    """A vector with the total of one short run in each lane. A run has at least 128 bits.
+
+    Runs are loaded 128 bits at a time, so that no shuffle has to cross from those to the next.
+    """
+    side, lanes = 128 // bits_of(reduction.dtype), len(starts)
+    totals = [
+        reduce_run(nest, reduction, lambda at: load(start + at, side), length, side, length)
+        for start in starts
+    ]
+    vectors = [nest.keep(joined(totals[i::side])) for i in range(side)]
+    evens = [
+        which * lanes + base + lane
+        for base in range(0, lanes, side)
+        for which in (0, 1)
+        for lane in range(0, side, 2)
+    ]
+    while len(vectors) > 1:
+        halves = (
+            [nest.keep(shuffle(pair, [at + odd for at in evens])) for odd in (0, 1)]
+            for pair in zip(vectors[::2], vectors[1::2], strict=True)
+        )
+        vectors = [nest.keep(reduction.combine(each)) for each in halves]
+    return vectors[0]
 
 
 def reduce_row(

@@ -31,7 +31,7 @@ def tiny_planes(draw):
 
 
 def long_strides(draw):
-    stride = draw.randint(5, 15)
+    stride = draw.randint(4, 15)
     kernel, padding = draw.randint(stride - 1, 15), (draw.randint(0, 3), draw.randint(0, 3))
     return (1, 2, stride * draw.randint(16, 110) + 3), Window((kernel,), (stride,), padding)
 
@@ -44,10 +44,33 @@ def odd_pixels(draw):
     return (2, draw.randint(70, 200), pixel), Window(*steps, layout="NWC")
 
 
+def few_pixels(draw):
+    shape = draw.randint(3, 40), draw.choice([3, 5]), draw.choice([4, 8])
+    return shape, Window(shape[1:2], layout="NWC")
+
+
 def far_pixels(draw):
     stride, pixel = draw.randint(5, 12), draw.choice([5, 7, 8, 11, 17])
     steps = (draw.randint(stride, stride + 5),), (stride,), (draw.randint(0, 3),) * 2
     return (2, draw.randint(17, 120), pixel), Window(*steps, layout="NWC")
+
+
+def spaced_pixels(draw):
+    stride, pixel = draw.choice([(3, 3), (7, 3), (8, 3), (draw.randint(3, 4), draw.randint(5, 7))])
+    steps = (draw.randint(stride - 1, stride + 1),), (stride,), (draw.randint(0, 1),) * 2
+    return (2, stride * draw.choice([2, 3, 9, 64]), pixel), Window(*steps, layout="NWC")
+
+
+def long_rows(draw):
+    kernel, pixel = draw.randint(2, 14), draw.randint(1, 3)
+    steps = (kernel,), (draw.randint(1 + kernel // 4, kernel),), (draw.randint(0, 1),) * 2
+    return (draw.randint(1, 2), draw.randint(20_000, 40_000), pixel), Window(*steps, layout="NWC")
+
+
+def tiled_rows(draw):
+    stride, windows = draw.randint(4, 12), draw.randint(2, 3)
+    window = Window((draw.randint(stride - 1, stride),), (stride,))
+    return (draw.randint(2, 5), draw.randint(1500, 2000), stride * windows), window
 
 
 def covered_rows(draw):
@@ -77,6 +100,15 @@ def short_slices(draw):
     return "slice", Sample(references.slice, data, axes=tuple(range(len(shape))), **named)
 
 
+def odd_rows(draw):
+    dtype = draw.choice(["float32", "int8"])
+    size = draw.choice([3, 5, 6, 7, *[9, 13] * (dtype == "int8")])
+    start, end, step = draw.choice([(-1, -999, -1), (-1, -999, -3), (0, 999, 2), (0, 999, 10)])
+    bounds = {"starts": (start,), "ends": (end,), "steps": (step,), "axes": (0,)}
+    data = seeded(draw.randint(40, 200), size, dtype=dtype)
+    return "slice", Sample(references.slice, data, **bounds)
+
+
 def short_splits(draw):
     sizes = tuple(draw.randint(1, 3) for _ in range(draw.randint(2, 3)))
     data = seeded(draw.choice([9, 70, 1300]), sum(sizes), dtype=draw.choice([*DTYPES, "bool"]))
@@ -87,10 +119,16 @@ def short_splits(draw):
 KINDS = {
     "tiny planes": (lambda draw: pool(draw, tiny_planes), "planes"),
     "long strides": (lambda draw: pool(draw, long_strides), "direct"),
+    "folded windows": (lambda draw: pool(draw, long_strides), "folds"),
+    "folded pixels": (lambda draw: pool(draw, spaced_pixels), "folds"),
     "odd pixels": (lambda draw: pool(draw, odd_pixels), "whole"),
+    "few pixels": (lambda draw: pool(draw, few_pixels), "whole"),
     "far pixels": (lambda draw: pool(draw, far_pixels), "direct"),
+    "long rows": (lambda draw: pool(draw, long_rows), "parts"),
+    "tiled rows": (lambda draw: pool(draw, tiled_rows), "parts"),
     "covered rows": (lambda draw: pool(draw, covered_rows), "direct"),
     "short slices": (short_slices, "short rows"),
+    "odd rows": (odd_rows, "short rows"),
     "short splits": (short_splits, "short rows"),
 }
 
@@ -110,6 +148,20 @@ def test_each_access_and_value(monkeypatch, width, kind, seed):
         if method in chosen:
             return
     pytest.fail(f"no draw was computed by {method}")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "step"),
+    [("int8", 13), ("int8", -9), ("int16", 3), ("float32", 10), ("bool", -17), ("bfloat16", 11)],
+)
+@pytest.mark.parametrize("width", [32, 64])
+def test_elements_far_apart(monkeypatch, width, dtype, step):
+    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", width, width, 16))
+    start, end = (0, 9999) if step > 0 else (-1, -9999)
+    bounds = {"starts": (start,), "ends": (end,), "steps": (step,), "axes": (0,)}
+    sample = Sample(references.slice, seeded(300 * abs(step) + 1, dtype=dtype), **bounds)
+    checks = ["bounds", "sentinel", "values"]
+    assert opcheck(registered_ops()["ext.slice"], sample, HOST, checks=checks)["values"] == 1
 
 
 def test_any_number_of_short_rows():

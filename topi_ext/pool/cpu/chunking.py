@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...builder.scalar import product
-from ...builder.vectors import bits_of, fitting_lanes
+from ...builder.vectors import bits_of, fitting_lanes, holding_lanes
 from ...targets.cpu import Cpu
 from ...window import Axis, Slide
 from ..plan import Plan
@@ -14,6 +14,8 @@ from ..plan import Plan
 _MOST_WAYS = 16
 #: Wider pixels that lie further apart are taken one by one, however few lanes they fill.
 _FEW_SHUFFLES = 4
+#: By lanes: from this stride on, dealing takes more shuffles than folding each window.
+_FOLDED_STRIDES = {4: 4, 8: 3, 16: 7}
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,18 @@ class Chunking:
         """With no rows to reduce first, a tap is quicker loaded in place than shuffled there."""
         single = self.plan.inner == 1 and self.height == 1
         return single and self.stride in (1, 2) and not self.loads_unzip
+
+    @cached_property
+    def folds(self) -> bool:
+        """Whether each window is better reduced where it lies, before it takes its lanes."""
+        plan, across = self.plan, self.across
+        words = bits_of(plan.data.dtype) == bits_of(plan.reduction.dtype) == 32
+        far = self.stride >= _FOLDED_STRIDES.get(self.lanes, math.inf)
+        if not (words and far and self.height == across.dilation == 1) or self.deep:
+            return False
+        if plan.inner == 1:
+            return across.kernel >= 4
+        return plan.inner < holding_lanes(plan.inner) and across.kernel < across.extent
 
     @cached_property
     def ways(self) -> int:

@@ -4,7 +4,7 @@ This module walks the rows; `registers.pool_rows` emits each.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from ...builder.nest import Nest
 from ...builder.scalar import (
@@ -33,6 +33,8 @@ from .chunking import Chunking
 from .registers import Source, pool_rows
 
 _BAND_BYTES = 64 * 1024
+#: With fewer rows, threads share each long one.
+_FEW_ROWS = 16
 #: In vectors.
 _LONG_ROW = 6
 #: Code grows with the taps of a window; past these, the staged kernel takes over.
@@ -49,7 +51,9 @@ def fits(plan: Plan, cpu: Cpu) -> bool:
     *down, across = plan.axes
     if plan.may_be_empty or not known(across.extent, plan.inner, *(a.kernel for a in plan.axes)):
         return False
-    if product(axis.kernel for axis in down) > _MOST_ROWS or across.kernel > _most_columns(plan):
+    if product(axis.kernel for axis in down) > _MOST_ROWS or across.kernel > _most_columns(
+        plan, cpu
+    ):
         return False
     lanes = cpu.lanes(plan.reduction.dtype)
     pixels = "shallow" if plan.inner < lanes else "deep" if plan.inner == lanes else "wide"
@@ -60,12 +64,15 @@ def fits(plan: Plan, cpu: Cpu) -> bool:
     return max(across.stride, across.before, across.kernel * across.dilation) <= _MOST_REACH
 
 
-def _most_columns(plan: Plan) -> int:
+def _most_columns(plan: Plan, cpu: Cpu) -> int:
     across = plan.axes[-1]
     if not isinstance(across, Slide):
         return _MOST_COLUMNS
     if plan.inner == 1:
         return _MOST_DEALT
+    wide = bits_of(plan.reduction.dtype) == 32 and cpu.lanes("float32") >= 8
+    if plan.inner < 4 and len(plan.axes) == 1 and across.kernel > across.stride and wide:
+        return _MOST_REACH  # as runs, so short windows would not repay finding each one
     return _MOST_REACH if plan.inner >= 4 and across.kernel <= 2 * across.stride else _MOST_COLUMNS
 
 
@@ -78,11 +85,21 @@ def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int, rows: in
     shape = [plan.outer, *(axis.outputs for axis in down)]
     height, width = shape[-1], across.outputs * plan.inner
     traffic = (across.extent + across.outputs) * plan.inner * bits_of(plan.data.dtype) // 8
+    parts = traffic // _BAND_BYTES
+    if rows == 1 < parts and estimate(product(shape), 1) < _FEW_ROWS:
+        nest.method("parts")
+        for begin, end in cpu.share(nest, product(shape) * parts, _BAND_BYTES):
+            for item in nest.range(begin, end):
+                plane, *above, part = map(nest.keep, unravel(item, [*shape, parts]))
+                sources = _sources(nest, plan, plane, above, cut.source_lanes)
+                target, count = quotient(item, parts) * width, plan.count(down, above)
+                pool_rows(nest, cut, sources, count, output, target, part=(part, parts))
+        return
     # Threads share whole planes where these are small, and else bands of several blocks.
     band = 1 if rows == 1 else minimum(height, max(_BAND_BYTES // traffic // rows, 2) * rows)
     bands = ceil_div(height, band)
     for begin, end in cpu.share(nest, product([*shape[:-1], bands]), traffic * band):
-        for slab, first, stop in _walk(nest, begin, end, bands, len(shape) == 1):
+        for slab, first, stop in nest.rows(begin, end, bands) if down else [(0, begin, end)]:
             first, stop = first * band, minimum(stop * band, height)
             at = [nest.keep(index) for index in unravel(slab, shape[:-1])]
             done = _blocks(nest, cut, output, slab, (first, stop), rows) if rows > 1 else None
@@ -92,21 +109,6 @@ def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int, rows: in
                 sources = _sources(nest, plan, plane, above, cut.source_lanes)
                 target = (slab * height + line) * width
                 pool_rows(nest, cut, sources, plan.count(down, above), output, target)
-
-
-def _walk(
-    nest: Nest, begin: Int, end: Int, bands: Int, flat: bool
-) -> Iterator[tuple[Int, Int, Int]]:
-    """Yields (slab, first band, end band) for the bands [begin, end): one division per slab."""
-    if flat:
-        yield 0, begin, end
-        return
-    for slab in nest.range(nest.keep(quotient(begin, bands)), nest.keep(ceil_div(end, bands))):
-        if known(bands) and bands == 1:
-            yield slab, 0, 1
-        else:
-            first, stop = maximum(begin - slab * bands, 0), minimum(end - slab * bands, bands)
-            yield slab, nest.keep(first), nest.keep(stop)
 
 
 def _rows_per_block(cpu: Cpu, plan: Plan, wanted: int) -> int:

@@ -124,8 +124,6 @@ class _PlainMax(Max):
     native: int = 4
 
     def combine(self, parts: Sequence[Expr]) -> Expr:
-        if lanes_of(parts[0]) < min(_INSTRUCTIONS):
-            return super().combine(parts)
         return functools.reduce(lambda a, b: _plain_max(a, b, self.native), parts)
 
 
@@ -135,6 +133,9 @@ def _plain_max(a: Expr, b: Expr, native: int) -> Expr:
         halves = range(lanes // 2), range(lanes // 2, lanes)
         parts = [_plain_max(shuffle([a], half), shuffle([b], half), native) for half in halves]
         return shuffle(parts, range(lanes))
+    if lanes < (least := min(_INSTRUCTIONS)):
+        a, b = (shuffle([each] * (least // lanes), range(least)) for each in (a, b))
+        return shuffle([_plain_max(a, b, native)], range(lanes))
     options = [constant(_WITH_EXCEPTIONS, "int32")] if lanes == 16 else []
     name = f"llvm.x86.{_INSTRUCTIONS[lanes]}"
     return compat.llvm_intrinsic(vector_type("float32", lanes), name, a, b, *options)

@@ -28,8 +28,6 @@ _MOST_BYTES = 256 * 1024
 _MUCH_OVERLAP = 4
 #: In vectors. Longer rows waste few lanes, and are transposed only for windows larger still.
 _SHORT_ROW = 2.5
-#: Planes of fewer tiles are read in straight-line code.
-_FEW_TILES = 2
 #: So many elements fill not even the narrowest vector.
 _FEW = 3
 
@@ -189,15 +187,13 @@ class _Tiles:
     def store(self, cells: Array) -> Read:
         """Put the whole batch into `cells`."""
         nest, size, lanes = self.nest, self.size, self.lanes
-        if size < _FEW_TILES * lanes:
+        if size <= unrolled.FEW_CELLS:
             load = functools.partial(self.plan.load, nest)
             if self.adjacent:
                 cell = records.dealt(nest, load, self.planes[0] * size, size, lanes, cells.dtype)
             else:
                 cell = records.fields(nest, load, [plane * size for plane in self.planes], size)
-            for at in range(size):
-                nest.store(cells, at * lanes, cell(at))
-            return reader(cells, lanes)
+            return lambda start: lambda at: cell(start + at)
         for (at,), _ in nest.strips(size, lanes, 1):
             for i, column in enumerate(self._tile(at)):
                 nest.store(cells, (at + i) * lanes, column)

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 from ...builder.nest import Nest
 from ...builder.records import Vectors, unzipped
-from ...builder.scalar import Int, as_expr, ceil_div, known
-from ...builder.vectors import bits_of, masked, shuffle, splat
+from ...builder.scalar import Int, as_expr, ceil_div, known, part_of
+from ...builder.vectors import bits_of, holding_lanes, lanes_of, masked, shuffle, splat
 from ...builder.views import Output, View
 from ...compat import Expr
+from ...reduce.runs import reduce_runs
 from ...targets.cpu import LINE_BYTES
 from ...window import Slide
 from . import unrolled
@@ -41,10 +42,12 @@ def pool_rows(
     output: Output,
     target: Int,
     rows: int = 1,
+    part: tuple[Int, int] = (0, 1),
 ) -> None:
     """Pool `sources` into `rows` output rows from `target` on.
 
-    `count` is the factor of the divisor that a row's sources give.
+    `count` is the factor of the divisor that a row's sources give. Of a row that threads share,
+    `part` is the number of this one's part, and how many there are.
     """
     plan, target = cut.plan, nest.keep(target)
     output = output.within(plan.inner_axis if cut.deep else plan.row_axis)
@@ -53,7 +56,7 @@ def pool_rows(
     size = bits_of(output.view.dtype) // 8
     for begin, end, repeats in cut.pieces():
         finishers = [(at, finisher(_counts(cut, at))) for at in cut.vectors(begin, end)]
-        for step in nest.range(repeats if finishers else 0):
+        for step in nest.range(*part_of(repeats, *part)) if finishers else ():
             for channel, _ in nest.sweep(plan.inner if cut.deep else 1, cut.lanes):
                 shift = step * cut.pixels * plan.inner
                 chunk = _Chunk(nest, cut, sources, shift * cut.stride + channel, rows, begin)
@@ -100,7 +103,8 @@ class _Chunk:
     """The input of the chunk from output `begin` on. Each step is emitted once, when first needed:
 
     `load` a vector of each source, reduce those `down` the window, `deal` them out if the stride
-    asks for it, and `gather` each tap's lanes from the results.
+    asks for it, and `gather` each tap's lanes from the results. Windows that lie far apart on
+    a single source are `folded` instead.
     """
 
     def __init__(
@@ -122,21 +126,47 @@ class _Chunk:
         if begin and cut.wide:
             self.first_fresh = (cut.across.start(begin - 1) + cut.across.kernel) * cut.depth
         self.load, self.deal = functools.cache(self._load), functools.cache(self._deal)
-        self.unzip = functools.cache(self._unzip)
+        self.unzip, self.window = functools.cache(self._unzip), functools.cache(self._window)
         self.column = functools.cache(lambda start: self._down(self.load(start, cut.source_lanes)))
 
     def total(self, line: int, offset: int) -> Expr:
         """The totals of the output vector at `offset` in row `line`."""
         cut, across, parts = self.cut, self.cut.across, []
+        places = [divmod(offset + lane, cut.depth) for lane in cut.order]
+        if cut.folds and all(across.taps(pixel) == (0, across.kernel) for pixel, _ in places):
+            return self._folded(places)
         for tap in range(across.kernel):
             wanted = []
-            for pixel, channel in (divmod(offset + i, cut.depth) for i in cut.order):
+            for pixel, channel in places:
                 first, stop = across.taps(pixel)
                 column = across.start(pixel) + tap * across.dilation
                 wanted.append(column * cut.depth + channel if first <= tap < stop else None)
             if any(at is not None for at in wanted):
                 parts.append(self._gather(line, wanted))
         return shuffle([self.reduction.combine(parts)], [*map(cut.order.index, range(cut.lanes))])
+
+    def _folded(self, places: Sequence[tuple[int, int]]) -> Expr:
+        """The totals for the (pixel, channel) of each lane, from whole windows on one source."""
+        nest, cut, (start,) = self.nest, self.cut, self.starts
+        nest.method("folds")
+        pixels = sorted({pixel for pixel, _ in places})
+        columns = list(map(cut.across.start, pixels))
+        for column in columns:
+            self._prefetch(column * cut.depth)
+        if cut.depth == 1:
+            load, runs = functools.partial(cut.plan.load, nest), [start + at for at in columns]
+            return reduce_runs(nest, self.reduction, load, runs, cut.across.kernel)
+        totals, firsts = zip(*map(self.window, columns), strict=True)
+        homes = [(pixels.index(pixel), channel) for pixel, channel in places]
+        return shuffle(totals, [at * lanes_of(totals[0]) + firsts[at] + i for at, i in homes])
+
+    def _window(self, column: int) -> tuple[Expr, int]:
+        """The total of odd pixels from `column` on, and its first lane. Loads stay in the row."""
+        nest, cut, lanes = self.nest, self.cut, holding_lanes(self.cut.depth)
+        spare = lanes - cut.depth if column else 0
+        taps = (self.starts[0] + (column + tap) * cut.depth for tap in range(cut.across.kernel))
+        parts = [nest.keep(cut.plan.load(nest, at - spare, lanes)) for at in taps]
+        return nest.keep(self.reduction.combine(parts)), spare
 
     def _gather(self, line: int, wanted: Sequence[int | None]) -> Expr:
         """The elements at `wanted` for an output row, and the identity for each None."""
@@ -189,6 +219,11 @@ class _Chunk:
         return [nest.keep(total) for _, total in totals]
 
     def _load(self, start: int, lanes: int) -> list[Expr]:
+        self._prefetch(start)
+        nest, at = self.nest, self.cut.address(start)
+        return [nest.keep(self.cut.plan.load(nest, each + at, lanes)) for each in self.starts]
+
+    def _prefetch(self, start: int) -> None:
         nest, cut, at = self.nest, self.cut, self.cut.address(start)
         fresh = cut.step * self.rows  # the rows that were not read before
         line = at * bits_of(cut.plan.data.dtype) // 8 // LINE_BYTES
@@ -197,4 +232,3 @@ class _Chunk:
             ahead = fresh * self.length * (len(self.starts) > 1 and self.length < _LONG_ROW)
             for each in self.starts[-fresh:]:
                 _lead(nest, cut, cut.plan.data, each + at, cut.stride, ahead)
-        return [nest.keep(cut.plan.load(nest, each + at, lanes)) for each in self.starts]

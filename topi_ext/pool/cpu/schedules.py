@@ -26,6 +26,16 @@ def _straightened(plan: plans.Plan, cpu: Cpu) -> plans.Plan:
     return plan if _choose(line, cpu, "auto") == "staged" else line
 
 
+def _joined(plan: plans.Plan, cpu: Cpu, output: Output) -> plans.Plan:
+    """`plan` with its rows end to end, if each gives the direct kernel only a few vectors."""
+    line = plan.end_to_end()
+    if line is None or output.first_dense_axis() or not known(plan.inner):
+        return plan
+    short = plan.axes[0].outputs * plan.inner < 4 * cpu.lanes(plan.reduction.dtype)
+    suits = short and all(_choose(each, cpu, "auto") == "direct" for each in (plan, line))
+    return line if suits else plan
+
+
 def _choose(plan: plans.Plan, cpu: Cpu, wanted: str) -> str:
     """The `wanted` kernel if it can compute `plan`, else the staged one; or for auto, the best."""
     if wanted != "auto":
@@ -64,7 +74,7 @@ def _schedule(
         **attributes: Any,
     ) -> None:
         plan = make_plan(data, **attributes)
-        plan = _straightened(plan, cpu) if method == "auto" else plan
+        plan = _joined(_straightened(plan, cpu), cpu, output) if method == "auto" else plan
         method = _choose(plan, cpu, method)
         if nans.can_watch(plan, cpu):
             for each in nans.attempts(nest, cpu):

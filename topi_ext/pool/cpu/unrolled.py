@@ -19,6 +19,8 @@ from ..plan import Plan
 _Spans = collections.deque[tuple[int, int, int]]
 #: Given the cell of a plane where a line starts, gives the vector at any distance from it.
 Read = Callable[[Int], Callable[[int], Expr]]
+#: A plane of so few cells takes no loop, so that it stays in registers and unused cells go unread.
+FEW_CELLS = 32
 
 
 def reader(array: Array, lanes: int) -> Read:
@@ -56,8 +58,9 @@ def _lines(
 ) -> Iterator[tuple[Int, Int, Int, int]]:
     """Each line along axis `at`: its first cell, its first output, its place, and its step."""
     step = product(shape[at + 1 :])
-    for row in nest.range(product(shape[:at])):
-        for place in nest.range(step):
+    loop = range if product(shape) <= FEW_CELLS else nest.range
+    for row in loop(product(shape[:at])):
+        for place in loop(step):
             source, target = (
                 nest.keep(row * n * step + place) for n in (axis.extent, axis.outputs)
             )

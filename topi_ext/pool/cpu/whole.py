@@ -16,6 +16,8 @@ from ..plan import Plan
 _MOST_OVERLAP = 4
 #: Windows of odd pixels are folded one by one, which so many vectors must repay.
 _LEAST_VECTORS = 4
+#: Fewer pixels, each a vector in itself, do not repay folding wider vectors.
+_FEW_PIXELS = 6
 #: Among so many windows, those that the padding cuts short may be slow.
 _MANY = 64
 
@@ -44,6 +46,8 @@ def pool(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) -> None:
     least = axis.kernel if isinstance(axis, Slide) else axis.extent // axis.outputs
     odd = inner != holding_lanes(inner)
     room = estimate(least, native * _LEAST_VECTORS) * inner // (_LEAST_VECTORS if odd else 1)
+    if inner * bits_of(plan.reduction.dtype) >= 128 and estimate(least, _FEW_PIXELS) < _FEW_PIXELS:
+        room = inner
     lanes = max(fitting_lanes(native, room), holding_lanes(inner))
     chains = max((unroll or 8) * native // max(lanes, native), 1)
     if odd:

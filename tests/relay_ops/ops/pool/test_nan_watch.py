@@ -27,6 +27,8 @@ PATHS = {
     "direct, one task": ((1, 1, 129, 129), False, 2, 2),
     "direct, blocks": ((1, 40, 30, 31), True, 3, 2),
     "direct, narrow rows": ((1, 3, 2000, 3), False, 3, 1),
+    "direct, one column": ((1, 3, 2001, 3), False, 2, 2),
+    "direct, folds": ((1, 20, 300, 3), False, 3, 3),
     "planes": ((1, 300, 9, 10), False, 5, 1),
     "lines of channels": ((1, 256, 9, 10), True, 5, 1),
     "staged, taps": ((1, 5, 70, 71), False, 11, 1),
