@@ -64,6 +64,8 @@ def choose_methods(graph: Graph, cpu: Cpu, winograd: bool) -> None:
         draft = Draft.of(node)
         pixels = node.shape[1:-1] if not draft.layer.is_pointwise else [product(node.shape[:-1])]
         layer = costs.choose(cpu, draft.layer, costs.usual(pixels), winograd)
+        if costs.skips_biases(layer) and not draft.stages[-1].bias.any():
+            layer = layer._replace(biased=False)
         node.attributes["draft"] = draft.changed(layer=layer)
 
 

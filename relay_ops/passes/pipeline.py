@@ -19,6 +19,7 @@ from . import (
     integers,
     layers,
     norms,
+    planes,
     pools,
     shapes,
     transposes,
@@ -143,6 +144,7 @@ def pack_layers(graph: Graph, cpu: Cpu, winograd: bool) -> None:
     graph.rewrite([*_TIDY, *ahead, attention.read_in_place, norms.absorb_residual])
     graph.rewrite([absorbing.idle_taps])
     chains.choose_methods(graph, cpu, winograd)
+    graph.rewrite([*_TIDY, transposes.drop_unit, planes.keeping(cpu)])
     graph.rewrite([chains.joining(cpu)])
     graph.rewrite([drafts.pack])
 

@@ -108,7 +108,7 @@ def test_the_tir_that_the_onnx_importer_makes_of_pad_and_clip_is_read():
         w=floats(2, 2, 2, 2),
     )
     legal, x = Legalize(HOST)(from_onnx(model, [])), floats(1, 2, 5, 5)
-    assert kernels(legal) == {"packed_conv"}
+    assert kernels(legal) == {"planar_conv"}
     np.testing.assert_allclose(compiled(legal)(x), on_runtime(model, {"x": x}), 1e-5, 1e-5)
 
 

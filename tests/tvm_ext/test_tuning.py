@@ -110,13 +110,13 @@ def test_all_tasks_adds_convolutions_and_the_layouts_behind_them(tmp_path):
 
 
 def test_a_packed_convolution_is_tuned_as_it_builds(tmp_path):
-    x, identity = relay.var("x", shape=X.shape), np.eye(4, dtype="float32").reshape(4, 4, 1, 1)
-    mod = as_module([pool(relay.nn.conv2d(x, relay.const(identity), channels=4, kernel_size=1))])
+    x, identity = relay.var("x", shape=X.shape), np.eye(16, 4, dtype="float32").reshape(16, 4, 1, 1)
+    mod = as_module([pool(relay.nn.conv2d(x, relay.const(identity), channels=16, kernel_size=1))])
     report = tvm_ext.tune(mod, "llvm", log=tmp_path / "log", trials=1, **OPTIONS)
     assert report.rows[0].task.startswith("ext.packed_conv") and not report.skipped
     model = tvm_ext.compile(mod, "llvm", log=tmp_path / "log")
     assert model.applied_records == len(report.rows)
-    np.testing.assert_array_equal(model(X), POOLED)
+    np.testing.assert_array_equal(model(X)[:, :4], POOLED)
 
 
 def test_the_budget_ends_a_run(tmp_path):

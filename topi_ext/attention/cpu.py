@@ -311,7 +311,7 @@ class _Panel:
             tops[vector].set(tir.Max(tops[vector].value, value))  # a NaN spoils the total
 
         keys = Operand(view.array, lambda key: origin + key * view.shape[-1], self.heads.size)
-        height = tile_rows(kernel.cpu, shape.vectors, kernel.block)
+        height = tile_rows(kernel.cpu, shape, kernel.block)
         queries = Panel(self.queries, 0, self.heads.size, shape)
         finish = Finish(lambda key: partial(store, key))
         multiply(nest, kernel.cpu, [keys], count, height, queries, finish)

@@ -19,6 +19,7 @@ from ..builder.scalar import (
     dims,
     equal,
     inline,
+    known,
     quotient,
     ravel,
     remainder,
@@ -94,6 +95,10 @@ def conv(data: Tensor, weight: Tensor, bias: Tensor | None, layer: Layer) -> Ten
 def _packed_row(layer: Layer, weights: Tensor, start: int, row: Int, output: Int) -> Expr:
     """An element of the `weights` that are packed from `start` on."""
     panels = layer.panels
+    if not layer.biased:
+        if known(row) and row == 0:
+            return constant(0, "float32")
+        row -= 1
     if layer.is_flat:
         return weights(start + row * layer.outputs + output)
     panel, place = panels.locate(wide(output) % panels.columns)
@@ -236,6 +241,18 @@ def packed_conv(
 
         data, start = te.compute(sums.shape, finished, name="layer"), start + aligned(layer.size)
     return data
+
+
+def planar_conv(data: Tensor, weight: Tensor, bias: Tensor, *, layer: tuple[Any, ...]) -> Tensor:
+    """One activated layer, whose data and result lie channels first."""
+    found = Layer(*layer)
+    sums = convolve(found, _gathered([data], [(0, 0, found.inputs)], 1, True), weight, bias)
+    batch, *extents, outputs = sums.shape
+
+    def element(image: Expr, *index: Expr) -> Expr:
+        return activate(inline, sums(image, *index[1:], index[0]), found.activation)
+
+    return te.compute([batch, outputs, *extents], element, name="layer")
 
 
 def aligned(size: int) -> int:

@@ -4,9 +4,9 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from ..builder.scalar import Int, estimate
+from ..builder.scalar import Int, estimate, evened
 from ..builder.vectors import fitting_lanes
-from ..matmul.panels import choose_panels, product_cycles
+from ..matmul.panels import beats_weaving, choose_panels, product_cycles
 from ..targets.cpu import Cpu
 from .layers import WINOGRAD, Layer
 
@@ -24,6 +24,15 @@ _STEP_BYTES = 128
 _NARROW_INPUTS, _NARROW_ROW = 24, 6
 #: The widest step from pixel to pixel that a depthwise one repays picking apart.
 _NARROW_STEP = 4
+#: So many sums in flight hide the latency of a multiply-add.
+SUMS = 8
+#: A planar layer keeps the sums of so many outputs of a group in registers. It may have more, up
+#: to the second number, if it has few inputs: each band of outputs reads those again.
+_PLANAR_BAND, _PLANAR_OUTPUTS = 12, 32
+#: What a channels-last layer spends on finding a pixel.
+_PIXEL_CYCLES = 4
+#: Within these, a layer's biases take 3% of its weights or more, and several kilobytes.
+_THIN_DEPTH, _MANY_OUTPUTS = 32, 1024
 #: So many vectors repay the sum over their lanes.
 _LONG_RUN = 4
 #: The cycles of both transforms, per tile and vector of channels.
@@ -52,13 +61,18 @@ def for_tile(cpu: Cpu, layer: Layer) -> Cpu:
 def is_narrow(cpu: Cpu, layer: Layer, outputs: Sequence[Int]) -> bool:
     """Whether it has so few channels that vectors had better run along its rows of pixels."""
     row = usual(outputs)[-1]
-    if layer.takes or layer.gives or row < min(_NARROW_ROW, 2 * layer.inputs):
+    if layer.takes or layer.gives or not layer.biased or row < min(_NARROW_ROW, 2 * layer.inputs):
         return False
     step = layer.inputs * (layer.strides[-1] if layer.strides else 1)
     sums = layer.outputs * math.ceil(row / fitting_lanes(cpu.lanes("float32"), row))
     if layer.method == "depthwise":  # each multiply-add has a load of its own
         return step <= _NARROW_STEP and 2 * sums <= row
-    few_inputs = step <= min(_NARROW_INPUTS, 8 * layer.outputs)  # more suit dots
+    if layer.is_pointwise and beats_weaving(cpu, layer.inputs, layer.outputs):
+        return False
+    if layer.outputs == 1 and layer.joined * layer.inputs > max(row, 3):  # dots fill more lanes
+        return False
+    each = 12 if layer.is_pointwise and cpu.lanes("float32") == 8 else 8  # more suit dots
+    few_inputs = step <= min(_NARROW_INPUTS, each * layer.outputs)
     most = 7 if layer.taps > 1 else 6 if layer.inputs <= 2 else 4  # that repay weaving them
     few_outputs = layer.outputs <= most and sums <= row
     return layer.method == "direct" and layer.groups == 1 and few_inputs and few_outputs
@@ -83,11 +97,53 @@ def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
     return work / math.prod(layer.strides) if layer.method == "transposed" else work
 
 
+def planar_band(layer: Layer) -> int:
+    """How many outputs of a group a planar layer takes at once. The last band may overlap."""
+    return evened(layer.outputs // layer.groups, _PLANAR_BAND)
+
+
+def planar_vectors(cpu: Cpu, layer: Layer) -> int:
+    """How many vectors of pixels a planar layer takes at once, with a sum for each output."""
+    outputs = planar_band(layer)
+    fitting = max((cpu.registers - 1) // (outputs + 1), 1)
+    return SUMS if outputs == 1 else min(fitting, SUMS)
+
+
+def planar_cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
+    """About how long one image takes if it stays channels first."""
+    *above, row = [math.prod(outputs)] if layer.is_pointwise else outputs
+    lanes = fitting_lanes(cpu.lanes("float32"), row)
+    picking = 2 * (lanes > 1 and math.prod(layer.strides[-1:]) > 1)
+    band = planar_band(layer)
+    bands = layer.groups * math.ceil(layer.outputs // layer.groups / band)
+    steps = layer.depth * (0.65 * band + 0.65 + picking)
+    return math.prod(above) * math.ceil(row / lanes) * bands * (steps + 2.5 * band)
+
+
+def stays_planar(cpu: Cpu, layer: Layer, chosen: Layer, outputs: Sequence[int], moved: int) -> bool:
+    """Whether `layer` is quicker channels first than `chosen` is channels last.
+
+    That one has so many more elements `moved` for each pixel, which take about a cycle each.
+    """
+    pixels = math.prod(outputs)
+    most = _PLANAR_OUTPUTS if layer.inputs <= _PLANAR_BAND * layer.groups else _PLANAR_BAND
+    if layer.outputs > most * layer.groups or not pixels:
+        return False
+    other = cycles(cpu, chosen, [pixels] if layer.is_pointwise else outputs)
+    return planar_cycles(cpu, layer, outputs) < other + pixels * (moved + _PIXEL_CYCLES)
+
+
 def _has_narrow_groups(layer: Layer, lanes: int) -> bool:
     """Whether several groups fit a vector, of which a panel would leave most lanes idle."""
     if layer.method != "direct" or not layer.kernel or layer.takes or layer.inputs != layer.outputs:
         return False
     return layer.groups > 1 and lanes % (2 * layer.inputs // layer.groups) == 0
+
+
+def skips_biases(layer: Layer) -> bool:
+    """Whether biases of zero had better not be read: they would be a fair share of many weights."""
+    thin = layer.depth < _THIN_DEPTH and layer.outputs >= _MANY_OUTPUTS
+    return thin and layer.is_pointwise and not (layer.takes or layer.gives)
 
 
 def _suits_dots(cpu: Cpu, layer: Layer, rows: int) -> bool:

@@ -53,6 +53,7 @@ class Layer(NamedTuple):
     gives : The dtype and zero point of a result of integers. For 8 bits, the activation clips
         to their range. For int32, the sums are left as they are.
     blend : Of a last layer whose residual is 8-bit like its result: a `Blend`.
+    biased : Whether biases are packed. Only a direct layer of floats may go without.
     """
 
     method: str
@@ -70,6 +71,7 @@ class Layer(NamedTuple):
     holds: str = "float32"
     gives: tuple[Any, ...] = ()
     blend: tuple[Any, ...] = ()
+    biased: bool = True
 
     @property
     def panels(self) -> Panels:
@@ -97,7 +99,7 @@ class Layer(NamedTuple):
     @property
     def rows(self) -> int:
         """All rows of a panel: where its sums start, its weights, and any scales and shifts."""
-        return 0 if self.method == "max" else 1 + self.depth + 2 * bool(self.takes)
+        return 0 if self.method == "max" else self.biased + self.depth + 2 * bool(self.takes)
 
     @property
     def is_flat(self) -> bool:
@@ -134,6 +136,11 @@ class Layer(NamedTuple):
         unpadded = isinstance(self.padding, str) or not any(self.padding)
         return self.method == "direct" and unpadded and {*self.kernel, *self.strides} <= {1}
 
+    @property
+    def flattened(self) -> "Layer":
+        """A pointwise layer, for its pixels along one axis."""
+        return self._replace(kernel=(), strides=(), padding=(), dilation=())
+
     def axes(self, extents: Sequence[Int]) -> list[Slide]:
         """How the window covers each spatial axis. If it is transposed, of the output."""
         if self.method == "transposed":
@@ -169,7 +176,7 @@ class Layer(NamedTuple):
         if self.method in WINOGRAD:
             weight = transforms.weights(WINOGRAD[self.method], weight)
         weight = weight.reshape(-1, self.outputs)
-        parts = [offset, weight, scale, bias] if self.takes else [bias, weight]
+        parts = [offset, weight, scale, bias] if self.takes else [bias] * self.biased + [weight]
         if self.holds != "float32":
             blank = 1 if self.takes == DYNAMIC else self.blank(self.takes[1])
             start = (offset - blank * weight.sum(0, "int64")).astype("int32")

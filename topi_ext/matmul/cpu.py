@@ -27,12 +27,12 @@ from ..builder.scalar import (
     unravel,
 )
 from ..builder.shuffles import transposed
-from ..builder.vectors import constant, shuffle, splat
+from ..builder.vectors import constant, lanes_of, shuffle, splat
 from ..builder.views import Output, View
 from ..targets.cpu import Cpu
 from . import vector
 from .compute import broadcast, ordered
-from .panels import Panels, choose_panels, is_paired, most_rows, tile_rows
+from .panels import Panels, beats_weaving, choose_panels, is_paired, most_rows, tile_rows
 from .tile import Finish, Operand, Panel, Store, multiply
 
 #: With fewer rows in a block, packing a panel for it would show.
@@ -45,6 +45,10 @@ _PIECE = 512
 _FEW_COLUMNS, _FIELDS = 4, 8
 #: Whole matrices are picked apart if no side fills a vector of so many lanes, and their stack does.
 _NARROWEST = 4
+#: So many vectors along the depth repay adding up the lanes of a dot product.
+_DEEP = 16
+#: From so many columns on, tiles beat dot products even where they fill only half a vector.
+_WIDE = 8
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,7 @@ def schedule(
     if _are_tiny(left, right, batch):
         _by_matrices(nest, cpu, left, right, product(batch), output.within(0))
         return
-    if _are_records(left, right):
+    if _are_records(cpu, left, right):
         _by_records(nest, cpu, left, right, batch, output.within(len(batch)))
         return
     output = output.within(len(output.shape) - 1)
@@ -137,10 +141,12 @@ def _by_matrices(nest: Nest, cpu: Cpu, a: _Side, b: _Side, total: Int, output: O
                 output.store((begin + at) * count * columns + offset, value)
 
 
-def _are_records(a: _Side, b: _Side) -> bool:
+def _are_records(cpu: Cpu, a: _Side, b: _Side) -> bool:
     """Whether the rows of `a` are short and lie end to end, and those of the result are shorter."""
     (count, depth), columns, steps = a.shape[-2:], b.shape[-1], a.steps[-2:]
     if not known(depth, columns, *steps) or list(steps) != [depth, 1]:
+        return False
+    if estimate(count, 0) > _PIECE and beats_weaving(cpu, depth, columns):
         return False
     many = estimate(count, _PIECE) >= max(columns**2, _FEW_COLUMNS)
     return many and columns <= _FEW_COLUMNS and 0 < depth < _FIELDS * columns
@@ -198,23 +204,36 @@ def _by_rows(
                 output.store(quotient(item, shape[-1]) * columns + first + column, value)
 
 
+def _are_dots(cpu: Cpu, a: _Side, b: _Side) -> bool:
+    """Whether the rows of `a` are long, and those of the result would fill no vector.
+
+    The registers must hold the sums of two rows, or each weight is loaded for one use.
+    """
+    (depth, columns), lanes = b.shape[-2:], cpu.lanes("float32")
+    if not known(depth, columns, a.steps[-1], *b.steps[-2:]) or a.steps[-1] != 1:
+        return False
+    dense = list(b.steps[-2:]) in ([columns, 1], [1, depth])
+    few = 1 < columns < min(lanes, _WIDE) and most_rows(cpu, columns) > 1
+    return dense and few and depth >= _DEEP * lanes
+
+
 def _by_tiles(
     nest: Nest, cpu: Cpu, a: _Side, b: _Side, batch: Sequence[Int], output: Output, rows: int
 ) -> None:
     """An item of work is one panel of one block of rows of one matrix."""
-    nest.method("tiles")
-    (count, depth), columns = a.shape[-2:], b.shape[-1]
+    (count, depth), columns, dots = a.shape[-2:], b.shape[-1], _are_dots(cpu, a, b)
+    nest.method("dots" if dots else "tiles")
     block = evened(count, maximum(quotient(cpu.cache_bytes // 16, maximum(depth, 1)), _LEAST_ROWS))
-    usual = choose_panels(cpu, columns, block)
+    usual = Panels(columns, 1, columns) if dots else choose_panels(cpu, columns, block)
     for fits in nest.branch(columns >= usual.lanes):
         panels = usual if fits else Panels(columns, 1, 1)
         wanted = min(rows, most_rows(cpu, panels.vectors))
-        height = wanted or tile_rows(cpu, panels.vectors, block, depth)
-        lies_packed = all(provably_equal(x, panels.width) for x in (columns, b.steps[-2])) and (
-            panels.width == 1 or provably_equal(b.steps[-1], 1)
-        )
+        height = wanted or tile_rows(cpu, panels, block, depth)
+        steps = [1, depth] if dots else [panels.width, 1][: panels.width]
+        lies_packed = all(map(provably_equal, [columns, *b.steps[-2:]], [panels.width, *steps]))
         shape = [*batch, ceil_div(count, block), panels.count]
-        cycles = quotient(product(output.shape) * depth, 2 * panels.lanes)
+        lanes = cpu.lanes("float32") if dots else panels.lanes
+        cycles = quotient(product(output.shape) * depth, 2 * lanes)
         for task, tasks in cpu.spread(nest, cycles):
             packed = nest.scratch(maximum(depth, 1) * panels.width, "float32", "panel")
             for item in nest.range(*map(nest.keep, part_of(product(shape), task, tasks))):
@@ -222,14 +241,18 @@ def _by_tiles(
                 top = nest.keep(minimum(part * block, count - block))
                 a_start, b_start = nest.keep(a.start(at)), nest.keep(b.start(at))
                 target = nest.keep((quotient(item, product(shape[-2:])) * count + top) * columns)
-                weights = Panel(b.view.array, b_start, depth, panels)
-                if not lies_packed:
+                array, first = (b.view.array, b_start) if lies_packed else (packed, 0)
+                weights = Panel(array, first, depth, panels, turned=dots)
+                if dots and not lies_packed:
+                    _turn(nest, cpu, b, b_start, packed)
+                elif not lies_packed:
                     _pack(nest, cpu, b.view, b_start, b.steps[-2:], depth, panels, panel, packed)
-                    weights = Panel(packed, 0, depth, panels)
 
                 def store(row: Int) -> Store:
-                    start = nest.keep(target + row * columns)
-                    return lambda v, value: output.store(start + panels.column(panel, v), value)
+                    start = nest.keep(target + row * columns + panels.lanes)
+                    return lambda v, value: output.store(
+                        start + panels.column(panel, v) - lanes_of(value), value
+                    )
 
                 operand = Operand(
                     a.view.array,
@@ -237,8 +260,17 @@ def _by_tiles(
                     depth,
                     step=a.steps[-1],
                 )
-                finish = Finish(store, short=output.epilogue is None)
+                finish = Finish(store, short=output.epilogue is None, trims=True)
                 multiply(nest, cpu, [operand], block, height, weights, finish)
+
+
+def _turn(nest: Nest, cpu: Cpu, b: _Side, start: Int, into: Array) -> None:
+    """Pack a matrix of a few columns, whose rows lie end to end, column by column."""
+    depth, columns = b.shape[-2:]
+    for k, lanes in nest.sweep(depth, cpu.lanes("float32")):
+        column = dealt(nest, b.view.load, start + k * columns, columns, lanes, "float32")
+        for j in range(columns):
+            nest.store(into, j * depth + k, column(j))
 
 
 def _pack(

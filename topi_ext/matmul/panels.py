@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..builder.scalar import Int, ceil_div, estimate, known, minimum
-from ..builder.vectors import fitting_lanes
+from ..builder.vectors import fitting_lanes, holding_lanes
 from ..compat import FREE_REGISTERS
 from ..targets.cpu import Cpu
 
@@ -19,6 +19,11 @@ _ARMV7_SUMS, _ARMV7_ROWS = 9, 4
 _SHALLOW, _FEW_ROWS = 9, 3
 #: AVX-512 holds two vectors of weights for so many.
 _SHALLOW_PAIR = 13
+#: Rows of up to so many steps do not repay working out each one's addresses, if they meet only one
+#: panel. By its vectors, the tallest tile that LLVM then keeps in 16 registers.
+_SHORT, _SHORT_ROWS = 24, {1: 6, 2: 4, 3: 3}
+#: See `beats_weaving`.
+_UNWOVEN = 12
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,17 @@ def is_paired(cpu: Cpu, panels: Panels) -> bool:
     return panels.vectors == 2 and 1 < panels.lanes < cpu.lanes("float32")
 
 
+def last_lanes(cpu: Cpu, panels: Panels) -> int:
+    """The lanes at the end of a row's last vector that hold all the columns which no other has.
+
+    On x86 so narrow a vector costs less, and its store more rarely straddles two lines.
+    """
+    alone = known(panels.columns) and panels.width - panels.lanes < panels.columns < panels.width
+    if cpu.arch != "x86" or not alone or is_paired(cpu, panels):
+        return panels.lanes
+    return holding_lanes(panels.columns % panels.lanes)
+
+
 def most_rows(cpu: Cpu, vectors: int) -> int:
     """How many rows of `vectors` fit the registers, beside a row of weights and one input."""
     if cpu.arch == "arm":
@@ -86,20 +102,41 @@ def step_cycles(rows: int, vectors: int) -> float:
     return max(rows * vectors / 2, 4, (rows + vectors + 1) / 2, issue, 2.3 * vectors)
 
 
-def tile_rows(cpu: Cpu, vectors: int, count: Int, depth: Int | None = None) -> int:
+def short_rows(cpu: Cpu, panels: Panels, depth: Int) -> int:
+    """The tallest tile whose rows, of `depth` steps, had better lie at fixed distances; or 0."""
+    short = cpu.arch == "x86" and known(depth, panels.count) and depth <= _SHORT
+    vectors = 1 if is_paired(cpu, panels) else panels.vectors
+    return _SHORT_ROWS.get(vectors, 1) if short and panels.count == 1 else 0
+
+
+def beats_weaving(cpu: Cpu, depth: int, columns: int) -> bool:
+    """Whether a tile takes many short rows quicker than lanes that each take one.
+
+    AVX2 needs so many shuffles for four columns that only a greater depth repays them.
+    """
+    return cpu.arch == "x86" and cpu.registers <= 16 and columns >= 4 and 1 < depth <= _UNWOVEN
+
+
+def tile_rows(cpu: Cpu, panels: Panels, count: Int, depth: Int | None = None) -> int:
     """The height of the tile that covers `count` rows soonest, if they are `depth` floats long."""
-    count = max(estimate(count, 720), 1)
+    count, vectors = max(estimate(count, 720), 1), panels.vectors
+    cramped = depth is not None and cpu.registers <= 16 and count > _SHORT
+    if cramped and (short := short_rows(cpu, panels, depth)) and 2 * estimate(depth, 0) > _SHALLOW:
+        return short
+    most = most_rows(cpu, vectors)
     roomy = cpu.arch == "x86" and cpu.registers > 16 and vectors <= 2
     if depth is not None and known(depth) and depth <= (_SHALLOW_PAIR if roomy else _SHALLOW):
         rows = 1 if cpu.registers > 16 or 2 * depth < _SHALLOW else _FEW_ROWS
-        return min(rows, count, most_rows(cpu, vectors))
-    heights = range(min(most_rows(cpu, vectors), count), 0, -1)
+        if 2 * depth > _SHALLOW and estimate(panels.count, 1) > 1 and count <= most:
+            return count  # too few rows to repay bringing each panel into registers
+        return min(rows, count, most)
+    heights = range(min(most, count), 0, -1)
     return min(heights, key=lambda rows: math.ceil(count / rows) * step_cycles(rows, vectors))
 
 
 def product_cycles(cpu: Cpu, panels: Panels, count: Int) -> float:
     """About how long `count` rows take for each step of the depth."""
-    rows = tile_rows(cpu, panels.vectors, count)
+    rows = tile_rows(cpu, panels, count)
     tiles = math.ceil(max(estimate(count, 720), 1) / rows)
     return tiles * estimate(panels.count, 8) * step_cycles(rows, panels.vectors)
 

@@ -12,7 +12,17 @@ from itertools import chain, cycle
 
 from ..builder.functions import fma
 from ..builder.nest import Array, Nest, Variable
-from ..builder.scalar import Int, ceil_div, estimate, evened, known, maximum, minimum, select
+from ..builder.scalar import (
+    Int,
+    ceil_div,
+    estimate,
+    evened,
+    known,
+    maximum,
+    minimum,
+    quotient,
+    select,
+)
 from ..builder.shuffles import cut
 from ..builder.vectors import (
     bitcast,
@@ -27,10 +37,12 @@ from ..builder.vectors import (
 from ..compat import Expr, tir
 from ..targets.cpu import LINE_BYTES, Cpu
 from . import words
-from .panels import Panels, is_paired
+from .panels import Panels, is_paired, last_lanes, short_rows
 
 #: A step of more multiply-adds gains nothing by unrolling, and LLVM may then spill the sums.
 _LONG_STEP = 16
+#: So many lone rows share the arithmetic of their addresses.
+_TOGETHER = 4
 
 Sums = list[list[Variable]]
 #: Takes the number of a vector within a row, and its value.
@@ -71,6 +83,8 @@ class Panel:
     scales: Int | None = None
     #: What the biases of integers, and their scales, are multiplied by.
     factors: tuple[Expr, Expr] | None = None
+    #: Whether the weights lie column by column, for dot products. Its vectors then have one lane.
+    turned: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +99,8 @@ class Finish:
     ready: Callable[[Sequence[Expr]], Sequence[Expr]] = list
     #: Prefetches what the store of a row will touch.
     prepare: Callable[[Int], None] = lambda _: None
+    #: Whether a store also takes the last lanes of a vector alone.
+    trims: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,7 +128,7 @@ def multiply(
     """`count` rows, whose parts are `operands`, times `panel`, in tiles of `height` rows.
 
     `most` is a bound on `count` that depends on shapes only. With it, a panel that is too large
-    for the cache is taken in blocks, unless it is one column, which costs no more than a row.
+    for the cache is taken in blocks, unless its columns are runs: each costs no more than a row.
     """
     if is_paired(cpu, panel.shape):
         panel, finish = _paired(nest, panel, finish)
@@ -173,21 +189,24 @@ class _Product:
         self.columns = range(0, self.width, self.lanes)
         self.inputs = self.operands[0].array.dtype
         self.dtype = "float32" if self.inputs == "float32" else "int32"
+        #: Where the lanes that are computed start in each vector, and how many they are.
+        self.spans = [(column, self.lanes) for column in self.columns]
         self.add = fma if self.dtype == "float32" else partial(words.dot, self.cpu, self.inputs)
 
     def is_dot(self, operand: Operand) -> bool:
-        """Whether there is one column, and vectors can run along the depth of `operand`."""
+        """Whether each column lies in a run, and vectors can run along the depth of `operand`."""
         sized = known(operand.step, operand.length) and operand.step == 1 < operand.length
-        return sized and self.width == 1 and self.dtype == "float32"
+        return sized and (self.width == 1 or self.panel.turned) and self.dtype == "float32"
 
     def at_once(self) -> None:
         """Each tile runs through the whole depth, and is finished from its registers."""
         nest, finish, vectors = self.nest, self.finish, len(self.columns)
-        for tile in nest.range(self.tiles):
-            rows = self._rows(tile)
-            for row in rows if self.height > 1 else ():  # a lone row stores in order
-                finish.prepare(row)
-            biases = [nest.keep(self._bias(column)) for column in self.columns]
+        # In a taller tile, LLVM spends a shuffle or a gather on each input of a narrow vector.
+        if finish.trims and finish.short and self.height == 1 and self.dtype == "float32":
+            last = last_lanes(self.cpu, self.panel.shape)
+            self.spans[-1] = self.width - last, last
+        for tile, rows in self._tiles():
+            biases = [nest.keep(self._bias(*span)) for span in self.spans]
             sums = [[nest.variable(bias) for bias in biases] for _ in rows]
             self._add(sums, tile, rows, None)
             values = [total.value for totals in sums for total in totals]
@@ -208,7 +227,7 @@ class _Product:
         kept = nest.scratch((most + height) * width, self.dtype, "partial")
         for row in nest.range(self.tiles * height):
             for column in self.columns:
-                nest.store(kept, row * width + column, self._bias(column))
+                nest.store(kept, row * width + column, self._bias(column, self.lanes))
         for block in blocks:
             for tile in nest.range(self.tiles):
                 places = [
@@ -220,8 +239,34 @@ class _Product:
                     nest.store(kept, at, total.value)
         self._finish_from(kept, 0, self.count)
 
+    def _tiles(self) -> Iterator[tuple[Int, list[Int]]]:
+        """Yields each tile's number and rows.
+
+        Short rows do not repay working out each one's addresses. They come at fixed distances,
+        and those that are left over come one by one.
+        """
+        nest, height, panel = self.nest, self.height, self.panel
+        short = self.finish.short and height <= short_rows(self.cpu, panel.shape, panel.depth)
+        if not short or (known(self.count) and height > 1):
+            for tile in nest.range(self.tiles):
+                rows = self._rows(tile)
+                for row in rows if height > 1 else ():  # a lone row stores in order
+                    self.finish.prepare(row)
+                yield tile, rows
+            return
+        together = height if height > 1 else _TOGETHER
+        whole = nest.keep(quotient(self.count, together))
+        for step in nest.range(whole):
+            for first in range(0, together, height):
+                rows = [step * together + (first + row) for row in range(height)]
+                yield step * (together // height) + first, rows
+        for row in nest.range(whole * together, self.count):
+            yield quotient(row, height), [row]
+
     def _rows(self, tile: Int) -> list[Int]:
         count, height = self.count, self.height
+        if height == 1:
+            return [tile]
         if not known(count) or count < height:
             return self._clamped_rows(tile)
         first = tile * height
@@ -232,11 +277,11 @@ class _Product:
         rows = (tile * self.height + row for row in range(self.height))
         return [self.nest.keep(minimum(row, self.count - 1)) for row in rows]
 
-    def _bias(self, column: int) -> Expr:
+    def _bias(self, column: int, lanes: int) -> Expr:
         if self.panel.bias is None:
-            return constant(0, self.dtype, self.lanes)
-        bias = bitcast(self.panel.array.load(self.panel.bias + column, self.lanes), self.dtype)
-        return bias * splat(self.panel.factors[0], self.lanes) if self.panel.factors else bias
+            return constant(0, self.dtype, lanes)
+        bias = bitcast(self.panel.array.load(self.panel.bias + column, lanes), self.dtype)
+        return bias * splat(self.panel.factors[0], lanes) if self.panel.factors else bias
 
     def _scaling(self) -> Callable[[Sequence[Expr]], Sequence[Expr]]:
         """The function that makes floats of whole rows of sums."""
@@ -285,10 +330,10 @@ class _Product:
         return self.nest.cover(length, group)
 
     def _dots(self, sums: Sums, operand: Operand, starts: Sequence[Int]) -> None:
-        """With one column, vectors run along the depth. The last overlaps, and is masked."""
+        """Vectors run along the depth. The last overlaps, and is masked."""
         nest, lanes = self.nest, fitting_lanes(self.cpu.lanes("float32"), operand.length)
         zeros, rest = constant(0, "float32", lanes), operand.length % lanes
-        parts = [nest.variable(zeros) for _ in starts]
+        panel, parts = self.panel, [[nest.variable(zeros) for _ in row] for row in sums]
         for offset, first in operand.runs(0, operand.count):
 
             def add(k: Int, seen: int) -> None:
@@ -296,15 +341,18 @@ class _Product:
                     picks = [i if i >= seen else lanes for i in range(lanes)]
                     return shuffle([array.load(at + k, lanes), zeros], picks)
 
-                weight = nest.keep(load(self.panel.array, self.panel.start + first))
-                for start, part in zip(starts, parts, strict=True):
-                    part.set(fma(load(operand.array, start + offset), weight, part.value))
+                lines = (panel.start + column * panel.depth + first for column in self.columns)
+                weights = [nest.keep(load(panel.array, line)) for line in lines]
+                for start, row in zip(starts, parts, strict=True):
+                    x = nest.keep(load(operand.array, start + offset))
+                    for weight, part in zip(weights, row, strict=True):
+                        part.set(fma(x, weight, part.value))
 
             for step in nest.range(operand.length // lanes):
                 add(step * lanes, 0)
             if rest:
                 add(operand.length - lanes, lanes - rest)
-        for (total,), part in zip(sums, parts, strict=True):
+        for total, part in zip(chain(*sums), chain(*parts), strict=True):
             total.set(total.value + fold_lanes(nest.keep, part.value, tir.Add))
 
     def _group(self, operand: Operand) -> int:
@@ -319,11 +367,11 @@ class _Product:
     def _step(self, sums: Sums, inputs: Iterator[Expr], at: Int) -> None:
         """One element of each row, times the row of weights `at`."""
         keep, lanes = self.nest.keep, self.lanes
-        weights = [keep(self.panel.array.load(at + column, lanes)) for column in self.columns]
+        weights = [keep(self.panel.array.load(at + first, count)) for first, count in self.spans]
         for element, totals in zip(inputs, sums, strict=True):
             x = keep(splat(element, lanes))
             for weight, total in zip(weights, totals, strict=True):
-                total.set(self.add(x, weight, total.value))
+                total.set(self.add(shuffle([x], range(lanes_of(weight))), weight, total.value))
 
     def _by_lane(self, sums: Sums, inputs: Iterator[Expr], at: Int) -> None:
         """A few elements of each row stay in registers, and the weights pass one by one."""

@@ -22,7 +22,7 @@ def _weights(random: np.random.Generator, layer: Layer) -> tuple[Any, ...]:
     shape = (*layer.kernel, layer.inputs // layer.groups, layer.outputs)
     size = math.prod(shape[:-1]) ** -0.5
     if not layer.takes:
-        return random.normal(0, size, shape).astype("float32"), seeded(layer.outputs)
+        return random.normal(0, size, shape).astype("float32"), seeded(layer.outputs) * layer.biased
     low, high = (-128, 127) if layer.holds in ("int8", "uint8") else (-255, 255)
     scale = 2.0 ** (round(math.log2(size / 256)) + random.integers(0, 2, layer.outputs))
     bias, offset = random.integers(-9, 9, (2, layer.outputs))
@@ -60,6 +60,16 @@ def packed_sample(
 
     weights = np.concatenate(packed)
     return Sample(reference, data, weights, *more, layers=tuple(map(tuple, layers)), **attributes)
+
+
+def planar_sample(layer: Layer, data: np.ndarray) -> Sample:
+    """A sample of a layer that stays channels first, with seeded weights."""
+
+    def reference(data: Any, weight: Any, bias: Any, **_: Any) -> Any:
+        sums = _apply(layer, np.moveaxis(data, 1, -1), weight, bias)
+        return np.moveaxis(references.activation(sums, layer.activation), -1, 1)
+
+    return Sample(reference, data, *_weights(np.random.default_rng(0), layer), layer=tuple(layer))
 
 
 def _on_integers(
@@ -136,9 +146,14 @@ def packed_samples() -> dict[str, list[Sample]]:
                 before=_RELU,
             ),
         ],
+        "planar_conv": [
+            planar_sample(block[1]._replace(method="direct"), seeded(2, 10, 5, 11)),
+            planar_sample(layer("direct", 5, 3, 1, 1, activation=_RELU), seeded(2, 5, 3, 7)),
+            planar_sample(layer("direct", 4, 6, 3, stride=2, groups=2), seeded(1, 4, 39)),
+        ],
         "packed_matmul": [
             packed_sample(dense, seeded(2, 7, 5), None, None, seeded(2, 7, 13)),
-            packed_sample(dense, seeded(1, 5)),
+            packed_sample([dense[0]._replace(biased=False)], seeded(1, 5)),
             packed_sample(ranged, seeded(9, 5)),
         ],
     }

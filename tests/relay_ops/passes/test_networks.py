@@ -71,12 +71,45 @@ def test_no_copy_stands_between_layers(block):
     assert set(inner) <= {"packed_conv", "avg_pool", "max_pool", "resize", "reshape"}
 
 
+#: The channels of an image, and of each layer its outputs, size, stride and groups.
+LIGHT = {
+    "grey": (3, [(1, 1, 1, 1)]),
+    "mask": (19, [(1, 1, 2, 1)]),
+    "edges of grey": (1, [(2, 3, 1, 1)]),
+    "bank of filters": (1, [(17, 5, 1, 1)]),
+    "edges of colours": (3, [(6, 3, 1, 3)]),
+    "two blurs": (3, [(3, 5, 1, 3), (3, 3, 1, 3)]),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", LIGHT)
+def test_light_layers_stay_channels_first(name, dynamic):
+    net, (channels, layers) = Network(1), LIGHT[name]
+    declared = (relay.Any(), channels, relay.Any(), 64) if dynamic else None
+    y = x = net.input(2, channels, 21, 64, declared=declared)
+    for layer in layers:
+        y = net.activation(net.norm(net.conv(y, *layer)))
+    assert [each for each in names(y) if each != "reshape"] == ["planar_conv"] * len(layers)
+    check(on_vm if dynamic else on_graph, x, y)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layer"),
+    [((1, 3, 32, 32), (48, 3)), ((1, 16, 32, 32), (16, 3)), ((1, 256, 7, 7), (256, 3, 2, 256))],
+)
+def test_many_outputs_and_short_rows_go_channels_last(shape, layer):
+    net = Network(0)
+    assert "packed_conv" in names(net.conv(net.input(*shape), *layer))
+
+
 @pytest.mark.parametrize(
     ("shape", "dynamic", "tile"),
     [
         pytest.param((35, 2, 530), False, {"box": 1}, id="thin and wide"),
         pytest.param((35, 2, 530), True, {"height": 1}, id="thin and wide, dynamic"),
         pytest.param((35, 9, 32), False, {"box": 35, "height": 1}, id="shallow"),
+        pytest.param((4, 9, 530), False, {"height": 4}, id="shallow, and one tile of rows"),
         pytest.param((40, 20, 5), False, {"lanes": 4, "vectors": 2}, id="paired"),
         pytest.param((40, 75, 3), False, {"lanes": 1, "vectors": 1}, id="dots"),
         pytest.param((40, 75, 4), False, {"lanes": 1}, id="four dots"),
@@ -100,6 +133,39 @@ def test_the_tile_suits_extreme_products(monkeypatch, shape, dynamic, tile):
         run = (on_vm if dynamic else on_graph)(mod, target=HOST)
     assert {key: int(found[key]) for key in tile} == tile
     np.testing.assert_allclose(run({"x": data})[0], data @ weight.T.astype("float64"), 1e-5, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("depth", "columns", "height"), [(3, 4, 1), (13, 8, 6), (7, 7, 6), (10, 13, 4), (24, 21, 3)]
+)
+def test_short_rows_on_avx2(monkeypatch, depth, columns, height):
+    def tiles(product):
+        found = []
+        for each in real(product):
+            found.append(len(each[1]))
+            yield each
+        heights.append(found)
+
+    heights, real = [], _Product._tiles
+    monkeypatch.setattr(_Product, "_tiles", tiles)
+    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", 32, 32, 16, cache_bytes=2**15))
+    data, weight = seeded(1001, depth), seeded(columns, depth)
+    with tvm_ext.enabled():
+        dense = relay.nn.dense(relay.var("x", shape=(relay.Any(), depth)), relay.const(weight))
+        run = on_vm(as_module([dense]), target=HOST)
+    assert heights[-1] == ([height, 1] if height > 1 else [1] * 5)
+    np.testing.assert_allclose(run({"x": data})[0], data @ weight.T.astype("float64"), 1e-5, 1e-3)
+
+
+@pytest.mark.parametrize("bias", [0, 1])
+def test_a_thin_wide_layer_packs_no_zero_biases(bias):
+    net = Network(0)
+    x, weight = net.input(2, 3), net.tensor(1100, 3)
+    y = relay.nn.dense(x.expr, weight.expr) + relay.const(bias, "float32")
+    y = Both(y, x.value @ weight.value.T + bias)
+    (call,) = calls(y)
+    assert call.args[0].fields[1].data.shape[0] // 1100 == 3 + bias
+    check(on_graph, x, y)
 
 
 def test_dots_of_a_huge_odd_depth_take_vectors(monkeypatch):
@@ -131,7 +197,7 @@ def test_taps_that_meet_only_padding_are_dropped(image, groups, stride, padding,
         relay.nn.conv2d(x.expr, weight.expr, stride, padding, dilation, groups, 6, 3),
         functional.conv2d(padded, weight.value, None, stride, 0, dilation, groups),
     )
-    (attrs,) = (str(call.attrs) for call in calls(y) if call.op.name == "ext.packed_conv")
+    (attrs,) = (str(call.attrs) for call in calls(y) if call.op.name.endswith("_conv"))
     assert f", 6, {list(kernel)}, " in attrs
     check(on_graph, x, y)
 

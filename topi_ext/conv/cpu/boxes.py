@@ -96,11 +96,10 @@ def walk(
     units = ceil_div(height, grain)
     shape = [batch, *map(ceil_div, others, most[1:])]
     begin, end = map(nest.keep, part_of(product(shape) * units, task, tasks))
-    for strip in nest.range(nest.keep(quotient(begin, units)), nest.keep(ceil_div(end, units))):
+    for strip, first, stop in nest.rows(begin, end, units):
         image, *places = map(nest.keep, unravel(strip, shape))
-        across = [_piece(nest, *each) for each in zip(places, others, most[1:], strict=True)]
-        first = nest.keep(maximum(begin - strip * units, 0))
-        count = nest.keep(minimum(end - strip * units, units) - first)
+        across = [piece(nest, *each) for each in zip(places, others, most[1:], strict=True)]
+        count = nest.keep(stop - first)
         bands = nest.keep(ceil_div(count, ceil_div(most[0], grain)))
         for band in nest.range(bands):
             top, bottom = (
@@ -110,7 +109,8 @@ def walk(
             yield image, [rows, *across], band > 0
 
 
-def _piece(nest: Nest, place: Int, extent: Int, size: Int) -> Span:
+def piece(nest: Nest, place: Int, extent: Int, size: Int) -> Span:
+    """The one at `place` of the pieces of `size` that `extent` is cut into."""
     if known(extent, size) and extent <= size:
         return Span(0, extent, size)
     return Span(nest.keep(place * size), nest.keep(minimum(extent - place * size, size)), size)

@@ -17,7 +17,8 @@ from ...builder.scalar import (
     select,
     unravel,
 )
-from ...builder.vectors import convert
+from ...builder.vectors import convert, lanes_of
+from ...compat import Expr
 from ...matmul import words
 from ...matmul.tile import Finish, Operand, Panel, Runs, Store, multiply
 from ...targets.cpu import LINE_BYTES, Cpu
@@ -45,6 +46,8 @@ class Weights:
         scales = bias + (1 + layer.depth) * shape.width if layer.is_scaled else None
         blank = convert(intake.blank(1), "int32")
         factors = None if intake.scale is None else (blank, intake.scale)
+        if not layer.biased:
+            return Panel(self.array, bias, layer.depth, shape, None, leads)
         start = bias + shape.width
         return Panel(self.array, start, layer.depth, shape, bias, leads, scales, factors)
 
@@ -149,13 +152,18 @@ class Convolution:
         kept = {vector: nest.keep(column(vector)) for vector in range(shape.vectors)}
 
         def store(row: Int) -> Store:
-            pixel = nest.keep(table.target(row))
-            return lambda v, value: sink.store(pixel, v, kept[v] if known(v) else column(v), value)
+            pixel = table.target(row)
+
+            def vector(v: Int, value: Expr) -> None:
+                trimmed = shape.lanes - lanes_of(value)
+                sink.store(pixel, v, (kept[v] if known(v) else column(v)) + trimmed, value)
+
+            return vector
 
         def prepare(row: Int) -> None:
             for vector in range(0, shape.vectors, max(LINE_BYTES // 4 // shape.lanes, 1)):
                 sink.prepare(table.target(row), kept[vector])
 
         weights = self.weights.panel(index, select(index + 1 < stop, 1, 0))
-        finish = Finish(store, sink.short, sink.ready, prepare)
+        finish = Finish(store, sink.short, sink.ready, prepare, sink.trims)
         multiply(nest, cpu, operands, table.count, self.height, weights, finish, table.most)

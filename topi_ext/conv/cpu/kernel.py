@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...builder.nest import Array, Nest
-from ...builder.scalar import Bool, Int, ceil_div, known, minimum, product
+from ...builder.scalar import Bool, Int, ceil_div, minimum, product
 from ...builder.views import Output, View
 from ...targets.cpu import Cpu
 from ..layers import DYNAMIC, WINOGRAD, Layer
@@ -46,7 +46,7 @@ def run(
         alike = source.scale is None or len(source.scale.shape) == 1
         if alike and not source.planar:  # all images are one
             batch, pixels = 1, batch * pixels
-        layers = [layers[0]._replace(kernel=(), strides=(), padding=(), dilation=())]
+        layers = [layers[0].flattened]
         source = dataclasses.replace(source, extents=[pixels])
     plan = Plan(cpu, steps_of(layers, weights, source), rows, share)
     result, last = Source([], plan.steps[-1].outputs), layers[-1]
@@ -159,7 +159,7 @@ class _Work:
 
     def _input(self, step: Step, box: Box, whole: bool = False) -> Patch:
         """What the first layer reads for its outputs in `box`; if `whole`, with no gaps."""
-        padded = any(not known(n) or n for axis in step.axes for n in (axis.before, axis.after))
+        padded = any(axis.is_padded for axis in step.axes)
         few = len(self.source.runs) <= (_MOST_RUNS if step.layer.groups == 1 else 1)
         few = self.source.is_dense if whole else few
         if self.source.is_held(step.layer.groups) and few and not padded:

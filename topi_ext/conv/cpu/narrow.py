@@ -7,13 +7,11 @@ from ...builder.scalar import Int, product, ravel, unravel
 from ...builder.shuffles import strided
 from ...builder.vectors import splat
 from ...compat import Expr
+from ..costs import SUMS
 from .boxes import Box, pixels, under
 from .patches import Patch
 from .plan import Step
 from .sinks import Sink
-
-#: So many sums in flight hide the latency of a multiply-add.
-_SUMS = 8
 
 
 def convolve(nest: Nest, lanes: int, step: Step, patch: Patch, box: Box, sink: Sink) -> None:
@@ -22,7 +20,9 @@ def convolve(nest: Nest, lanes: int, step: Step, patch: Patch, box: Box, sink: S
     if layer.taps > 1 < layer.inputs:  # each tap would pick the channels apart again
         patch, plane = _by_channel(nest, lanes, patch, under(box, axes))
     (run,), shape = patch.runs, layer.panels
-    apart = axes[-1].stride * run.pitch
+    apart, together = axes[-1].stride * run.pitch, SUMS // layer.outputs
+    if layer.taps == 1 and lanes <= 8:  # short sums overlap anyway, and many fields would spill
+        together = max(2 // layer.outputs, 1)
 
     def weight(line: Int, output: int, width: int) -> Expr:
         panel, place = (0, output) if layer.is_flat else shape.locate(output)
@@ -39,7 +39,7 @@ def convolve(nest: Nest, lanes: int, step: Step, patch: Patch, box: Box, sink: S
         place = [*(span.first + at for span, at in zip(above, steps, strict=True)), row.first]
         origin = patch.pixel([axis.start(at) for axis, at in zip(axes, place, strict=True)])
         origin, target = nest.keep(origin * run.pitch + run.first), nest.keep(sink.pixel(place))
-        for starts, width in nest.strips(row.count, lanes, _SUMS // layer.outputs):
+        for starts, width in nest.strips(row.count, lanes, together):
             outputs = range(layer.outputs)
             sums = [[nest.variable(weight(0, each, width)) for each in outputs] for _ in starts]
             for tap in nest.range(layer.taps):

@@ -97,7 +97,7 @@ class Plan:
         layer = step.layer
         cpu, depth = costs.for_tile(self.cpu, layer), None if layer.takes else layer.depth
         wanted = min(self._rows, most_rows(cpu, layer.vectors))
-        return wanted or tile_rows(cpu, layer.vectors, count, depth)
+        return wanted or tile_rows(cpu, layer.panels, count, depth)
 
     def cycles(self, batch: Int) -> Int:
         """About how long the kernel takes."""

@@ -30,9 +30,13 @@ class Sink:
     short: bool = True
     #: Prefetches what `store` will touch at a pixel and channel.
     prepare: Callable[[Int, Int], None] = lambda *_: None
+    #: Whether `store` also takes the last lanes of a vector alone.
+    trims: bool = False
 
 
-def _activating(nest: Nest, activation: Activation) -> Callable[[Sequence[Expr]], list[Expr]]:
+def activating(nest: Nest, activation: Activation) -> Callable[[Sequence[Expr]], list[Expr]]:
+    """Applies `activation` to a few vectors at once."""
+
     def function(value: Expr) -> Expr:
         return activate(nest.keep, value, activation)
 
@@ -67,7 +71,7 @@ def into_output(
 
     # A blend has so many constants that LLVM would spill the sums while it forms them.
     short = is_cheap(activation) and output.epilogue is None and not layer.blend
-    return Sink(image.pixel, _activating(nest, early), store, short, prepare)
+    return Sink(image.pixel, activating(nest, early), store, short, prepare, trims=True)
 
 
 def into_patch(
@@ -83,4 +87,4 @@ def into_patch(
         at = pixel * run.pitch + (channel if apart is None else vector * apart)
         nest.store(run.array, at, intake.held(given(nest.keep, layer, value)) if layer else value)
 
-    return Sink(patch.pixel, _activating(nest, activation), store, is_cheap(activation))
+    return Sink(patch.pixel, activating(nest, activation), store, is_cheap(activation))

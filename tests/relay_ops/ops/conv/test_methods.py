@@ -18,6 +18,7 @@ from tests.executors import HOST
 from topi_ext import methods
 from topi_ext.builder.vectors import fitting_lanes
 from topi_ext.conv.costs import is_narrow
+from topi_ext.conv.cpu import planar
 from topi_ext.conv.layers import CHANNELWISE, DYNAMIC, Layer
 from topi_ext.targets.cpu import Cpu
 from tvm_ext.testing import opcheck, packed_samples
@@ -162,12 +163,14 @@ NARROW = {
     "strided": (Layer("direct", 2, 4, (5,), (2,), (2, 1), (1,), lanes=4), (23,)),
     "by channel": (Layer("direct", 11, 7, (3, 2), (1, 2), (1,) * 4, (1, 1), 1, 4, 2), (3, 37)),
     "dealt": (Layer("direct", 21, 3, (1,), (1,), (0, 0), (1,)), (37,)),
-    "one output": (Layer("direct", 7, 1, (3, 3), (1, 1), (1, 0, 0, 1), (1, 1)), (6, 8)),
+    "one output": (Layer("direct", 7, 1, (3, 3), (1, 1), (1, 0, 0, 1), (1, 1)), (6, 23)),
     "blur": (Layer("depthwise", 3, 3, *PADDED, 3, 2), (5, 37)),
     "stereo": (Layer("depthwise", 2, 2, (4,), (2,), (0, 3), (2,), 2, 2), (75,)),
 }
 OTHERS = {
     "dots": (Layer("direct", 13, 1, (3, 3), (1, 1), (1, 0, 0, 1), (1, 1)), (6, 7)),
+    "window wider than the row": (Layer("direct", 7, 1, *PADDED), (6, 7)),
+    "last vector trimmed": (Layer("direct", 3, 17, (1,), (1,), (0, 0), (1,), 1, 16, 2), (37,)),
     "paired depthwise": (Layer("depthwise", 7, 7, *PADDED, 7, 4), (6, 11)),
     "transposed to one": (Layer("transposed", 21, 1, (4,), (2,), (1, 1), (1,)), (19,)),
     "transposed depthwise": (
@@ -183,9 +186,31 @@ def test_layers_whose_groups_fill_no_vector(monkeypatch, name):
     assert is_narrow(cpu, layer, layer.output_extents(size)) == (name in NARROW)
     monkeypatch.setattr(Cpu, "of", lambda _: cpu)
     monkeypatch.setattr(packed_samples, "_apply", in_pytorch)
-    layers, data = [layer._replace(activation=("silu", 1.0))], seeded(2, *size, layer.inputs)
+    # A long store is not trimmed.
+    activation = ("leaky_relu", 0.1) if "trimmed" in name else ("silu", 1.0)
+    layers, data = [layer._replace(activation=activation)], seeded(2, *size, layer.inputs)
     shape = packed_samples.packed_sample(layers, data).expected()[0].shape
     sample = packed_samples.packed_sample(layers, data, None, None, seeded(*shape))
     checks = ["bounds", "values", "epilogue", "dynamic"]
     passed = opcheck(registered_ops()["ext.packed_conv"], sample, HOST, checks=checks)
+    assert passed == dict.fromkeys(checks, 1)
+
+
+@pytest.mark.parametrize("seed", range(8 * ROUNDS))
+def test_planar_layers(monkeypatch, seed):
+    """Boxes are so small that images are cut along each axis."""
+    draw, rank, width = random.Random(seed), 1 + seed % 3, 16 << seed % 4 % 3
+    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", width, width, width // 2, has_sse=True))
+    monkeypatch.setattr(packed_samples, "_apply", in_pytorch)
+    monkeypatch.setattr(planar, "_BOX_FLOATS", 0)
+    monkeypatch.setattr(planar, "_LEAST_PIXELS", draw.choice([24, 200, 5000]))
+    layer = draw_layer(draw, "direct", draw.choice([1, 2, 3, 6]), rank, 1, True, seed % 4 == 3)
+    layer = layer._replace(outputs=layer.groups * [1, 13, 2, 5, 1, 24, 1, 29][seed % 8])
+    size = [draw.randint(9, 14) for _ in range(rank - 1)] + [draw.choice([9, 13, 70])]
+    sample = packed_samples.planar_sample(layer, seeded(2, layer.inputs, *size))
+    checks = ["bounds", "values", "epilogue"] + ["dynamic"] * (rank < 3)
+    with methods() as chosen:
+        op = registered_ops()["ext.planar_conv"]
+        passed = opcheck(op, sample, HOST, checks=checks, tolerance=1e-4)
+    assert set(chosen) == {"planar"}
     assert passed == dict.fromkeys(checks, 1)

@@ -53,13 +53,29 @@ def test_any_number_of_tiny_matrices():
         np.testing.assert_allclose(run({"a": given})[0], expected, 1e-5, 1e-3)
 
 
+@pytest.mark.parametrize("columns", [2, 5])
+def test_any_number_of_long_rows_by_a_few_columns(monkeypatch, columns):
+    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", 32, 32, 16))
+    a, b = relay.var("a", shape=[relay.Any(), 1031]), relay.var("b", shape=[1031, columns])
+    with tvm_ext.enabled(), methods() as chosen:
+        run = on_vm(as_module([relay_ops.matmul(a, b)]), target=HOST)
+    assert set(chosen) == {"dots"}
+    for count in (0, 1, 7, 601):
+        given = {"a": seeded(count, 1031), "b": seeded(1031, columns)}
+        expected = given["a"].astype("float64") @ given["b"]
+        np.testing.assert_allclose(
+            run(given)[0], expected, 1e-4, 1e-6 * abs(expected).max(initial=0)
+        )
+
+
 @pytest.mark.parametrize("width", [16, 64])
 @pytest.mark.parametrize(
     ("left", "right", "axes", "method"),
     [
         ((3, 37, 3), (3, 3, 3), {}, "records"),
         ((2, 1, 21, 11), (3, 2, 11), {"b_axes": (0, 2, 1)}, "records"),
-        ((2, 601, 4), (4, 4), {}, "records"),
+        ((2, 601, 4), (4, 3), {}, "records"),
+        ((2, 41, 4), (4, 4), {}, "records"),
         ((3, 5, 1), (3, 1, 1), {}, "records"),
         ((601, 2, 2), (601, 2, 2), {}, "matrices"),
         ((5, 7, 3, 2), (5, 7, 3, 3), {"a_axes": (0, 1, 3, 2), "b_axes": (0, 1, 3, 2)}, "matrices"),
@@ -69,6 +85,13 @@ def test_any_number_of_tiny_matrices():
         ((2, 9, 2), (9, 2, 2), {"a_axes": (1, 0, 2)}, "tiles"),
         ((2, 40, 21), (2, 40, 1), {"a_axes": (0, 2, 1)}, "rows"),
         ((2, 9, 21), (9, 1), {"a_axes": (0, 2, 1)}, "tiles"),
+        ((2, 37, 3), (3, 17), {}, "tiles"),
+        ((2, 37, 4), (2, 4, 18), {}, "tiles"),
+        ((2, 7, 261), (2, 261, 2), {}, "dots"),
+        ((2, 1, 13, 272), (3, 272, 3), {}, "dots"),
+        ((2, 5, 259), (2, 3, 259), {"b_axes": (0, 2, 1)}, "dots"),
+        ((2, 5, 259), (259, 2, 3), {"b_axes": (1, 0, 2)}, "tiles"),
+        ((259, 5), (259, 3), {"a_axes": (1, 0)}, "tiles"),
     ],
 )
 def test_thin_matrices(monkeypatch, width, left, right, axes, method):
