@@ -140,6 +140,12 @@ def test_a_fault_is_blamed_on_its_check(check, op, sample, words):
     assert words in caught.value.failures[check][0]
 
 
+def test_bounds_are_checked_without_a_compiler(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.raises(OpCheckError, match="out-of-bounds read of data"):
+        opcheck(double(reads_past_the_end), DOUBLED, checks=["bounds"])
+
+
 def test_every_check_has_a_broken_op():
     assert {check for check, *_ in BROKEN} == set(CHECKS)
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes
@@ -14,7 +16,7 @@ from tvm.target import Target
 from topi_ext.compat import PrimFunc
 
 from ..toolchain import cross
-from ..toolchain.compiler import architecture
+from ..toolchain.compiler import ToolchainError, architecture
 from . import guards
 from .cuda_emulator import emulated_cuda
 from .qemu import Emulator
@@ -28,6 +30,21 @@ Kernel = Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], list[np.ndarray]
 def numpy_type(dtype: str) -> np.dtype:
     """The NumPy form of one of TVM's dtypes."""
     return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+
+
+def _jit(module: Any) -> Any:
+    return module
+
+
+def _linked(module: Any) -> Any:
+    """`module` as a library. TVM's JIT ignores `opt-level`, and takes minutes over many guards."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernels.so")
+        try:
+            cross.export_library(module, path, "llvm")
+        except ToolchainError:  # opcheck needs no compiler
+            return module
+        return tvm.runtime.load_module(str(path))
 
 
 class _Batch:
@@ -71,14 +88,14 @@ class _Batch:
 class Bench:
     """A place to run kernels for one target. Add them all before running any."""
 
-    def __init__(self, target: Target, cpu: Any, load: Callable[[Any], Any]) -> None:
+    def __init__(self, target: Target, cpu: Any, load: Callable[[Any], Any] | None = None) -> None:
         self.on_gpu = target.kind.name == "cuda"
         host = (target.host or Target("llvm")) if self.on_gpu else target
         # Unoptimized code compiles several times faster, and makes the same accesses.
         quick = Target({**host.export(), "opt-level": 0})
         self.target, self.host = Target(target, quick if self.on_gpu else host), host
-        self._real = _Batch(self.target, tvm.cuda(0) if self.on_gpu else cpu, load)
-        self._quick = _Batch(Target(quick, quick), cpu, load)
+        self._real = _Batch(self.target, tvm.cuda(0) if self.on_gpu else cpu, load or _jit)
+        self._quick = _Batch(Target(quick, quick), cpu, load or _linked)
 
     def real(self, function: PrimFunc) -> Kernel:
         """A kernel as users get it."""
@@ -106,9 +123,9 @@ def open_bench(target: Any) -> Iterator[Bench]:
     native = tvm.target.codegen.llvm_get_system_triple()
     if target.kind.name == "cuda":
         with emulated_cuda():
-            yield Bench(target, tvm.cpu(), lambda module: module)
+            yield Bench(target, tvm.cpu())
     elif architecture(cross.triple_of(target) or native) != architecture(native):
         with Emulator(target) as emulator:
             yield Bench(target, emulator.device, emulator.load)
     else:
-        yield Bench(target, tvm.cpu(), lambda module: module)
+        yield Bench(target, tvm.cpu())
