@@ -77,6 +77,8 @@ def emulated_cuda() -> Iterator[None]:
         "target.build.cuda": _build,
         "runtime.get_cuda_stream": tvm.get_global_func("tvm_ext.emulator.stream"),
     }
+    if tvm.get_global_func("profiling.timer.cuda", allow_missing=True):  # it needs a driver
+        ours["profiling.timer.cuda"] = tvm.get_global_func("profiling.timer.cpu")
     previous = {name: tvm.get_global_func(name, allow_missing=True) for name in ours}
     _register(ours)
     _depth += 1

@@ -21,6 +21,7 @@ from tests.served import *  # noqa: F403
 from tests.served import LAYER, aligned, feeds
 from tvm_ext.serving.relay import vm
 from tvm_ext.testing.cuda_emulator import emulated_cuda
+from tvm_ext.toolchain import cuda
 
 ROWS = np.arange(8, dtype="float32").reshape(4, 2)
 
@@ -160,6 +161,7 @@ def test_a_paddle_model_by_folder_prefix_or_file(name, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("sizes", [(4, 3), ()], ids=["graph", "vm"])
 def test_a_cuda_library_on_the_emulator(sizes, tmp_path):
+    cuda.load_runtime()  # which brings a timer that needs a driver
     with emulated_cuda():
         tvm_ext.compile(sums(*sizes), "cuda -arch=sm_90").save(tmp_path / "gpu.so")
         model = tvm_ext.load(tmp_path / "gpu.so")
