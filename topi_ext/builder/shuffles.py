@@ -104,14 +104,18 @@ def transpose(nest: Nest, rows: Sequence[Expr]) -> list[Expr]:
 
 
 def fold_pairs(
-    nest: Nest, vectors: Sequence[Expr], combine: Callable[[Sequence[Expr]], Expr]
+    nest: Nest, vectors: Sequence[Expr], combine: Callable[[Sequence[Expr]], Expr], side: int = 0
 ) -> Expr:
-    """Reduce each of n vectors to an n-th of its lanes, and give all the results in one vector."""
+    """Reduce each of n vectors to an n-th of its lanes, and give all the results in one vector.
+
+    With a `side`, each group of so many lanes is folded by neighbours, and no lane leaves it.
+    """
     lanes = lanes_of(vectors[0])
     size = lanes
     while len(vectors) > 1:
-        size //= 2
+        size = 1 if side else size // 2
         low = [at for at in range(2 * lanes) if at // size % 2 == 0]
+        low.sort(key=lambda at: at % lanes // (side or lanes))
         vectors = [
             nest.keep(
                 combine([nest.keep(shuffle(pair, [at + d for at in low])) for d in (0, size)])

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from ..builder.nest import Nest
 from ..builder.scalar import Int, known, quotient, remainder
-from ..builder.shuffles import Load, joined
-from ..builder.vectors import bits_of, convert, lanes_from, masked, shuffle
+from ..builder.shuffles import Load, fold_pairs, joined
+from ..builder.vectors import bits_of, convert, lanes_from, masked
 from ..compat import Expr
 from .reductions import Max, Reduction, Sum
 
@@ -60,25 +60,13 @@ def reduce_runs(
 
     Runs are loaded 128 bits at a time, so that no shuffle has to cross from those to the next.
     """
-    side, lanes = 128 // bits_of(reduction.dtype), len(starts)
+    side = 128 // bits_of(reduction.dtype)
     totals = [
         reduce_run(nest, reduction, lambda at: load(start + at, side), length, side, length)
         for start in starts
     ]
     vectors = [nest.keep(joined(totals[i::side])) for i in range(side)]
-    evens = [
-        which * lanes + base + lane
-        for base in range(0, lanes, side)
-        for which in (0, 1)
-        for lane in range(0, side, 2)
-    ]
-    while len(vectors) > 1:
-        halves = (
-            [nest.keep(shuffle(pair, [at + odd for at in evens])) for odd in (0, 1)]
-            for pair in zip(vectors[::2], vectors[1::2], strict=True)
-        )
-        vectors = [nest.keep(reduction.combine(each)) for each in halves]
-    return vectors[0]
+    return fold_pairs(nest, vectors, reduction.combine, side)
 
 
 def reduce_row(
