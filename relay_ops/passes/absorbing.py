@@ -12,7 +12,7 @@ from ..ops.copy.slice import slice_op
 from . import channels, extents
 from .drafts import Draft
 from .graph import Graph, rule
-from .nodes import Node, const, reshape, stock
+from .nodes import Node, const, order_of, reshape, stock
 
 #: Each run of channels is a loop to compile; a tensor of more is put together first.
 _MOST_PICKS = 12
@@ -204,7 +204,7 @@ def in_place(node: Node) -> Node | None:
     data, stage = draft.whole_input, draft.stages[0]
     if data is None or len(draft.stages) > 1 or stage.layer.takes == DYNAMIC:
         return None
-    if data.op == "transpose" and data.attributes["axes"] == (0, *range(2, data.rank), 1):
+    if order_of(data) == (0, *range(2, data.rank), 1):
         few = data.shape[-1] <= _MOST_PLANES and stage.layer.kernel and not draft.is_prepared
         return draft.node_with(node, parts=data.inputs, planar=True) if few else None
     found = channels.origins(data)

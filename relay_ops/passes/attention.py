@@ -19,7 +19,7 @@ from .activations import scalar_of
 from .channels import contiguous
 from .graph import rule
 from .matching import call, value
-from .nodes import Node, const, reshape, stock, transpose
+from .nodes import Node, const, order_of, reshape, stock, transpose
 
 #: Adding a score to a number this low leaves it as it is.
 _SWALLOWS = -1e30
@@ -220,7 +220,7 @@ def read_in_place(node: Node) -> Node | None:
         return node.on(inputs[0], keys, values, *inputs[3:], heads=heads)
     for at, each in enumerate(inputs[:3]):
         starts, scale, source = list(found.starts), found.scale, None
-        turned = each.op == "transpose" and each.attributes["axes"] == _BY_ROWS
+        turned = order_of(each) == _BY_ROWS
         inner = each.inputs[0] if turned or each.op in vocabulary.RESHAPES else each
         if at < 2 and (scaled := _scaled(inner)):
             source, scale = scaled[0] if inner is each else each.on(scaled[0]), scale * scaled[1]

@@ -179,6 +179,11 @@ def pack(fields: Sequence[Node]) -> Node:
     return Node("tuple", fields, type=[each.type for each in fields])
 
 
+def order_of(node: Node) -> tuple[int, ...] | None:
+    """The order that `node` gives to axes, if it is a transposition."""
+    return node.attributes["axes"] if node.op == "transpose" else None
+
+
 def transpose(data: Node, axes: Sequence[int]) -> Node:
     """`data` with its axes in another order. Two of these in a row are one."""
     if data.op == "transpose":

@@ -8,11 +8,7 @@ from topi_ext.targets.cpu import Cpu
 from ..ops.conv.planar import planar_conv_op
 from .drafts import Draft
 from .graph import Rule, rule
-from .nodes import Node, const, transpose
-
-
-def _transposes(node: Node, axes: tuple[int, ...]) -> bool:
-    return node.op == "transpose" and node.attributes["axes"] == axes
+from .nodes import Node, const, order_of, transpose
 
 
 def _is_plain(draft: Draft) -> bool:
@@ -32,8 +28,8 @@ def keeping(cpu: Cpu) -> Rule:
         to_last, to_first = (0, *range(2, rank), 1), (0, rank - 1, *range(1, rank - 1))
         (stage,), data, chosen = draft.stages, draft.whole_input, draft.layer
         inputs, groups = chosen.inputs // draft.repeat, chosen.groups // draft.repeat
-        first = draft.planar or (data and (inputs == 1 or _transposes(data, to_last)))
-        back = all(_transposes(reader, to_first) for reader in node.readers)
+        first = draft.planar or (data and (inputs == 1 or order_of(data) == to_last))
+        back = all(order_of(reader) == to_first for reader in node.readers)
         if not (first and _is_plain(draft) and (back or chosen.outputs <= inputs)):
             return None
         layer = chosen._replace(method="direct", inputs=inputs, groups=groups)

@@ -18,16 +18,12 @@ from ..ops.copy.arrange import transpose_op
 from ..ops.copy.slice import slice_op
 from . import extents, nodes, vocabulary
 from .graph import rule
-from .nodes import Node, const, reshape, stock, transpose
+from .nodes import Node, const, order_of, reshape, stock, transpose
 
 #: A transposition of fewer elements is not worth a kernel of the plugin's.
 _LEAST_ELEMENTS = 1024
 #: These are elementwise if they have one scale for all.
 _CONVERSIONS = ("ext.quantize", "ext.dequantize")
-
-
-def _order(node: Node) -> tuple[int, ...] | None:
-    return node.attributes["axes"] if node.op == "transpose" else None
 
 
 def _inverse(order: Sequence[int]) -> list[int]:
@@ -65,7 +61,7 @@ def pass_elementwise(node: Node) -> Node | None:
     """The largest transposed operand leads, if all the others can follow."""
     if node.op in _CONVERSIONS and node.inputs[1].rank:
         return None
-    transposed = [each for each in node.inputs if _order(each) and each.rank == node.rank]
+    transposed = [each for each in node.inputs if order_of(each) and each.rank == node.rank]
     if not transposed:
         return None
     leader = max(transposed, key=lambda each: len(_long_axes(each)))
@@ -82,7 +78,7 @@ def pass_elementwise(node: Node) -> Node | None:
 def pass_along_axes(node: Node) -> Node | None:
     """Stock ops whose attributes name axes."""
     (data, *others), found = node.inputs, node.attributes
-    if (order := _order(data)) is None:
+    if (order := order_of(data)) is None:
         return None
     if node.op == "nn.pad":
         moved: dict[str, Any] = {
@@ -117,7 +113,7 @@ def _relaid(node: Node, data: Node, order: Sequence[int]) -> Node | None:
 @rule()
 def pass_by_hook(node: Node) -> Any:
     """The plugin's ops and those of users say how they follow."""
-    order = _order(node.inputs[0]) if node.inputs else None
+    order = order_of(node.inputs[0]) if node.inputs else None
     if order is None or (result := _relaid(node, node.inputs[0].inputs[0], order)) is None:
         return None
     if isinstance(result.type, Type):
@@ -145,7 +141,7 @@ def _groups(a: Sequence[Int], b: Sequence[Int]) -> list[tuple[range, range]] | N
 @rule(*vocabulary.ALL_RESHAPES)
 def pass_reshape(node: Node) -> Node | None:
     """A reshape that splits axes, or joins ones that were neighbours before the transposition."""
-    data, order = node.inputs[0], _order(node.inputs[0])
+    data, order = node.inputs[0], order_of(node.inputs[0])
     if order is None:
         return None
     old, new, before = _long_axes(data), _long_axes(node), _long_axes(data.inputs[0])
@@ -169,7 +165,7 @@ def pass_reshape(node: Node) -> Node | None:
 def find_shuffle(node: Node) -> Node | None:
     """An axis is cut into groups, and these are dealt out: a fixed order of its elements."""
     turned = node.inputs[0]
-    if (order := _order(turned)) is None or turned.inputs[0].op not in vocabulary.RESHAPES:
+    if (order := order_of(turned)) is None or turned.inputs[0].op not in vocabulary.RESHAPES:
         return None
     cut, swapped = turned.inputs[0], [at for at, axis in enumerate(order) if at != axis]
     if len(swapped) != 2 or swapped[1] != swapped[0] + 1 or not 0 < swapped[0] < node.rank:
