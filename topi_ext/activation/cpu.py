@@ -2,7 +2,7 @@
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import pieces, product, unravel
+from ..builder.scalar import Pieces, product, unravel
 from ..builder.views import Output, View
 from ..targets.cpu import Cpu
 from .compute import Activation, activate, is_cheap
@@ -17,13 +17,13 @@ def schedule(nest: Nest, cpu: Cpu, data: View, output: Output, *, activation: Ac
     nest.method("vectors")
     first = output.first_dense_axis()
     rows, width = product(data.shape[:first]), product(data.shape[first:])
-    parts, locate = pieces(width, _PIECE)
-    piece, output = locate(0)[1], output.within(first)
-    for begin, end in cpu.share(nest, rows * parts, piece * (8 if is_cheap(activation) else 32)):
+    pieces, output = Pieces.of(width, _PIECE), output.within(first)
+    work = pieces.size * (8 if is_cheap(activation) else 32)
+    for begin, end in cpu.share(nest, rows * pieces.count, work):
         for item in nest.range(begin, end):
-            row, part = unravel(item, [rows, parts])
-            start = nest.keep(row * width + locate(part)[0])
-            for at, lanes in nest.sweep(piece, cpu.lanes(data.dtype)):
+            row, part = unravel(item, [rows, pieces.count])
+            start = nest.keep(row * width + pieces.start(part))
+            for at, lanes in nest.sweep(pieces.size, cpu.lanes(data.dtype)):
                 output.store(
                     start + at, activate(nest.keep, data.load(start + at, lanes), activation)
                 )

@@ -177,16 +177,26 @@ def evened(extent: Int, most: Int) -> Int:
     return maximum(ceil_div(extent, maximum(ceil_div(extent, most), 1)), 1)
 
 
-def pieces(length: Int, most: int, grain: int = 64) -> tuple[Int, Callable[[Int], tuple[Int, Int]]]:
-    """Into how many pieces to cut a run of `length`, and a map from one to its (start, count).
+class Pieces:
+    """A run of `length`, cut into `count` pieces of one `size`.
 
-    They are equal multiples of `grain`, so the last does again up to one of those for each piece.
+    That is a multiple of `grain`, so the last does again up to one of those for each piece.
     """
-    count = maximum(ceil_div(length, ceil_div(most, grain) * grain), 1)
-    if known(count) and count == 1:
-        return 1, lambda _: (0, length)
-    size = minimum(ceil_div(ceil_div(length, count), grain) * grain, length)
-    return count, lambda piece: (minimum(piece * size, length - size), size)
+
+    def __init__(self, length: Int, count: Int, grain: int = 64) -> None:
+        self.length, self.count = length, count
+        self._whole = known(count) and count == 1
+        rounded = ceil_div(ceil_div(length, count), grain) * grain
+        self.size = length if self._whole else minimum(rounded, length)
+
+    @classmethod
+    def of(cls, length: Int, most: int, grain: int = 64) -> "Pieces":
+        """The fewest pieces of at most `most`, rounded up to a multiple of `grain`."""
+        return cls(length, maximum(ceil_div(length, ceil_div(most, grain) * grain), 1), grain)
+
+    def start(self, piece: Int) -> Int:
+        """Where a piece starts."""
+        return 0 if self._whole else minimum(piece * self.size, self.length - self.size)
 
 
 def strides_of(shape: Sequence[Int]) -> list[Int]:

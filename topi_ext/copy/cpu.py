@@ -9,6 +9,7 @@ from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
 from ..builder.scalar import (
     Int,
+    Pieces,
     all_of,
     as_expr,
     ceil_div,
@@ -17,7 +18,6 @@ from ..builder.scalar import (
     known,
     maximum,
     minimum,
-    pieces,
     product,
     quotient,
     strides_of,
@@ -85,18 +85,18 @@ def _copy_runs(
     inner = short.loops if short else int(len(loops) > 1 and known(length) and length < _LONG_ROW)
     *outer, (extent, apart) = loops[: len(loops) - inner]
     unit = max(product(count for count, _ in loops[len(loops) - inner :]), 1)
-    count, locate = pieces(extent, _PIECE // unit, 1 if inner and not short else 64)
-    shape = [*(each for each, _ in outer), count]
-    traffic = 2 * locate(0)[1] * unit * (bits_of(data.dtype) // 8)
+    pieces = Pieces.of(extent, _PIECE // unit, 1 if inner and not short else 64)
+    shape = [*(each for each, _ in outer), pieces.count]
+    traffic = 2 * pieces.size * unit * (bits_of(data.dtype) // 8)
     move = partial(_copy_run, nest, cpu, data, output.within(first_axis), slack, unroll)
     for begin, end in cpu.share(nest, product(shape), traffic):
         origin, stride = nest.keep(base), nest.keep(apart)
         strides = [nest.keep(each) for _, each in outer]
         for item in nest.range(begin, end):
             *at, piece = unravel(item, shape)
-            start, size = locate(piece)
+            start, size = pieces.start(piece), pieces.size
             source = nest.keep(origin + sum(map(mul, at, strides)) + start * stride)
-            target = nest.keep((quotient(item, count) * extent + start) * unit)
+            target = nest.keep((quotient(item, pieces.count) * extent + start) * unit)
             if short:
                 short.copy(nest, data, source, output, target, size)
             elif inner:
@@ -195,14 +195,10 @@ def schedule_split(
             row, piece = unravel(item, [rows, count])
             source = nest.variable(as_expr(row * width))
             for output, length in zip(outputs, lengths, strict=True):
-                size = minimum(ceil_div(length, 64 * count) * 64, length)
-                start = (
-                    0
-                    if known(count) and count == 1
-                    else nest.keep(minimum(piece * size, length - size))
-                )
+                pieces = Pieces(length, count)
+                start = nest.keep(pieces.start(piece))
                 target = row * length + start
-                for i, lanes in stream(nest, cpu, output, target, size, unroll):
+                for i, lanes in stream(nest, cpu, output, target, pieces.size, unroll):
                     output.store(target + i, data.load(source.value + start + i, lanes))
                 source.set(source.value + length)
 
@@ -213,13 +209,13 @@ def _split_short(
     """One part after the other, from as many rows as stay in the first cache."""
     width = parts[0][1].stride
     row_bytes = width * bits_of(data.dtype) // 8
-    count, locate = pieces(rows, ceil_div(_NEAR_BYTES, row_bytes))
-    for begin, end in cpu.share(nest, count, 2 * locate(0)[1] * row_bytes):
+    pieces = Pieces.of(rows, ceil_div(_NEAR_BYTES, row_bytes))
+    for begin, end in cpu.share(nest, pieces.count, 2 * pieces.size * row_bytes):
         for piece in nest.range(begin, end):
-            (start, size), first = locate(piece), 0
+            start, first = pieces.start(piece), 0
             for output, short in parts:
                 length = len(short.offsets)
-                short.copy(nest, data, start * width + first, output, start * length, size)
+                short.copy(nest, data, start * width + first, output, start * length, pieces.size)
                 first += length
 
 
@@ -257,14 +253,14 @@ def schedule_transpose(
     width, _, out_pitch = (1, 0, 0) if last is None else loops.pop(last)
     nest.method("rows" if last is None else "squares")
     output, lanes = output.within(first), min(cpu.lanes(data.dtype), 16)
-    parts, locate = pieces(height, _PIECE) if last is None else pieces(height, _STRIP, 16)
-    shape, piece = [*(extent for extent, _, _ in loops), parts], locate(0)[1]
+    pieces = Pieces.of(height, _PIECE) if last is None else Pieces.of(height, _STRIP, 16)
+    shape, piece = [*(extent for extent, _, _ in loops), pieces.count], pieces.size
     for begin, end in cpu.share(
         nest, product(shape), 2 * piece * width * (bits_of(data.dtype) // 8)
     ):
         for item in nest.range(begin, end):
             *place, part = unravel(item, shape)
-            top = locate(part)[0]
+            top = pieces.start(part)
             pairs = list(zip(place, loops, strict=True))
             source = nest.keep(top * pitch + sum(i * loop[1] for i, loop in pairs))
             target = nest.keep(top + sum(i * loop[2] for i, loop in pairs))

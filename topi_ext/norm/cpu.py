@@ -9,13 +9,13 @@ from ..builder.nest import Nest
 from ..builder.records import dealt, woven
 from ..builder.scalar import (
     Int,
+    Pieces,
     as_expr,
     ceil_div,
     equal,
     estimate,
     known,
     maximum,
-    pieces,
     product,
     unravel,
 )
@@ -229,12 +229,12 @@ def _down_columns(
     log: bool,
 ) -> None:
     dtype = working_type(data.dtype)
-    parts, locate = pieces(width, _PIECE * cpu.lanes(dtype), cpu.lanes(dtype))
-    shape, piece = [planes, parts], locate(0)[1]
+    pieces = Pieces.of(width, _PIECE * cpu.lanes(dtype), cpu.lanes(dtype))
+    shape, piece = [planes, pieces.count], pieces.size
     for begin, end in cpu.share(nest, product(shape), 32 * height * piece):
         for item in nest.range(begin, end):
             plane, part = unravel(item, shape)
-            start = nest.keep(plane * height * width + locate(part)[0])
+            start = nest.keep(plane * height * width + pieces.start(part))
             for (at,), size in nest.strips(piece, cpu.lanes(dtype), 1):
                 largest, total = (
                     nest.variable(constant(x, dtype, size)) for x in (-float("inf"), 0)

@@ -10,11 +10,11 @@ from ...builder.lowering import loop_nest
 from ...builder.nest import Nest
 from ...builder.scalar import (
     Int,
+    Pieces,
     ceil_div,
     known,
     minimum,
     part_of,
-    pieces,
     product,
     ravel,
     unravel,
@@ -51,7 +51,7 @@ def schedule(
     source = Source([Run(data.array, 1, 0, 1)], [channels, *extents])
     budget = max(_BOX_FLOATS // (inputs * math.prod(layer.strides)), _LEAST_PIXELS)
     most = boxes.sizes(shape, budget, _LEAST_ROWS, 1)
-    bands, locate = pieces(outputs, costs.planar_band(layer), 1)
+    bands = Pieces.of(outputs, costs.planar_band(layer), 1)
     usual = costs.usual(shape)
     each = math.ceil(costs.planar_cycles(cpu, layer, usual) / math.prod(usual))
     ready = sinks.activating(nest, layer.activation)
@@ -66,8 +66,8 @@ def schedule(
             for places, width in _vectors(nest, cpu, box, costs.planar_vectors(cpu, layer)):
                 starts = [[planes.first, *map(Slide.start, axes, place)] for place in places]
                 origins = [nest.keep(patch.pixel(start)) for start in starts]
-                for band in nest.range(bands):
-                    first = nest.keep(group * outputs + locate(band)[0])
+                for band in nest.range(bands.count):
+                    first = nest.keep(group * outputs + bands.start(band))
                     sums = _sums(nest, layer, axes, patch, origins, width, weight, bias, first)
                     for at, values in enumerate(sums):
                         for place, value in zip(places, ready(values), strict=True):

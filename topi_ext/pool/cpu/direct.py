@@ -51,9 +51,8 @@ def fits(plan: Plan, cpu: Cpu) -> bool:
     *down, across = plan.axes
     if plan.may_be_empty or not known(across.extent, plan.inner, *(a.kernel for a in plan.axes)):
         return False
-    if product(axis.kernel for axis in down) > _MOST_ROWS or across.kernel > _most_columns(
-        plan, cpu
-    ):
+    rows = product(axis.kernel for axis in down)
+    if rows > _MOST_ROWS or across.kernel > _most_columns(plan, cpu):
         return False
     lanes = cpu.lanes(plan.reduction.dtype)
     pixels = "shallow" if plan.inner < lanes else "deep" if plan.inner == lanes else "wide"

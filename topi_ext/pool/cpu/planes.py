@@ -148,7 +148,7 @@ def _batches(nest: Nest, cpu: Cpu, plan: Plan, output: Output, lanes: int) -> No
         for batch in nest.range(begin, end):
             planes = _planes_of(nest, batch, lanes, plan.outer)
             tiles = _Tiles(nest, cpu, plan, output, planes)
-            read = tiles.row if tiles.fill_rows else tiles.store(cells)
+            read = tiles.row if tiles.fill_rows else tiles.whole(cells)
             for cell, value in unrolled.plane(nest, plan, plan.inner, lanes, read, cells):
                 nest.store(results, cell * lanes, bitcast(convert(value, result), carrier))
             tiles.write(results)
@@ -184,8 +184,8 @@ class _Tiles:
 
         return load
 
-    def store(self, cells: Array) -> Read:
-        """Put the whole batch into `cells`."""
+    def whole(self, cells: Array) -> Read:
+        """A `Read` for the whole batch. Unless planes are tiny, it goes through `cells`."""
         nest, size, lanes = self.nest, self.size, self.lanes
         if size <= unrolled.FEW_CELLS:
             load = functools.partial(self.plan.load, nest)

@@ -10,13 +10,13 @@ from functools import partial
 from ...builder.nest import Array, Nest
 from ...builder.scalar import (
     Int,
+    Pieces,
     as_expr,
     ceil_div,
     estimate,
     known,
     maximum,
     minimum,
-    pieces,
     product,
     quotient,
     ravel,
@@ -99,15 +99,15 @@ def _down_only(nest: Nest, cpu: Cpu, plan: Plan, output: Output, unroll: int) ->
     """One pooled axis over deep pixels: a pixel is a row, and nothing is left to pool across."""
     (axis,), inner = plan.axes, plan.inner
     lanes = cpu.lanes(plan.reduction.dtype)
-    blocks, locate = pieces(inner, 4 * unroll * lanes, unroll * lanes)
-    shape, block = [plan.outer, ceil_div(axis.outputs, group_size(axis)), blocks], locate(0)[1]
+    blocks = Pieces.of(inner, 4 * unroll * lanes, unroll * lanes)
+    shape, block = [plan.outer, ceil_div(axis.outputs, group_size(axis)), blocks.count], blocks.size
     traffic = axis.kernel * block * (bits_of(plan.data.dtype) // 8)
     for begin, end in cpu.share(nest, product(shape), traffic):
         down = Slider(nest, plan.reduction, axis, unroll * lanes)
         read = _from_input(nest, cpu, plan, [axis], inner)
         for item in nest.range(begin, end):
             plane, index, part = map(nest.keep, unravel(item, shape))
-            group, channel = down.outputs_of(index), locate(part)[0]
+            group, channel = down.outputs_of(index), blocks.start(part)
             for columns, width in nest.strips(block, lanes, unroll):
                 columns = [channel + column for column in columns]
                 load = partial(read, plane, [], columns, width)
