@@ -4,8 +4,8 @@ import numpy as np
 import tvm
 
 from topi_ext import compat
-from topi_ext.builder.functions import fma
 from topi_ext.builder.nest import Nest
+from topi_ext.builder.polynomials import fma
 from topi_ext.targets.cpu import Cpu
 
 from . import engines, timing

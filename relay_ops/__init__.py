@@ -5,12 +5,12 @@ from topi_ext.compat import HAS_COMPILER, HAS_RELAY
 from . import host, infer_shape
 
 if HAS_RELAY and HAS_COMPILER:  # before any op is defined, so that each registers itself
-    from .relay import features, missing
-    from .relay.host import RelayHost
+    from .hosts.relay.host import RelayHost
+    from .workarounds import autotvm_features, libinfo, shape_functions
 
     host.install(RelayHost())
-    missing.register_shape_functions()
-    features.install()
+    for _workaround in (autotvm_features, libinfo, shape_functions):
+        _workaround.install()
 
 from . import patterns
 from .infer_shape import Type, Values
@@ -42,14 +42,18 @@ from .ops.ragged.windows import sequence_conv, sequence_enumerate
 from .ops.reduce import extremum  # noqa: F401
 from .ops.resize.resize import resize
 from .ops.sample import sampling  # noqa: F401
-from .passes import pipeline as _pipeline  # noqa: F401 (it defines the ops that only it emits)
 from .ragged import Ragged
+from .rewrite import pipeline as _pipeline  # noqa: F401 (it defines the ops that only it emits)
 
 if HAS_RELAY and HAS_COMPILER:
     from .ops.conv import relay_hooks as _conv_hooks  # noqa: F401
     from .ops.copy import relay_hooks as _copy_hooks  # noqa: F401
     from .ops.pool import relay_hooks as _pool_hooks  # noqa: F401
     from .ops.ragged import relay_hooks as _ragged_hooks  # noqa: F401
+elif HAS_COMPILER:
+    from .hosts.relax.host import RelaxHost
+
+    host.install(RelaxHost())
 
 __all__ = [
     "Op",

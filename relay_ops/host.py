@@ -67,7 +67,7 @@ def using(host: Host) -> Iterator[None]:
 def current() -> Host:
     """The IR that ops are emitted into."""
     if not is_installed():
-        raise RuntimeError("this TVM has no Relay: import tvm_ext.relax to use the ops in Relax")
+        raise RuntimeError("calling an op needs TVM's compiler; unset TVM_USE_RUNTIME_LIB")
     return _borrowed.get() or _installed[0]
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from topi_ext import layout as layouts
 from topi_ext.builder.checks import require
-from topi_ext.builder.scalar import Int, all_of, equal, known, maximum, minimum, product, select
+from topi_ext.scalar import Int, all_of, equal, known, maximum, minimum, product, select
 
 __all__ = [
     "FLOATS",

@@ -11,9 +11,9 @@ from topi_ext import compat
 from topi_ext.builder.checks import DataCheck, require, requirements_of
 from topi_ext.builder.lowering import Anchor, AnySchedule, Machine
 from topi_ext.builder.nest import Nest
-from topi_ext.builder.scalar import Int, all_of, as_expr, dims, fold, known, maximum, wide
 from topi_ext.builder.views import View
 from topi_ext.compat import Buffer, Expr, Stmt, Target, Tensor, tir
+from topi_ext.scalar import Int, all_of, as_expr, dims, fold, known, maximum, wide
 from topi_ext.targets.cpu import Cpu
 from topi_ext.targets.gpu import Gpu
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from topi_ext.builder.checks import DataCheck, require, requirements_of
 from topi_ext.builder.lowering import AnySchedule
-from topi_ext.builder.scalar import known
+from topi_ext.scalar import known
 
 from . import host
 from .infer_shape import Type, Values, expect_supported

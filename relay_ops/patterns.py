@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from .graph.matching import USER_RULES, Pattern, call, constant, matching, value, where
+from .graph.nodes import Node, const, stock
 from .op import Hook
-from .passes.matching import USER_RULES, Pattern, call, constant, matching, value, where
-from .passes.nodes import Node, const, stock
 
 __all__ = ["Node", "Pattern", "call", "const", "constant", "rewrite", "stock", "value", "where"]
 

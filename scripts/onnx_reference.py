@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import onnx
 
 from tvm_ext.importers.onnx import functions
-from tvm_ext.importers.onnx.node import CONVERTERS, NEWEST_OPSET
+from tvm_ext.importers.onnx.converters import CONVERTERS, NEWEST_OPSET
 
 PAGE = pathlib.Path(__file__).parents[1] / "docs/onnx.md"
 _MARK = "<!-- The rest is written by scripts/onnx_reference.py. -->"

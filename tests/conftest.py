@@ -25,7 +25,7 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(autouse=True)
 def rules_end_with_their_test():
     yield
-    if matching := sys.modules.get("relay_ops.passes.matching"):
+    if matching := sys.modules.get("relay_ops.graph.matching"):
         matching.USER_RULES.clear()
 
 
@@ -34,7 +34,7 @@ def folding_reuses_its_kernels():
     """As under `compile`, so that the many builds for a VM are quick."""
     with contextlib.ExitStack() as stack:
         if importlib.util.find_spec("tvm.relay"):
-            from relay_ops.relay.folding import reusing_kernels
+            from relay_ops.workarounds.repeated_folding import reusing_kernels
 
             stack.enter_context(reusing_kernels())
         yield

@@ -8,6 +8,7 @@ import pytest
 
 from tests.documents import ROOT
 
+HOSTS = ("tvm.relay", "tvm.relax", "relay_ops.hosts")
 PACKAGES = ("topi_ext", "relay_ops", "tvm_ext")
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -34,14 +35,15 @@ def imports_of(module):
     [
         ("topi_ext", ("relay_ops", "tvm_ext", "tvm.relay", "tvm.relax", "tvm.autotvm")),
         ("topi_ext.builder", ("topi_ext.targets", "topi_ext.reduce", "topi_ext.pool")),
-        ("relay_ops", ("tvm_ext", "tvm.relax")),
-        ("relay_ops.passes", ("tvm.relay", "relay_ops.relay")),
+        ("relay_ops", ("tvm_ext",)),
+        ("relay_ops.graph", (*HOSTS, "relay_ops.rewrite", "relay_ops.packing")),
+        (("relay_ops.rewrite", "relay_ops.packing"), HOSTS),
         ("tvm_ext", ("benchmarks", "tests")),
     ],
 )
 def test_imports_run_one_way(package, barred):
     found = {name for module in FILES if module.startswith(package) for name in imports_of(module)}
-    assert "tvm" in found
+    assert found
     assert {name for name in found if name.startswith(barred)} == set()
 
 

@@ -41,16 +41,6 @@ PrimFunc: TypeAlias = Any
 Scope: TypeAlias = Callable[[Stmt], Stmt]
 
 
-def _tensors_equal(tensor: Tensor, other: Any, stock: Any = te.Tensor.__eq__) -> Any:
-    if isinstance(other, te.Tensor) and tensor.ndim == other.ndim == 0:
-        return tensor.op.same_as(other.op) and tensor.value_index == other.value_index
-    return stock(tensor, other)
-
-
-# Both TVMs raise on `==` between tensors of rank 0, so that none could be the key of a dict.
-te.Tensor.__eq__ = _tensors_equal
-
-
 def dtype_of(expr: Expr) -> str:
     """The type of an expression, lanes included."""
     return str(expr.dtype if HAS_RELAY else expr.ty)
@@ -321,20 +311,24 @@ def buffers_of(function: PrimFunc) -> list[Buffer]:
     return [function.buffer_map[each] if HAS_RELAY else each for each in function.params]
 
 
+def intrinsic_name(name: str) -> str:
+    """The full name of one of TIR's ops."""
+    return f"{'tir' if HAS_RELAY else 'tirx'}.{name}"
+
+
 def define_intrinsic(
     name: str, on_llvm: Callable[[Expr], Expr], elsewhere: Callable[[Expr], Expr]
-) -> str:
+) -> None:
     """Add a pure function of one float, or of each lane, that is spelled out after all passes."""
-    full, register = f"{'tir' if HAS_RELAY else 'tirx'}.{name}", tvm.ir.register_op_attr
+    full, register = intrinsic_name(name), tvm.ir.register_op_attr
     if not HAS_COMPILER:
-        return full
+        return
     pure = tvm.ir.Op.get(full.replace(name, "exp")).get_attr("TCallEffectKind")
     register(full, "TCallEffectKind", pure)
     register(full, "TVectorizable", True)
     register(full, "TScriptPrinterName", name)
     for target, spell in (("llvm", on_llvm), ("default", elsewhere)):
         register(full, f"{target}.FLowerIntrinsic", lambda call, spell=spell: spell(call.args[0]))
-    return full
 
 
 def replace_calls(expr: Expr, replace: Callable[[str, Expr], Expr | None]) -> Expr:

@@ -5,18 +5,7 @@ from dataclasses import dataclass
 
 from . import layout as layouts
 from .builder.checks import require
-from .builder.scalar import (
-    Int,
-    all_of,
-    as_expr,
-    ceil_div,
-    fold,
-    known,
-    maximum,
-    minimum,
-    quotient,
-    select,
-)
+from .scalar import Int, all_of, as_expr, ceil_div, fold, known, maximum, minimum, quotient, select
 
 _AUTO_PADDING = ("SAME_UPPER", "SAME_LOWER", "VALID")
 #: With this bound on every attribute, no position overflows 32 bits.

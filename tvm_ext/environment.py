@@ -1,10 +1,8 @@
 """Setting the plugin up in the installed TVM."""
 
-import functools
 import importlib
 import importlib.metadata
 import warnings
-from typing import Any
 
 from .installed import expect, installed_ir
 
@@ -45,11 +43,7 @@ def load() -> None:
     if not _has_compiler():
         return
     if installed_ir() == "Relay":
-        importlib.import_module("relay_ops.relay.templates").WORKER_IMPORTS.append("tvm_ext")
-        support: Any = importlib.import_module("tvm.support")
-        support.libinfo = functools.cache(support.libinfo)  # Relay asks for it at every extent
-    else:
-        importlib.import_module("tvm_ext.relax")
+        importlib.import_module("relay_ops.hosts.relay.templates").WORKER_IMPORTS.append("tvm_ext")
     for entry_point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
         try:
             entry_point.load()

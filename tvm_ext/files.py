@@ -24,16 +24,16 @@ def expect_writable(path: Path, others: Iterable[Path | None] = ()) -> None:
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """A draft that takes the place of `path`, and its mode, if the block ends well."""
+    """A temporary file that takes the place of `path`, and its mode, if the block ends well."""
     given = Path(path)
     expect_writable(given)
     if given.exists() and not given.is_file():  # such as /dev/stdout
         yield given
         return
     final = given.resolve()
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=final.parent) as folder:
-        draft = Path(folder, final.name)
-        yield draft
+    with tempfile.TemporaryDirectory(prefix=".new-", dir=final.parent) as folder:
+        temporary = Path(folder, final.name)
+        yield temporary
         if final.exists():
-            shutil.copymode(final, draft)
-        draft.replace(final)
+            shutil.copymode(final, temporary)
+        temporary.replace(final)

@@ -19,5 +19,9 @@ def optimize(
     params : The weights, by the names of their inputs. They become constants.
     winograd : Let 3×3 convolutions use Winograd's method where it is faster.
     """
-    module = "relay_ops.relay.optimize" if installed_ir() == "Relay" else "tvm_ext.relax.legalize"
+    module = (
+        "relay_ops.hosts.relay.optimize"
+        if installed_ir() == "Relay"
+        else "relay_ops.hosts.relax.legalize"
+    )
     return importlib.import_module(module).optimize(mod, target, params, winograd=winograd)

@@ -14,8 +14,8 @@ import relay_ops as ops
 import tvm_ext
 
 MODULES = """
-    relay_ops relay_ops.infer_shape relay_ops.op relay_ops.ragged relay_ops.sequences topi_ext
-    topi_ext.cpu topi_ext.cuda topi_ext.scalar topi_ext.vectors tvm_ext tvm_ext.cli tvm_ext.doctor
+    relay_ops relay_ops.infer_shape relay_ops.op relay_ops.ragged topi_ext
+    topi_ext.scalar topi_ext.vectors tvm_ext tvm_ext.cli tvm_ext.doctor
     tvm_ext.importers.onnx tvm_ext.testing tvm_ext.testing.cuda_emulator tvm_ext.testing.qemu
     tvm_ext.testing.samples tvm_ext.toolchain.cross tvm_ext.tuning
 """

@@ -9,7 +9,7 @@ from relay_ops import Type, Values, define_op, infer_shape
 from relay_ops.ops.pool.windows import max_pool_op
 from tests.executors import as_module, on_graph, on_vm
 from topi_ext import DataCheck, get_block
-from topi_ext.builder.scalar import all_of, te_shape
+from topi_ext.scalar import all_of, te_shape
 from tvm_ext.testing import Sample, opcheck
 from tvm_ext.testing.qemu import AARCH64, ARMV7
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from topi_ext.builder.scalar import Pieces
+from topi_ext.scalar import Pieces
 
 
 @pytest.mark.parametrize(("most", "grain"), [(87, 1), (64, 16), (256, 64)])

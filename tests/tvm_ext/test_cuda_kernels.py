@@ -23,7 +23,7 @@ from tests.onnx_models import assert_same, on_runtime, parse
 from topi_ext import DataCheck
 from topi_ext.builder.lowering import Anchor, lower
 from topi_ext.copy import cuda as copy
-from topi_ext.cuda import Gpu
+from topi_ext.targets.gpu import Gpu
 from topi_ext.window import Window
 from tvm_ext.testing import Sample, opcheck, references
 from tvm_ext.testing.cuda_emulator import emulated_cuda, live_buffers

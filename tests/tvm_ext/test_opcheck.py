@@ -9,7 +9,7 @@ from tvm import te
 
 from relay_ops import Type, define_op
 from topi_ext import DataCheck, loop_nest
-from topi_ext.builder.scalar import estimate, maximum
+from topi_ext.scalar import estimate, maximum
 from tvm_ext.testing import CHECKS, OpCheckError, Sample, opcheck
 from tvm_ext.testing.qemu import AARCH64, ARMV7
 

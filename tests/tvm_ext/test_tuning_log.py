@@ -7,7 +7,7 @@ import pytest
 from tvm import autotvm, relay
 
 import relay_ops
-from relay_ops.relay import bridge
+from relay_ops.hosts.relay import bridge
 from tests.executors import as_module
 from tvm_ext.tuning import apply_log, read_log
 from tvm_ext.tuning.log import Log

@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 from tvm import te
 
-from ..builder.functions import erf, exp, fma, gated, gelu, sigmoid, tanh
-from ..builder.scalar import Keep, inline
-from ..builder.vectors import convert, like
+from ..builder.polynomials import erf, exp, fma, gated, gelu, sigmoid, tanh
 from ..compat import Expr, Tensor, tir
 from ..reduce.reductions import working_type
+from ..scalar import Keep, inline
+from ..vectors import convert, like
 
 Activation: TypeAlias = tuple[Any, ...]
 

@@ -2,8 +2,8 @@
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import Pieces, product, unravel
 from ..builder.views import Output, View
+from ..scalar import Pieces, product, unravel
 from ..targets.cpu import Cpu
 from .compute import Activation, activate, is_cheap
 

@@ -7,7 +7,12 @@ from typing import Any
 from tvm import te
 
 from ..builder.checks import DataCheck
-from ..builder.scalar import (
+from ..builder.views import View
+from ..compat import Expr, Tensor, tir
+from ..matmul.compute import broadcast
+from ..ragged.bags import check_offsets
+from ..reduce.reductions import Max, reducer, working_type
+from ..scalar import (
     Bool,
     Int,
     all_of,
@@ -20,12 +25,7 @@ from ..builder.scalar import (
     te_shape,
     wide,
 )
-from ..builder.vectors import constant, convert
-from ..builder.views import View
-from ..compat import Expr, Tensor, tir
-from ..matmul.compute import broadcast
-from ..ragged.bags import check_offsets
-from ..reduce.reductions import Max, reducer, working_type
+from ..vectors import constant, convert
 from .geometry import Heads, edges, layouts
 
 Shapes = Sequence[Sequence[Int]]

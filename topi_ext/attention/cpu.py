@@ -12,10 +12,16 @@ from functools import partial
 from itertools import cycle
 from typing import Any
 
-from ..builder.functions import decay, fma, interleaved
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import (
+from ..builder.polynomials import decay, fma, interleaved
+from ..builder.shuffles import transposed
+from ..builder.views import Output, View
+from ..compat import Expr, tir
+from ..matmul.compute import broadcast
+from ..matmul.panels import Panels, most_rows, tile_rows
+from ..matmul.tile import Finish, Operand, Panel, multiply
+from ..scalar import (
     Bool,
     Int,
     ceil_div,
@@ -29,14 +35,8 @@ from ..builder.scalar import (
     unravel,
     wide,
 )
-from ..builder.shuffles import transposed
-from ..builder.vectors import constant, fold_lanes, like, ramp, splat
-from ..builder.views import Output, View
-from ..compat import Expr, tir
-from ..matmul.compute import broadcast
-from ..matmul.panels import Panels, most_rows, tile_rows
-from ..matmul.tile import Finish, Operand, Panel, multiply
 from ..targets.cpu import Cpu
+from ..vectors import constant, fold_lanes, like, ramp, splat
 from . import lone
 from .geometry import Heads, edges, layouts
 

@@ -12,7 +12,12 @@ from typing import Any
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest, Variable
-from ..builder.scalar import (
+from ..builder.views import Output, View
+from ..compat import Expr, tir
+from ..matmul.compute import broadcast
+from ..ragged.search import last_not_after
+from ..reduce.reductions import working_type
+from ..scalar import (
     Bool,
     Int,
     all_of,
@@ -25,15 +30,10 @@ from ..builder.scalar import (
     product,
     quotient,
 )
-from ..builder.vectors import bits_of, constant, convert
-from ..builder.views import Output, View
-from ..compat import Expr, tir
-from ..matmul.compute import broadcast
-from ..ragged.search import last_not_after
-from ..reduce.reductions import working_type
 from ..targets.gpu import BUSY_BLOCKS, Gpu
 from ..targets.grid import WARP, Grid, alignment, widest
 from ..targets.warps import Team
+from ..vectors import bits_of, constant, convert
 from .compute import keys_seen
 from .geometry import Heads, edges, layouts
 

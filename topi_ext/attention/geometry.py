@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..builder.scalar import Int, ravel, wide
+from ..scalar import Int, ravel, wide
 
 #: Query i sees the keys up to i, counted from the start of both or from the end of both.
 CAUSAL = ("", "start", "end")

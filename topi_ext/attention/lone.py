@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 
-from ..builder.functions import decay
 from ..builder.nest import Nest
-from ..builder.scalar import Int, ceil_div, minimum
-from ..builder.vectors import constant, like, splat
+from ..builder.polynomials import decay
 from ..compat import Expr, tir
 from ..matmul.vector import add_rows
 from ..reduce.runs import reduce_row
+from ..scalar import Int, ceil_div, minimum
+from ..vectors import constant, like, splat
 from .geometry import Heads
 
 #: Takes a row, a column and a number of lanes.

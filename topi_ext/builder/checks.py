@@ -9,7 +9,7 @@ from typing import Any
 import tvm
 
 from ..compat import Expr
-from .scalar import Bool, Int, fold, known
+from ..scalar import Bool, Int, fold, known
 
 
 @dataclass

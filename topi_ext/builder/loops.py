@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from ..compat import Expr, Tensor, substitute
+from ..scalar import Int, as_expr, fold, product, unravel, wide
 from . import stages
 from .nest import Nest
-from .scalar import Int, as_expr, fold, product, unravel, wide
 from .views import View, read_broadcast
 
 

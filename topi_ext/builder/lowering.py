@@ -8,10 +8,10 @@ from tvm import te
 
 from .. import compat
 from ..compat import Buffer, Expr, PrimFunc, Schedule, Tensor
+from ..scalar import all_of, dims, maximum, product
 from . import stages
 from .checks import DataCheck
 from .nest import Nest
-from .scalar import all_of, dims, maximum, product
 from .views import Epilogue, Output, View, storage_type
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from .. import compat
 from ..compat import Buffer, Expr, Scope, Stmt, tir
-from .scalar import (
+from ..scalar import (
     Bool,
     Int,
     as_expr,
@@ -24,7 +24,7 @@ from .scalar import (
     quotient,
     remainder,
 )
-from .vectors import (
+from ..vectors import (
     bits_of,
     constant,
     convert,

@@ -8,10 +8,10 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 from ..compat import Expr
+from ..scalar import Int
+from ..vectors import bits_of, element_of, fitting_lanes, holding_lanes, lanes_of, shuffle
 from .nest import Nest
-from .scalar import Int
 from .shuffles import Load, joined, transpose
-from .vectors import bits_of, element_of, fitting_lanes, holding_lanes, lanes_of, shuffle
 
 #: Gives one of several vectors, and emits its code when it is first asked for.
 Vectors = Callable[[int], Expr]

@@ -4,9 +4,9 @@ import bisect
 from collections.abc import Callable, Iterator, Sequence
 
 from ..compat import Expr
+from ..scalar import Int, all_of, ceil_div, estimate, minimum
+from ..vectors import bits_of, element_of, fitting_lanes, lanes_of, shuffle
 from .nest import Nest
-from .scalar import Int, all_of, ceil_div, estimate, minimum
-from .vectors import bits_of, element_of, fitting_lanes, lanes_of, shuffle
 
 #: Takes a position and a number of lanes.
 Load = Callable[[Int, int], Expr]

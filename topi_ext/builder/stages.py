@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from tvm import te
 
 from ..compat import Expr, Tensor, dtype_of, replace_reads, same_expression, substitute, tir
-from .scalar import Int, as_expr
+from ..scalar import Int, as_expr
 
 #: Gives the element of a stored tensor at some indices.
 Read = Callable[[Tensor, list[Expr]], Expr]

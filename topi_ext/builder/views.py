@@ -5,10 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..compat import Analyzer, Expr, Tensor, mentions, substitute, tir
-from . import stages
-from .functions import vectorizable
-from .nest import Array, Nest
-from .scalar import (
+from ..scalar import (
     Int,
     dims,
     fold,
@@ -20,7 +17,10 @@ from .scalar import (
     remainder,
     strides_of,
 )
-from .vectors import constant, convert, element_of, lanes_of
+from ..vectors import constant, convert, element_of, lanes_of
+from . import stages
+from .nest import Array, Nest
+from .polynomials import vectorizable
 
 
 def storage_type(dtype: str) -> str:

@@ -9,8 +9,13 @@ import numpy as np
 from tvm import te
 
 from ..activation.compute import Activation, activate
-from ..builder.functions import fma, nearest
-from ..builder.scalar import (
+from ..builder.polynomials import fma, nearest
+from ..compat import Expr, Tensor, tir
+from ..matmul import words
+from ..pool.compute import max_pool
+from ..quantize.linear import dynamic_quantize
+from ..reduce.reductions import working_type
+from ..scalar import (
     Int,
     Keep,
     all_of,
@@ -26,12 +31,7 @@ from ..builder.scalar import (
     te_shape,
     wide,
 )
-from ..builder.vectors import bitcast, constant, convert, like
-from ..compat import Expr, Tensor, tir
-from ..matmul import words
-from ..pool.compute import max_pool
-from ..quantize.linear import dynamic_quantize
-from ..reduce.reductions import working_type
+from ..vectors import bitcast, constant, convert, like
 from ..window import Slide, Window
 from . import transforms
 from .layers import DYNAMIC, WINOGRAD, Blend, Layer
@@ -108,7 +108,7 @@ def _packed_row(layer: Layer, weights: Tensor, start: int, row: Int, output: Int
 
 def _unpacked(layer: Layer, element: Callable[[Int, Int], Expr]) -> Callable[..., Expr]:
     """The weight function of `convolve`, given the `element` at a row and output."""
-    inputs, size = layer.inputs // layer.groups, words.per_word(layer.holds)
+    inputs, size = layer.inputs // layer.groups, words.per_word(layer.operand_dtype)
 
     def weight(*index: Int) -> Expr:
         *taps, inner, output = map(wide, index)
@@ -117,7 +117,7 @@ def _unpacked(layer: Layer, element: Callable[[Int, Int], Expr]) -> Callable[...
             run, at = quotient(at, length), remainder(at, length)
             word = element(1 + run * ceil_div(length, size) + quotient(at, size), output)
             bits = bitcast(word, "int32") >> as_expr(remainder(at, size) * (32 // size), "int32")
-            return convert(bits, words.weight_type(layer.holds))
+            return convert(bits, words.weight_type(layer.operand_dtype))
         if layer.method not in WINOGRAD:
             return element(1 + at, output)
         # The first two points and the last say what the three taps were.
@@ -141,16 +141,16 @@ def _unpacked(layer: Layer, element: Callable[[Int, Int], Expr]) -> Callable[...
 
 def _sums(layer: Layer, data: Tensor, element: Callable[[Int, Int], Expr]) -> Tensor:
     """A packed `layer` ahead of its activation: floats, unless it gives int32."""
-    factor, zero = constant(1, "float32"), layer.takes[1] if layer.takes else 0
-    if layer.takes == DYNAMIC:
+    factor, zero = constant(1, "float32"), layer.quantized_input[1] if layer.quantized_input else 0
+    if layer.quantized_input == DYNAMIC:
         data, scale, zero_point = dynamic_quantize(data)
         factor, zero = scale(), convert(zero_point(), "int32")
-    dtype, blank = "float32" if layer.holds == "float32" else "int32", layer.blank(zero)
-    if layer.takes:
-        codes = data
+    dtype, blank = "float32" if layer.operand_dtype == "float32" else "int32", layer.blank(zero)
+    if layer.quantized_input:
+        quantized = data
         data = te.compute(
             data.shape,
-            lambda *i: convert(convert(codes(*i), "int32") + (blank - zero), dtype),
+            lambda *i: convert(convert(quantized(*i), "int32") + (blank - zero), dtype),
             name="held",
         )
     if layer.method == "max":
@@ -160,7 +160,7 @@ def _sums(layer: Layer, data: Tensor, element: Callable[[Int, Int], Expr]) -> Te
 
     def start(output: Int) -> Expr:
         value = bitcast(element(0, output), dtype)
-        return value * as_expr(blank, dtype) if layer.takes == DYNAMIC else value
+        return value * as_expr(blank, dtype) if layer.quantized_input == DYNAMIC else value
 
     sums = convolve(layer, data, _unpacked(layer, element), start, blank)
     if not layer.is_scaled:
@@ -175,9 +175,9 @@ def _sums(layer: Layer, data: Tensor, element: Callable[[Int, Int], Expr]) -> Te
 
 def given(keep: Keep, layer: Layer, value: Expr, residual: Expr | None = None) -> Expr:
     """An activated result. If the layer gives integers, it is those, in lanes of int32."""
-    if not layer.gives:
+    if not layer.quantized_output:
         return value
-    dtype, zero = layer.gives
+    dtype, zero = layer.quantized_output
     whole = convert(value, "int32") if dtype == "int32" else nearest(value)
     if layer.blend:
         own, other, shift, low, high, zero = Blend(*layer.blend)

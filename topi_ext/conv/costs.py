@@ -4,10 +4,10 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from ..builder.scalar import Int, estimate, evened
-from ..builder.vectors import fitting_lanes
 from ..matmul.panels import beats_weaving, choose_panels, product_cycles
+from ..scalar import Int, estimate, evened
 from ..targets.cpu import Cpu
+from ..vectors import fitting_lanes
 from .layers import WINOGRAD, Layer
 
 #: What one core gets of weights that are in no cache, in bytes per cycle.
@@ -54,14 +54,21 @@ def for_tile(cpu: Cpu, layer: Layer) -> Cpu:
 
     A product of int16 waits in one to be added. For VNNI, LLVM loads a word of all rows at once.
     """
-    vnni = layer.holds == "uint8" and cpu.registers > 16
-    return dataclasses.replace(cpu, registers=cpu.registers - (layer.holds == "int16") - 5 * vnni)
+    vnni = layer.operand_dtype == "uint8" and cpu.registers > 16
+    return dataclasses.replace(
+        cpu, registers=cpu.registers - (layer.operand_dtype == "int16") - 5 * vnni
+    )
 
 
 def is_narrow(cpu: Cpu, layer: Layer, outputs: Sequence[Int]) -> bool:
     """Whether it has so few channels that vectors had better run along its rows of pixels."""
     row = usual(outputs)[-1]
-    if layer.takes or layer.gives or not layer.biased or row < min(_NARROW_ROW, 2 * layer.inputs):
+    if (
+        layer.quantized_input
+        or layer.quantized_output
+        or not layer.biased
+        or row < min(_NARROW_ROW, 2 * layer.inputs)
+    ):
         return False
     step = layer.inputs * (layer.strides[-1] if layer.strides else 1)
     sums = layer.outputs * math.ceil(row / fitting_lanes(cpu.lanes("float32"), row))
@@ -135,7 +142,12 @@ def stays_planar(cpu: Cpu, layer: Layer, chosen: Layer, outputs: Sequence[int], 
 
 def _has_narrow_groups(layer: Layer, lanes: int) -> bool:
     """Whether several groups fit a vector, of which a panel would leave most lanes idle."""
-    if layer.method != "direct" or not layer.kernel or layer.takes or layer.inputs != layer.outputs:
+    if (
+        layer.method != "direct"
+        or not layer.kernel
+        or layer.quantized_input
+        or layer.inputs != layer.outputs
+    ):
         return False
     return layer.groups > 1 and lanes % (2 * layer.inputs // layer.groups) == 0
 
@@ -143,7 +155,7 @@ def _has_narrow_groups(layer: Layer, lanes: int) -> bool:
 def skips_biases(layer: Layer) -> bool:
     """Whether biases of zero had better not be read: they would be a fair share of many weights."""
     thin = layer.depth < _THIN_DEPTH and layer.outputs >= _MANY_OUTPUTS
-    return thin and layer.is_pointwise and not (layer.takes or layer.gives)
+    return thin and layer.is_pointwise and not (layer.quantized_input or layer.quantized_output)
 
 
 def _suits_dots(cpu: Cpu, layer: Layer, rows: int) -> bool:
@@ -153,7 +165,12 @@ def _suits_dots(cpu: Cpu, layer: Layer, rows: int) -> bool:
     But each output reads a box again, which four outputs do not repay unless it stays in the cache.
     """
     lanes, run = cpu.lanes("float32"), layer.joined * layer.inputs
-    if layer.method != "direct" or layer.takes or layer.groups > 1 or run < _LONG_RUN * lanes:
+    if (
+        layer.method != "direct"
+        or layer.quantized_input
+        or layer.groups > 1
+        or run < _LONG_RUN * lanes
+    ):
         return False
     near = 4 * layer.inputs * min(rows, LEAST_PIXELS) <= cpu.cache_bytes
     few = layer.outputs <= min(lanes // 2, 4 if near else 3)
@@ -163,7 +180,7 @@ def _suits_dots(cpu: Cpu, layer: Layer, rows: int) -> bool:
 def _is_far(cpu: Cpu, layer: Layer) -> bool:
     """Whether the weights are many floats, too many for the core's own caches."""
     many = layer.outputs >= _STEP_BYTES * layer.groups
-    return many and not layer.takes and 4 * layer.depth * layer.outputs > cpu.cache_bytes
+    return many and not layer.quantized_input and 4 * layer.depth * layer.outputs > cpu.cache_bytes
 
 
 def choose(cpu: Cpu, layer: Layer, outputs: Sequence[int], winograd: bool) -> Layer:
@@ -178,7 +195,12 @@ def choose(cpu: Cpu, layer: Layer, outputs: Sequence[int], winograd: bool) -> La
     if layer.is_pointwise and math.prod(outputs) == 1 and _is_far(cpu, layer):
         return layer._replace(lanes=lanes, vectors=min(_STEP_BYTES // (4 * lanes), 4))
     cpu = for_tile(cpu, layer)
-    plain = (layer.method, layer.kernel, layer.groups, layer.takes) == ("direct", (3, 3), 1, ())
+    plain = (layer.method, layer.kernel, layer.groups, layer.quantized_input) == (
+        "direct",
+        (3, 3),
+        1,
+        (),
+    )
     small = plain and {*layer.strides, *layer.dilation} == {1}
     options = []
     for method in [layer.method, *WINOGRAD] if winograd and small else [layer.method]:
@@ -192,9 +214,9 @@ def channelwise(layer: Layer) -> tuple[Layer, int]:
     """`layer` as a depthwise one if it is that, and how often each input channel is repeated."""
     if layer.method != "direct" or not layer.kernel or not 1 < layer.groups == layer.inputs:
         return layer, 1
-    if layer.takes and layer.taps > _MOST_EXACT_TAPS:
+    if layer.quantized_input and layer.taps > _MOST_EXACT_TAPS:
         return layer, 1
     depthwise = layer._replace(
-        method="depthwise", inputs=layer.outputs, groups=layer.outputs, holds="float32"
+        method="depthwise", inputs=layer.outputs, groups=layer.outputs, operand_dtype="float32"
     )
     return depthwise, layer.outputs // layer.inputs

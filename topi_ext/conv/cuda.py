@@ -5,14 +5,14 @@ from typing import Any
 
 from ..builder.lowering import LoopNest
 from ..builder.nest import Nest
-from ..builder.scalar import Bool, Int, all_of, clamp, known, product, quotient, ravel
-from ..builder.vectors import constant, convert
 from ..builder.views import Output, View
 from ..compat import Expr, tir
 from ..matmul.cuda import matrices, summed_as
 from ..matmul.grid import SIDES, Operand, Product, multiply, zero_unless
+from ..scalar import Bool, Int, all_of, clamp, known, product, quotient, ravel
 from ..targets.gpu import Gpu
 from ..targets.grid import Grid, alignment, widest
+from ..vectors import constant, convert
 from .compute import source_of
 from .layers import Layer
 

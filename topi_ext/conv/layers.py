@@ -8,9 +8,9 @@ import numpy as np
 
 from ..activation.compute import Activation
 from ..builder.checks import require
-from ..builder.scalar import Int, ceil_div, fold
 from ..matmul import words
 from ..matmul.panels import Panels
+from ..scalar import Int, ceil_div, fold
 from ..window import Slide, Window
 from . import transforms
 
@@ -47,11 +47,11 @@ class Layer(NamedTuple):
     kernel, strides, padding, dilation : As in a `Window`. The padding of a transposed layer is
         cut off its output, and may be negative.
     lanes, vectors : Of the `Panels` that each group's weights are packed in.
-    takes : The dtype and zero point of an input of integers, or `DYNAMIC`. The weights are then
-        integers too, and each exact sum has a scale and a shift.
-    holds : The dtype in which the input meets the weights. See `words`.
-    gives : The dtype and zero point of a result of integers. For 8 bits, the activation clips
-        to their range. For int32, the sums are left as they are.
+    quantized_input : The dtype and zero point of an input of integers, or `DYNAMIC`. The weights
+        are then integers too, and each exact sum has a scale and a shift.
+    operand_dtype : The dtype in which the input meets the weights. See `words`.
+    quantized_output : The dtype and zero point of a result of integers. For 8 bits, the activation
+        clips to their range. For int32, the sums are left as they are.
     blend : Of a last layer whose residual is 8-bit like its result: a `Blend`.
     biased : Whether biases are packed. Only a direct layer of floats may go without.
     """
@@ -67,9 +67,9 @@ class Layer(NamedTuple):
     lanes: int = 1
     vectors: int = 1
     activation: Activation = ()
-    takes: tuple[Any, ...] = ()
-    holds: str = "float32"
-    gives: tuple[Any, ...] = ()
+    quantized_input: tuple[Any, ...] = ()
+    operand_dtype: str = "float32"
+    quantized_output: tuple[Any, ...] = ()
     blend: tuple[Any, ...] = ()
     biased: bool = True
 
@@ -94,17 +94,23 @@ class Layer(NamedTuple):
         inputs = self.inputs // self.groups
         if self.method in WINOGRAD:
             return (WINOGRAD[self.method] + 2) ** 2 * inputs
-        return self.taps // self.joined * ceil_div(self.joined * inputs, words.per_word(self.holds))
+        return (
+            self.taps
+            // self.joined
+            * ceil_div(self.joined * inputs, words.per_word(self.operand_dtype))
+        )
 
     @property
     def rows(self) -> int:
         """All rows of a panel: where its sums start, its weights, and any scales and shifts."""
-        return 0 if self.method == "max" else self.biased + self.depth + 2 * bool(self.takes)
+        return (
+            0 if self.method == "max" else self.biased + self.depth + 2 * bool(self.quantized_input)
+        )
 
     @property
     def is_flat(self) -> bool:
         """Whether each row of weights runs across all outputs, with no panels."""
-        depthwise = 1 < self.groups == self.inputs == self.outputs and not self.takes
+        depthwise = 1 < self.groups == self.inputs == self.outputs and not self.quantized_input
         return self.method in CHANNELWISE or (self.method == "transposed" and depthwise)
 
     @property
@@ -117,18 +123,18 @@ class Layer(NamedTuple):
     @property
     def dtype(self) -> str:
         """That of its result."""
-        return self.gives[0] if self.gives else "float32"
+        return self.quantized_output[0] if self.quantized_output else "float32"
 
     @property
     def is_scaled(self) -> bool:
         """Whether its sums are integers that are scaled and shifted."""
-        return bool(self.takes) and self.method != "max" and self.dtype != "int32"
+        return bool(self.quantized_input) and self.method != "max" and self.dtype != "int32"
 
     def blank(self, zero: Int) -> Int:
         """What an input at the zero point `zero` is held as."""
-        if words.per_word(self.holds) < 4:
+        if words.per_word(self.operand_dtype) < 4:
             return 0
-        return zero + 128 * ((self.takes[0] == "int8") - (self.holds == "int8"))
+        return zero + 128 * ((self.quantized_input[0] == "int8") - (self.operand_dtype == "int8"))
 
     @property
     def is_pointwise(self) -> bool:
@@ -176,12 +182,18 @@ class Layer(NamedTuple):
         if self.method in WINOGRAD:
             weight = transforms.weights(WINOGRAD[self.method], weight)
         weight = weight.reshape(-1, self.outputs)
-        parts = [offset, weight, scale, bias] if self.takes else [bias] * self.biased + [weight]
-        if self.holds != "float32":
-            blank = 1 if self.takes == DYNAMIC else self.blank(self.takes[1])
+        parts = (
+            [offset, weight, scale, bias]
+            if self.quantized_input
+            else [bias] * self.biased + [weight]
+        )
+        if self.operand_dtype != "float32":
+            blank = 1 if self.quantized_input == DYNAMIC else self.blank(self.quantized_input[1])
             start = (offset - blank * weight.sum(0, "int64")).astype("int32")
             runs = weight.reshape(self.taps // self.joined, -1, self.outputs)
-            parts[:2] = (each.view("float32") for each in (start, words.pack(runs, self.holds)))
+            parts[:2] = (
+                each.view("float32") for each in (start, words.pack(runs, self.operand_dtype))
+            )
         rows = np.vstack(
             [each if np.ndim(each) else np.full(self.outputs, each) for each in parts],
             dtype="float32",

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..builder.functions import fma
-from ..builder.scalar import Keep
-from ..builder.vectors import like
+from ..builder.polynomials import fma
 from ..compat import Expr
+from ..scalar import Keep
+from ..vectors import like
 
 #: Along one axis: from vectors to vectors.
 Transform = Callable[[Keep, Sequence[Expr]], list[Expr]]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..builder.checks import require
-from ..builder.scalar import (
+from ..scalar import (
     Int,
     Keep,
     all_of,

@@ -6,18 +6,8 @@ from collections.abc import Sequence
 from tvm import te
 
 from ..builder.checks import requirements_of
-from ..builder.scalar import (
-    Int,
-    Keep,
-    any_of,
-    as_expr,
-    dims,
-    equal,
-    inline,
-    te_shape,
-    wide,
-)
 from ..compat import Expr, Tensor, tir
+from ..scalar import Int, Keep, any_of, as_expr, dims, equal, inline, te_shape, wide
 from .bounds import Run, slice_runs
 
 Shape = Sequence[Int]

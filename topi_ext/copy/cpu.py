@@ -7,7 +7,9 @@ from typing import Any
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import (
+from ..builder.shuffles import joined, strided, strided_halves, transposed
+from ..builder.views import Output, View
+from ..scalar import (
     Int,
     Pieces,
     all_of,
@@ -23,10 +25,8 @@ from ..builder.scalar import (
     strides_of,
     unravel,
 )
-from ..builder.shuffles import joined, strided, strided_halves, transposed
-from ..builder.vectors import bits_of, holding_lanes
-from ..builder.views import Output, View
 from ..targets.cpu import Cpu
+from ..vectors import bits_of, holding_lanes
 from .bounds import Run, merge_runs, slice_runs
 from .compute import sized_runs
 from .short import ShortRows

@@ -7,9 +7,9 @@ from typing import Any
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import Int, Keep, fold, known, product, quotient
 from ..builder.views import Output, View
 from ..compat import Expr, dtype_of, tir
+from ..scalar import Int, Keep, fold, known, product, quotient
 from ..targets.gpu import BUSY_THREADS, THREADS, Gpu
 from ..targets.grid import Grid, alignment, widest
 from .bounds import Run, merge_runs, slice_runs

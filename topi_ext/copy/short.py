@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..builder.nest import Nest
-from ..builder.scalar import Int, estimate, known, quotient
 from ..builder.shuffles import covering, gathered
-from ..builder.vectors import bits_of, fitting_lanes, holding_lanes
 from ..builder.views import Output, View
+from ..scalar import Int, estimate, known, quotient
 from ..targets.cpu import LINE_BYTES, Cpu
+from ..vectors import bits_of, fitting_lanes, holding_lanes
 
 #: One store for so many rows repays a shuffle for each. Lone rows are unrolled as often.
 _MANY = 4

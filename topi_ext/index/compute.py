@@ -2,10 +2,10 @@
 
 from tvm import te
 
-from ..builder.scalar import all_of, as_expr, dims, equal, maximum, product, te_shape, unravel
-from ..builder.vectors import constant, convert, element_of
 from ..compat import Expr, Tensor, tir
 from ..reduce.reductions import Max, working_type
+from ..scalar import all_of, as_expr, dims, equal, maximum, product, te_shape, unravel
+from ..vectors import constant, convert, element_of
 from .picks import Picks
 
 REDUCTIONS = ("none", "add", "mul", "max", "min")

@@ -2,12 +2,12 @@
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import estimate, product, unravel
-from ..builder.vectors import bits_of, convert
 from ..builder.views import Output, View
 from ..copy.cpu import UNROLL, stream
 from ..reduce.reductions import working_type
+from ..scalar import estimate, product, unravel
 from ..targets.cpu import Cpu
+from ..vectors import bits_of, convert
 from .compute import combined
 from .picks import Picks
 

@@ -2,11 +2,11 @@
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import ceil_div, product, ravel
-from ..builder.vectors import convert
 from ..builder.views import Output, View
 from ..reduce.reductions import working_type
+from ..scalar import ceil_div, product, ravel
 from ..targets.gpu import Gpu
+from ..vectors import convert
 from .compute import combined
 from .picks import Picks
 

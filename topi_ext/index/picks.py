@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..builder.checks import DataCheck
-from ..builder.scalar import Bool, Int, all_of, dims, product, ravel, select, wide
 from ..builder.views import View
+from ..scalar import Bool, Int, all_of, dims, product, ravel, select, wide
 
 Shape = Sequence[Int]
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from tvm import te
 
-from ..builder.scalar import Int, dims, known, minimum, te_shape, wide
-from ..builder.vectors import convert
 from ..compat import Expr, Tensor
 from ..reduce.reductions import working_type
+from ..scalar import Int, dims, known, minimum, te_shape, wide
+from ..vectors import convert
 
 
 def ordered(values: Sequence[Int], axes: Sequence[int]) -> list[Int]:

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.functions import fma
 from ..builder.lowering import loop_nest
 from ..builder.nest import Array, Nest
+from ..builder.polynomials import fma
 from ..builder.records import dealt, woven
-from ..builder.scalar import (
+from ..builder.shuffles import transposed
+from ..builder.views import Output, View
+from ..scalar import (
     Int,
     ceil_div,
     estimate,
@@ -26,10 +28,8 @@ from ..builder.scalar import (
     strides_of,
     unravel,
 )
-from ..builder.shuffles import transposed
-from ..builder.vectors import constant, lanes_of, shuffle, splat
-from ..builder.views import Output, View
 from ..targets.cpu import Cpu
+from ..vectors import constant, lanes_of, shuffle, splat
 from . import vector
 from .compute import broadcast, ordered
 from .panels import Panels, beats_weaving, choose_panels, is_paired, most_rows, tile_rows

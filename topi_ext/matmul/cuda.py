@@ -6,13 +6,13 @@ from typing import Any
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import Int, estimate, product, strides_of
-from ..builder.vectors import bits_of, convert
 from ..builder.views import Output, View
 from ..compat import Expr
 from ..reduce.reductions import working_type
+from ..scalar import Int, estimate, product, strides_of
 from ..targets.gpu import Gpu
 from ..targets.grid import Grid, alignment, widest
+from ..vectors import bits_of, convert
 from .compute import broadcast, ordered
 from .grid import SIDES, Operand, Product, multiply
 

@@ -9,22 +9,11 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..builder.scalar import (
-    Bool,
-    Int,
-    all_of,
-    as_expr,
-    ceil_div,
-    clamp,
-    estimate,
-    known,
-    minimum,
-    product,
-)
-from ..builder.vectors import bits_of, constant, convert, like
 from ..compat import Expr, tir
+from ..scalar import Bool, Int, all_of, as_expr, ceil_div, clamp, estimate, known, minimum, product
 from ..targets.gpu import BUSY_BLOCKS
 from ..targets.grid import Grid, alignment, widest
+from ..vectors import bits_of, constant, convert, like
 
 #: The rows or columns of a tile that a tuner may try; 0 is a rule.
 SIDES = (0, 16, 64, 128)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..builder.scalar import Int, ceil_div, estimate, known, minimum
-from ..builder.vectors import fitting_lanes, holding_lanes
 from ..compat import FREE_REGISTERS
+from ..scalar import Int, ceil_div, estimate, known, minimum
 from ..targets.cpu import Cpu
+from ..vectors import fitting_lanes, holding_lanes
 
 #: Each row of a tile takes a general register.
 _MOST_ROWS = FREE_REGISTERS

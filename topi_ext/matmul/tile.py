@@ -10,21 +10,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, cycle
 
-from ..builder.functions import fma
 from ..builder.nest import Array, Nest, Variable
-from ..builder.scalar import (
-    Int,
-    ceil_div,
-    estimate,
-    evened,
-    known,
-    maximum,
-    minimum,
-    quotient,
-    select,
-)
+from ..builder.polynomials import fma
 from ..builder.shuffles import cut
-from ..builder.vectors import (
+from ..compat import Expr, tir
+from ..scalar import Int, ceil_div, estimate, evened, known, maximum, minimum, quotient, select
+from ..targets.cpu import LINE_BYTES, Cpu
+from ..vectors import (
     bitcast,
     constant,
     convert,
@@ -34,8 +26,6 @@ from ..builder.vectors import (
     shuffle,
     splat,
 )
-from ..compat import Expr, tir
-from ..targets.cpu import LINE_BYTES, Cpu
 from . import words
 from .panels import Panels, is_paired, last_lanes, short_rows
 

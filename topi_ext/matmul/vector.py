@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from ..builder.functions import fma
 from ..builder.nest import Array, Nest
-from ..builder.scalar import Int, ceil_div, maximum, minimum
-from ..builder.vectors import constant, splat
+from ..builder.polynomials import fma
 from ..compat import Expr
+from ..scalar import Int, ceil_div, maximum, minimum
+from ..vectors import constant, splat
 
 #: So many rows are walked side by side, which a prefetcher can still follow.
 _ROWS = 16

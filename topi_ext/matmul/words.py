@@ -7,9 +7,9 @@ byte products of plain AVX2 saturate, and are never used.
 import numpy as np
 
 from .. import compat
-from ..builder.vectors import bits_of, convert, element_of, lanes_of, shuffle, vector_type
 from ..compat import Expr, tir
 from ..targets.cpu import Cpu
+from ..vectors import bits_of, convert, element_of, lanes_of, shuffle, vector_type
 
 _PAIRS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from tvm import te
 
-from ..builder.scalar import as_expr, dims, product
-from ..builder.vectors import constant, convert
 from ..compat import Expr, Tensor, tir
 from ..reduce.reductions import Max, reducer, working_type
+from ..scalar import as_expr, dims, product
+from ..vectors import constant, convert
 
 Element = Callable[..., Expr]
 

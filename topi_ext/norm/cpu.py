@@ -3,11 +3,15 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ..builder.functions import exp
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
+from ..builder.polynomials import exp
 from ..builder.records import dealt, woven
-from ..builder.scalar import (
+from ..builder.views import Output, View
+from ..compat import Expr, tir
+from ..reduce.reductions import working_type
+from ..reduce.runs import reduce_row
+from ..scalar import (
     Int,
     Pieces,
     as_expr,
@@ -19,12 +23,8 @@ from ..builder.scalar import (
     product,
     unravel,
 )
-from ..builder.vectors import constant, convert, fitting_lanes, lanes_of, like, shuffle, splat
-from ..builder.views import Output, View
-from ..compat import Expr, tir
-from ..reduce.reductions import working_type
-from ..reduce.runs import reduce_row
 from ..targets.cpu import Cpu
+from ..vectors import constant, convert, fitting_lanes, lanes_of, like, shuffle, splat
 
 #: Across an inner axis, threads share this many vectors at a time.
 _PIECE = 16

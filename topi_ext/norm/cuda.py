@@ -6,24 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import (
-    Bool,
-    Int,
-    as_expr,
-    ceil_div,
-    estimate,
-    known,
-    minimum,
-    product,
-    quotient,
-)
-from ..builder.vectors import constant, convert
 from ..builder.views import Output, View
 from ..compat import Expr, tir
 from ..reduce.reductions import working_type
+from ..scalar import Bool, Int, as_expr, ceil_div, estimate, known, minimum, product, quotient
 from ..targets.gpu import BUSY_THREADS, THREADS, Gpu
 from ..targets.grid import Grid, alignment, reduced_lanes
 from ..targets.warps import Team, team_size
+from ..vectors import constant, convert
 
 #: The elements that a tuner may have each thread hold; 0 is a rule.
 _SHARES = (0, 4, 8, 16, 32)

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from tvm import te
 
-from ..builder.scalar import (
+from ..compat import Expr, Tensor, tir
+from ..reduce.reductions import Max, Mean, Norm, Reduction, lowest, reducer
+from ..scalar import (
     Int,
     all_of,
     any_of,
@@ -20,9 +22,7 @@ from ..builder.scalar import (
     te_shape,
     unravel,
 )
-from ..builder.vectors import constant, convert, is_float
-from ..compat import Expr, Tensor, tir
-from ..reduce.reductions import Max, Mean, Norm, Reduction, lowest, reducer
+from ..vectors import constant, convert, is_float
 from ..window import Axis, Window
 
 #: Given the input index of a tap, its contribution.

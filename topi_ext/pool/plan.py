@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..builder.nest import Nest
-from ..builder.scalar import Int, known, product
-from ..builder.vectors import constant, convert, lanes_of, like, ramp, splat
 from ..builder.views import View
 from ..compat import Expr, tir
 from ..reduce.reductions import ArgMax, Max, Mean, Norm, Reduction, lowest
+from ..scalar import Int, known, product
+from ..vectors import constant, convert, lanes_of, like, ramp, splat
 from ..window import Axis, Slide, Window
 from .compute import index_order, window_size
 

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from tvm import te
 
 from ..builder.checks import DataCheck
-from ..builder.scalar import (
+from ..builder.views import View
+from ..compat import Expr, Tensor, tir
+from ..scalar import (
     Int,
     all_of,
     as_expr,
@@ -19,9 +21,7 @@ from ..builder.scalar import (
     unravel,
     wide,
 )
-from ..builder.vectors import constant
-from ..builder.views import View
-from ..compat import Expr, Tensor, tir
+from ..vectors import constant
 from ..window import Window
 from .compute import index_order
 

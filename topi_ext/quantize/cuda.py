@@ -6,16 +6,16 @@ from typing import Any
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import Int, known, product
-from ..builder.vectors import convert
 from ..builder.views import View
 from ..compat import Expr
 from ..conv.cuda import reader
 from ..conv.layers import Layer
 from ..matmul.cuda import matrices
 from ..matmul.grid import SIDES, Operand, Product, multiply, zero_unless
+from ..scalar import Int, known, product
 from ..targets.gpu import Gpu
 from ..targets.grid import Grid
+from ..vectors import convert
 from ..window import Window
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from tvm import te
 
-from ..builder.scalar import dims, quotient, te_shape
-from ..builder.vectors import constant, convert, element_of, like
 from ..compat import Expr, Tensor, tir
 from ..reduce.reductions import working_type
+from ..scalar import dims, quotient, te_shape
+from ..vectors import constant, convert, element_of, like
 
 
 def _parameter(values: Tensor, at: Sequence[Expr], axis: int, block_size: int) -> Expr:

@@ -7,7 +7,9 @@ from tvm import te
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import (
+from ..builder.views import Output, View
+from ..compat import Expr, Tensor, tir
+from ..scalar import (
     Int,
     all_of,
     as_expr,
@@ -19,10 +21,8 @@ from ..builder.scalar import (
     te_shape,
     unravel,
 )
-from ..builder.vectors import constant, convert, splat
-from ..builder.views import Output, View
-from ..compat import Expr, Tensor, tir
 from ..targets.cpu import Cpu
+from ..vectors import constant, convert, splat
 from ..window import Window
 
 #: The rows of a tile of sums in registers.

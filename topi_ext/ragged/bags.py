@@ -7,7 +7,10 @@ from typing import Any, TypeAlias
 from tvm import te
 
 from ..builder.checks import DataCheck
-from ..builder.scalar import (
+from ..builder.views import View
+from ..compat import Expr, Tensor, tir
+from ..reduce.reductions import Max, Mean, Reduction, Sum, reducer
+from ..scalar import (
     Bool,
     Int,
     all_of,
@@ -23,10 +26,7 @@ from ..builder.scalar import (
     unequal,
     wide,
 )
-from ..builder.vectors import constant, convert, is_float
-from ..builder.views import View
-from ..compat import Expr, Tensor, tir
-from ..reduce.reductions import Max, Mean, Reduction, Sum, reducer
+from ..vectors import constant, convert, is_float
 
 #: A TE tensor in a compute, a `View` in a schedule. Both are read with ``[]``.
 Source: TypeAlias = Any

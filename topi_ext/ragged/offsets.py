@@ -3,7 +3,9 @@
 from tvm import te
 
 from ..builder.checks import DataCheck
-from ..builder.scalar import (
+from ..builder.views import View
+from ..compat import Expr, Tensor
+from ..scalar import (
     Bool,
     Int,
     all_of,
@@ -16,8 +18,6 @@ from ..builder.scalar import (
     te_shape,
     wide,
 )
-from ..builder.views import View
-from ..compat import Expr, Tensor
 from .bags import check_offsets
 from .rows import Shapes, length
 

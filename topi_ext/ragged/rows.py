@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from tvm import te
 
 from ..builder.checks import DataCheck
-from ..builder.scalar import (
+from ..compat import Expr, Tensor, tir
+from ..scalar import (
     Bool,
     Int,
     all_of,
@@ -19,7 +20,6 @@ from ..builder.scalar import (
     unravel,
     wide,
 )
-from ..compat import Expr, Tensor, tir
 from .bags import Source, check_ids, check_offsets, filler
 
 Shapes = Sequence[Sequence[Int]]

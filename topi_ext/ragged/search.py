@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..builder.nest import Nest
-from ..builder.scalar import Int, as_expr, quotient, select
+from ..scalar import Int, as_expr, quotient, select
 
 
 def last_not_after(nest: Nest, count: Int, key: Callable[[Int], Int], value: Int) -> Int:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..builder.checks import DataCheck
-from ..builder.scalar import dims
 from ..builder.views import View
 from ..compat import Tensor
 from ..copy.compute import concat
+from ..scalar import dims
 from .bags import Bags, Source
 
 Operand = TypeVar("Operand")

@@ -7,11 +7,11 @@ from tvm import te
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.scalar import Int, dims, product, te_shape
-from ..builder.vectors import bits_of, convert
 from ..builder.views import Output, View
 from ..compat import Expr, Tensor
+from ..scalar import Int, dims, product, te_shape
 from ..targets.cpu import Cpu
+from ..vectors import bits_of, convert
 from .reductions import Max
 from .runs import reduce_row
 

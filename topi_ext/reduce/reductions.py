@@ -12,8 +12,9 @@ import ml_dtypes
 import numpy as np
 from tvm import te
 
-from ..builder.scalar import Int, Keep, known, maximum
-from ..builder.vectors import (
+from ..compat import Expr, llvm_intrinsic, tir
+from ..scalar import Int, Keep, known, maximum
+from ..vectors import (
     bit_mask,
     bitcast,
     bits_of,
@@ -26,7 +27,6 @@ from ..builder.vectors import (
     like,
     vector_type,
 )
-from ..compat import Expr, llvm_intrinsic, tir
 
 _MANTISSA_BITS = {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}
 

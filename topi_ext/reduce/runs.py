@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from ..builder.nest import Nest
-from ..builder.scalar import Int, known, quotient, remainder
 from ..builder.shuffles import Load, fold_pairs, joined
-from ..builder.vectors import bits_of, convert, lanes_from, masked
 from ..compat import Expr
+from ..scalar import Int, known, quotient, remainder
+from ..vectors import bits_of, convert, lanes_from, masked
 from .reductions import Max, Reduction, Sum
 
 

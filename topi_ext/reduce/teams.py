@@ -9,21 +9,10 @@ atomics, so the same input always gives the same bits.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..builder.scalar import (
-    Bool,
-    Int,
-    all_of,
-    ceil_div,
-    equal,
-    estimate,
-    known,
-    maximum,
-    minimum,
-    quotient,
-)
-from ..builder.vectors import fitting_lanes
+from ..scalar import Bool, Int, all_of, ceil_div, equal, estimate, known, maximum, minimum, quotient
 from ..targets.gpu import BUSY_THREADS
 from ..targets.grid import WARP, Grid
+from ..vectors import fitting_lanes
 from .reductions import Reduction
 from .totals import Lanes, Totals
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..builder.nest import Variable
-from ..builder.scalar import Bool, Int, known, maximum
-from ..builder.vectors import constant, convert, is_float
 from ..compat import Expr, Stmt, string, tir
+from ..scalar import Bool, Int, known, maximum
 from ..targets.grid import Grid
+from ..vectors import constant, convert, is_float
 from .reductions import Max, Mean, Reduction
 
 #: One partial result per lane.

@@ -5,10 +5,10 @@ from typing import Any
 
 from tvm import te
 
-from ..builder.scalar import Int, dims, te_shape, wide
-from ..builder.vectors import convert, like
 from ..compat import Expr, Tensor
 from ..reduce.reductions import working_type
+from ..scalar import Int, dims, te_shape, wide
+from ..vectors import convert, like
 from .geometry import Stretch
 
 

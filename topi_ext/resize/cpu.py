@@ -4,11 +4,11 @@ from typing import Any
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Array, Nest
-from ..builder.scalar import Int, as_expr, maximum, product, remainder, unequal, unravel
-from ..builder.vectors import constant, convert, splat
 from ..builder.views import Output, View, storage_type
 from ..reduce.reductions import working_type
+from ..scalar import Int, as_expr, maximum, product, remainder, unequal, unravel
 from ..targets.cpu import Cpu
+from ..vectors import constant, convert, splat
 from .compute import blend, stretches
 from .geometry import Stretch
 

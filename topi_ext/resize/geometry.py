@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import compat
-from ..builder.scalar import Int, as_expr, clamp, equal, known, maximum, minimum
-from ..builder.vectors import constant, convert, like
 from ..compat import Expr, tir
+from ..scalar import Int, as_expr, clamp, equal, known, maximum, minimum
+from ..vectors import constant, convert, like
 
 METHODS = ("nearest", "linear")
 COORDINATES = (

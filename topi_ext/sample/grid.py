@@ -5,7 +5,9 @@ import operator
 
 from tvm import te
 
-from ..builder.scalar import (
+from ..compat import Expr, Tensor, tir
+from ..reduce.reductions import working_type
+from ..scalar import (
     Int,
     all_of,
     as_expr,
@@ -17,9 +19,7 @@ from ..builder.scalar import (
     select,
     te_shape,
 )
-from ..builder.vectors import constant, convert, element_of, like
-from ..compat import Expr, Tensor, tir
-from ..reduce.reductions import working_type
+from ..vectors import constant, convert, element_of, like
 from .tables import table
 
 #: The pixels that each method reads along an axis.

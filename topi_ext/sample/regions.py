@@ -7,11 +7,11 @@ from typing import Any
 from tvm import te
 
 from ..builder.checks import DataCheck
-from ..builder.scalar import Bool, Int, all_of, as_expr, dims, minimum, te_shape, wide
-from ..builder.vectors import constant, convert, element_of, like
 from ..builder.views import View
 from ..compat import Expr, Tensor, tir
 from ..reduce.reductions import Max, working_type
+from ..scalar import Bool, Int, all_of, as_expr, dims, minimum, te_shape, wide
+from ..vectors import constant, convert, element_of, like
 from .tables import table
 
 #: The samples of a box grow with its size, which must therefore have a bound.

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from tvm import te
 
-from ..builder.scalar import Int, te_shape
 from ..compat import Expr, Tensor
+from ..scalar import Int, te_shape
 
 
 def table(shape: Sequence[Int], entry: Callable[..., Expr], name: str) -> Tensor:

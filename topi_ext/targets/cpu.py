@@ -9,7 +9,10 @@ from .. import compat
 from ..builder import loops
 from ..builder.checks import DataCheck
 from ..builder.nest import Array, Nest
-from ..builder.scalar import (
+from ..builder.views import Output, View
+from ..compat import Target, Tensor, target_option
+from ..reduce.reductions import Max, OrderedMax, Reduction
+from ..scalar import (
     Int,
     as_expr,
     ceil_div,
@@ -22,10 +25,7 @@ from ..builder.scalar import (
     select,
     unravel,
 )
-from ..builder.vectors import bits_of, constant, convert, is_float
-from ..builder.views import Output, View
-from ..compat import Target, Tensor, target_option
-from ..reduce.reductions import Max, OrderedMax, Reduction
+from ..vectors import bits_of, constant, convert, is_float
 
 LINE_BYTES = 64
 #: A tensor of this size is not in the core's own caches, and a stream through it is led this far.

@@ -7,21 +7,10 @@ from .. import compat
 from ..builder import loops, stages
 from ..builder.checks import DataCheck
 from ..builder.nest import Array, Nest
-from ..builder.scalar import (
-    Int,
-    as_expr,
-    ceil_div,
-    clamp,
-    equal,
-    estimate,
-    fold,
-    known,
-    negate,
-    product,
-)
-from ..builder.vectors import constant
 from ..builder.views import Output, View
 from ..compat import Target, Tensor, target_option, tir
+from ..scalar import Int, as_expr, ceil_div, clamp, equal, estimate, fold, known, negate, product
+from ..vectors import constant
 from .grid import Grid
 from .warps import Team, team_size
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from .. import compat
 from ..builder.nest import Array, Nest
-from ..builder.scalar import Bool, Int, as_expr, ceil_div, fold, known, minimum, unravel
-from ..builder.vectors import bitcast, bits_of, constant, convert, element_of
 from ..builder.views import Output, View
 from ..compat import Analyzer, Expr, Scope, Stmt, tir
+from ..scalar import Bool, Int, as_expr, ceil_div, fold, known, minimum, unravel
+from ..vectors import bitcast, bits_of, constant, convert, element_of
 
 WARP = 32
 #: The widest load or store of one thread.

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..builder.scalar import Int, ceil_div, equal, known, minimum
-from ..builder.vectors import bits_of, convert, element_of, fitting_lanes, is_float
 from ..compat import Expr
+from ..scalar import Int, ceil_div, equal, known, minimum
+from ..vectors import bits_of, convert, element_of, fitting_lanes, is_float
 from .grid import WARP, Grid
 
 #: Makes one set of partial results of two. It must not mind their order.

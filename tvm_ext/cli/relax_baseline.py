@@ -10,13 +10,14 @@ import tvm_ffi
 from tvm import relax
 
 from relay_ops import host, kernel
+from relay_ops.graph.nodes import Builder, Node
 from relay_ops.host import Expr
+from relay_ops.hosts.relax import translate
+from relay_ops.hosts.relax.legalize import Legalize
 from relay_ops.op import registered_ops
-from relay_ops.passes import adopt, pools
-from relay_ops.passes.nodes import Builder, Node
-from topi_ext.builder.scalar import known
+from relay_ops.rewrite import adopt, pools
+from topi_ext.scalar import known
 
-from ..relax import Legalize, translate
 from .baseline import Use, is_timed_alone
 from .details import describe
 

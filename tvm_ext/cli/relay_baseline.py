@@ -10,12 +10,12 @@ from tvm import relay
 
 from relay_ops import kernel
 from relay_ops.host import Expr
+from relay_ops.hosts.relay import attrs, templates
+from relay_ops.hosts.relay.calls import inputs_of, make_call
+from relay_ops.hosts.relay.expressions import nodes_of, op_name
+from relay_ops.hosts.relay.types import from_relay
 from relay_ops.op import Op, registered_ops
-from relay_ops.relay import attrs, templates
-from relay_ops.relay.calls import inputs_of, make_call
-from relay_ops.relay.graph import nodes_of, op_name
-from relay_ops.relay.types import from_relay
-from topi_ext.builder.scalar import known
+from topi_ext.scalar import known
 
 from ..serving.compiling import build_module
 from ..serving.relay.kernels import before_passes

@@ -11,9 +11,9 @@ import tvm
 from tvm import relay
 from tvm.relay.frontend import onnx as frontend
 
-from relay_ops.relay.folding import fold_constants
-from relay_ops.relay.graph import nodes_of, op_name
-from relay_ops.relay.types import from_relay
+from relay_ops.hosts.relay.expressions import nodes_of, op_name
+from relay_ops.hosts.relay.folding import fold_constants
+from relay_ops.hosts.relay.types import from_relay
 
 from ..importers import onnx_file
 from ..serving.relay.build import quietly

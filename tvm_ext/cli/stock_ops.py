@@ -7,13 +7,13 @@ import tvm
 from tvm import relay
 
 from relay_ops.host import Expr
+from relay_ops.hosts.relay import attrs
+from relay_ops.hosts.relay.types import fields_of, from_relay
 from relay_ops.infer_shape import Type
 from relay_ops.op import registered_ops
 from relay_ops.ops.copy import views
-from relay_ops.relay import attrs
-from relay_ops.relay.types import fields_of, from_relay
-from topi_ext.builder.scalar import known
 from topi_ext.copy import bounds
+from topi_ext.scalar import known
 from topi_ext.window import Slide, Window
 
 _ATTRIBUTE = "tvm_ext.stock_equivalent"

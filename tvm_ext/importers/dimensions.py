@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import tvm
 from tvm import relay
 
+from relay_ops.hosts.relay.types import from_relay
 from relay_ops.ops.copy.views import same_extent_op
-from relay_ops.relay.types import from_relay
-from topi_ext.builder.scalar import known
+from topi_ext.scalar import known
 
 
 def with_checked_dimensions(

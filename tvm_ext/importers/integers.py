@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from tvm import relay
 
-from topi_ext.builder.scalar import known
+from topi_ext.scalar import known
 
 from . import partial
 from .lookups import remembered, type_of

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tvm import relay
 
-from relay_ops.relay import graph, types
+from relay_ops.hosts.relay import expressions, types
 
 _Answer = TypeVar("_Answer")
 _answers: contextvars.ContextVar[dict[Any, Any]] = contextvars.ContextVar("answers")
@@ -47,7 +47,7 @@ def remembered(function: Callable[[relay.Expr], _Answer]) -> Callable[[relay.Exp
     return wrapper
 
 
-op_name = remembered(graph.op_name)
+op_name = remembered(expressions.op_name)
 type_of = remembered(types.type_of)
 
 

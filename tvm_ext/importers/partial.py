@@ -11,11 +11,11 @@ import numpy as np
 import tvm
 from tvm import relay
 
+from relay_ops.hosts.relay import attrs
+from relay_ops.hosts.relay.folding import fold_constants
 from relay_ops.op import registered_ops
-from relay_ops.relay import attrs
-from relay_ops.relay.folding import fold_constants
-from topi_ext.builder.scalar import known
 from topi_ext.copy.bounds import slice_runs
+from topi_ext.scalar import known
 
 from . import lookups
 from .lookups import op_name, operands_of, type_of

@@ -11,8 +11,8 @@ from tvm import relay
 
 from relay_ops.infer_shape import INDICES, MAX_ELEMENTS, MAX_RANK, Type
 from relay_ops.ops.index.guard import guard_op
-from topi_ext.builder.scalar import known
 from topi_ext.reduce.reductions import working_type
+from topi_ext.scalar import known
 
 from . import integers, partial
 from .integers import Extent, entries_of, extent_of, is_extent_of, tensor_of, vector
@@ -91,12 +91,12 @@ def expect_same_dtype(*operands: relay.Expr) -> None:
         raise ValueError(f"the inputs mix the dtypes {sorted(found)}")
 
 
-def guarded(x: relay.Expr, holds: relay.Expr, message: str) -> relay.Expr:
-    """`x`, where all of `holds` must be true: now if that can be told, else at run time."""
-    found = partial.evaluate(holds)
+def guarded(x: relay.Expr, condition: relay.Expr, message: str) -> relay.Expr:
+    """`x`, where all of `condition` must be true: now if that can be told, else at run time."""
+    found = partial.evaluate(condition)
     if found and not (found.values | found.unknown).all():
         raise ValueError(message)
-    return x if found and not found.unknown.any() else guard_op(x, holds, message=message)
+    return x if found and not found.unknown.any() else guard_op(x, condition, message=message)
 
 
 def scalar(value: float, like: relay.Expr) -> relay.Expr:

@@ -45,9 +45,9 @@ class Build:
 
     def save(self, path: Path) -> None:
         """Link it. If that fails, a file that was there stays."""
-        with files.replacing(path) as draft:
-            cross.export_library(self.module, draft, self.target)
-            with draft.open("r+b") as file:
+        with files.replacing(path) as temporary:
+            cross.export_library(self.module, temporary, self.target)
+            with temporary.open("r+b") as file:
                 self.manifest.append_to(file)
 
 
@@ -87,7 +87,7 @@ class LibraryFile:
 
     def save(self, path: Path) -> None:
         """Copy it. If that fails, a file that was there stays."""
-        with self._reading, files.replacing(path) as draft, draft.open("wb") as copy:
+        with self._reading, files.replacing(path) as temporary, temporary.open("wb") as copy:
             self._file.seek(0)
             shutil.copyfileobj(self._file, copy)
 

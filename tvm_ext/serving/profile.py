@@ -69,8 +69,8 @@ class Profile:
             place = {"ph": "X", "pid": 1, "tid": 1, "ts": start, "dur": row.us}
             events.append({"name": name, "cat": row.ops[0], **place, "args": asdict(row)})
             start += row.us
-        with files.replacing(path) as draft:
-            draft.write_text(json.dumps({"traceEvents": events}))
+        with files.replacing(path) as temporary:
+            temporary.write_text(json.dumps({"traceEvents": events}))
 
     def __repr__(self) -> str:
         return table([_HEADINGS, *self._cells(_MOST_NAMES)], right=range(3))

@@ -12,11 +12,11 @@ from tvm.autotvm.task.space import ConfigEntity, OtherOptionEntity
 from tvm.relay.backend import te_compiler
 
 from relay_ops import kernel
+from relay_ops.hosts.relay import attrs, register
+from relay_ops.hosts.relay.types import fields_of
 from relay_ops.op import OMITTED, Op, Slot
-from relay_ops.relay import attrs, register
-from relay_ops.relay.types import fields_of
-from topi_ext.builder.scalar import dims, known
 from topi_ext.compat import PrimFunc, Target
+from topi_ext.scalar import dims, known
 
 from .sample import Sample
 

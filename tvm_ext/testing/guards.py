@@ -7,8 +7,8 @@ from typing import Any
 import tvm
 from tvm import tir
 
-from topi_ext.builder.scalar import as_expr, product, wide
 from topi_ext.compat import Expr, PrimFunc, Stmt
+from topi_ext.scalar import as_expr, product, wide
 
 __all__ = ["guarded"]
 

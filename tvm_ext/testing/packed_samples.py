@@ -21,13 +21,13 @@ def _weights(random: np.random.Generator, layer: Layer) -> tuple[Any, ...]:
     """The arguments of `Layer.pack`. The scales of integers are powers of 2, and so exact."""
     shape = (*layer.kernel, layer.inputs // layer.groups, layer.outputs)
     size = math.prod(shape[:-1]) ** -0.5
-    if not layer.takes:
+    if not layer.quantized_input:
         return random.normal(0, size, shape).astype("float32"), seeded(layer.outputs) * layer.biased
-    low, high = (-128, 127) if layer.holds in ("int8", "uint8") else (-255, 255)
+    low, high = (-128, 127) if layer.operand_dtype in ("int8", "uint8") else (-255, 255)
     scale = 2.0 ** (round(math.log2(size / 256)) + random.integers(0, 2, layer.outputs))
     bias, offset = random.integers(-9, 9, (2, layer.outputs))
     weight = random.integers(low - 40, high + 40, shape).clip(low, high)
-    return weight, bias, scale, offset * (layer.takes != DYNAMIC)
+    return weight, bias, scale, offset * (layer.quantized_input != DYNAMIC)
 
 
 def packed_sample(
@@ -52,10 +52,14 @@ def packed_sample(
             x = x * np.expand_dims(scale, tuple(range(scale.ndim - 1, x.ndim - 1)))
         x = references.activation(x if shift is None else x + shift, given.get("before", ()))
         for layer, weights in zip(layers, plain, strict=True):
-            x = (_on_integers if layer.takes else _apply)(layer, x, *weights)
+            x = (_on_integers if layer.quantized_input else _apply)(layer, x, *weights)
             x = x + residual if residual is not None and layer is layers[-1] else x
             x = references.activation(x, layer.activation)
-            x = (np.rint(x) + layer.gives[1]).astype(layer.dtype) if layer.gives else x
+            x = (
+                (np.rint(x) + layer.quantized_output[1]).astype(layer.dtype)
+                if layer.quantized_output
+                else x
+            )
         return x
 
     weights = np.concatenate(packed)
@@ -76,8 +80,8 @@ def _on_integers(
     layer: Layer, x: np.ndarray, weight: np.ndarray, bias: Any, scale: Any, offset: Any
 ) -> np.ndarray:
     """float64 holds these sums exactly."""
-    zero = layer.takes[1]
-    if layer.takes == DYNAMIC:
+    zero = layer.quantized_input[1]
+    if layer.quantized_input == DYNAMIC:
         x = x.astype("float32")
         low, high = x.min(initial=0), x.max(initial=0)
         step = (high - low) / np.float32(255) or np.float32(1)
@@ -129,9 +133,9 @@ def packed_samples() -> dict[str, list[Sample]]:
         "gives": ("uint8", 9),
         "activation": ("clip", -9.0, 246.0),
     }
-    integers = [layer("direct", 5, 10, 3, 3, pad=1)._replace(holds="int16"), block[1]]
+    integers = [layer("direct", 5, 10, 3, 3, pad=1)._replace(operand_dtype="int16"), block[1]]
     integers = [each._replace(**narrow) for each in integers]
-    ranged = [dense[0]._replace(takes=DYNAMIC, holds="uint8")]
+    ranged = [dense[0]._replace(quantized_input=DYNAMIC, operand_dtype="uint8")]
     return {
         "packed_conv": [
             packed_sample(integers, seeded(1, 4, 5, 5, dtype="uint8")),

@@ -11,11 +11,11 @@ import tvm
 from tvm import relay
 
 from relay_ops import kernel
+from relay_ops.hosts.relay import attrs
 from relay_ops.op import Op
-from relay_ops.relay import attrs
 from topi_ext.builder.lowering import LoopNest
-from topi_ext.builder.scalar import dims, known
 from topi_ext.compat import PrimFunc
+from topi_ext.scalar import dims, known
 
 from .bench import Bench, Kernel, numpy_type
 from .calls import Call

@@ -40,7 +40,7 @@ def cached(name: str, key: Iterable[str], build: Callable[[Path], object]) -> Pa
             shutil.rmtree(abandoned, ignore_errors=True)
         # A fresh folder each time, since the compiler of a killed build may still be writing.
         with tempfile.TemporaryDirectory(prefix=".build-", dir=entry) as staging:
-            draft = Path(staging, name)
-            build(draft)
-            draft.replace(result)
+            temporary = Path(staging, name)
+            build(temporary)
+            temporary.replace(result)
     return result

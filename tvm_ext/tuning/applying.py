@@ -6,7 +6,7 @@ from typing import Any
 
 from tvm import autotvm
 
-from relay_ops.relay.templates import is_variant
+from relay_ops.hosts.relay.templates import is_variant
 
 from ..files import PathLike
 from .log import Log, read_log

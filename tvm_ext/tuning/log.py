@@ -52,8 +52,8 @@ class Log:
         self.records = [record for _, record in lines if record is not None]
         strict = "".join(f"{line}\n" for line, _ in lines).encode()
         if strict != self.path.read_bytes():
-            with replacing(self.path) as draft:
-                draft.write_bytes(strict)
+            with replacing(self.path) as temporary:
+                temporary.write_bytes(strict)
 
     def append(self, record: Record) -> None:
         """Add a record, and write it out at once."""

@@ -15,7 +15,7 @@ from tvm.autotvm.measure import MeasureErrorNo
 from tvm.autotvm.task import ConfigEntity, Task
 from tvm.contrib import tar
 
-from relay_ops.relay.templates import template_of
+from relay_ops.hosts.relay.templates import template_of
 
 from ..errors import cause_of
 from .samples import noise, sample_inputs

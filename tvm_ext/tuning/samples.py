@@ -10,10 +10,10 @@ from tvm.autotvm.task import Task
 
 from relay_ops import kernel
 from relay_ops.attributes import from_strings
+from relay_ops.hosts.relay.templates import template_of
 from relay_ops.infer_shape import Type
 from relay_ops.op import Op, as_list
-from relay_ops.relay.templates import template_of
-from topi_ext.builder.vectors import is_float
+from topi_ext.vectors import is_float
 
 #: What stands in for dynamic extents.
 _EXTENT, _ROWS = 64, 256

@@ -9,7 +9,7 @@ from tvm import autotvm
 from tvm.autotvm.task import ConfigEntity, Task
 from tvm.autotvm.task.space import FallbackConfigEntity, SplitEntity
 
-from relay_ops.relay.templates import template_of
+from relay_ops.hosts.relay.templates import template_of
 
 from .log import Record
 from .tasks import label

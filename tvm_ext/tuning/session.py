@@ -13,7 +13,7 @@ from tqdm import tqdm
 from tvm import autotvm
 from tvm.autotvm.task import ConfigEntity, Task
 
-from relay_ops.relay.templates import quiet
+from relay_ops.hosts.relay.templates import quiet
 from topi_ext.targets.cpu import architecture
 
 from ..files import PathLike

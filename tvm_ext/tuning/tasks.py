@@ -7,9 +7,9 @@ import tvm
 from tvm import autotvm, relay
 from tvm.autotvm.task import Task
 
-from relay_ops.relay.features import is_static
-from relay_ops.relay.optimize import optimize
-from relay_ops.relay.templates import quiet, template_of
+from relay_ops.hosts.relay.optimize import optimize
+from relay_ops.hosts.relay.templates import quiet, template_of
+from relay_ops.workarounds.autotvm_features import is_static
 
 Params = Mapping[str, Any] | None
 

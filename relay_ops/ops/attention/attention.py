@@ -7,7 +7,7 @@ import numpy as np
 from topi_ext.attention import compute, cpu, cuda
 from topi_ext.attention.geometry import CAUSAL, Heads
 from topi_ext.attention.geometry import layouts as layouts_of
-from topi_ext.builder.scalar import all_of, any_of, equal, known, product
+from topi_ext.scalar import all_of, any_of, equal, known, product
 
 from ... import host, infer_shape
 from ...arguments import flag, integer, number

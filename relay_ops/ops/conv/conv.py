@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from topi_ext.builder.checks import requirements_of
-from topi_ext.builder.scalar import Int, dims, equal, known, product
 from topi_ext.conv import compute, cuda
 from topi_ext.conv.cpu import schedules as cpu
 from topi_ext.conv.layers import Layer
+from topi_ext.scalar import Int, dims, equal, known, product
 
 from ... import host, infer_shape
 from ...arguments import integer, integers

@@ -3,10 +3,10 @@
 import itertools
 from typing import Any
 
-from topi_ext.builder.scalar import Int, product
 from topi_ext.conv import compute
 from topi_ext.conv.cpu import schedules as cpu
 from topi_ext.conv.layers import METHODS, Layer
+from topi_ext.scalar import Int, product
 
 from ... import infer_shape
 from ...infer_shape import MAX_RANK, Type, require
@@ -45,7 +45,7 @@ def _define(name: str, doc: str) -> Op:
         for each in filter(None, (weights, scale, shift)):
             infer_shape.expect_dtype(each, ["float32"])
         for each in parts:
-            infer_shape.expect_dtype(each, chain[0].takes[:1] or ["float32"])
+            infer_shape.expect_dtype(each, chain[0].quantized_input[:1] or ["float32"])
         infer_shape.expect_rank(data, 2, MAX_RANK)
         infer_shape.expect_shape(weights, [sum(compute.aligned(layer.size) for layer in chain)])
         batch, *extents = data.shape

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from topi_ext.builder.scalar import Int, product
 from topi_ext.conv import compute
 from topi_ext.conv.cpu import planar
 from topi_ext.conv.layers import Layer
+from topi_ext.scalar import Int, product
 
 from ... import infer_shape
 from ...infer_shape import Type, require
@@ -23,7 +23,11 @@ def planar_conv_op(data: Type, weight: Type, bias: Type, *, layer: tuple[Any, ..
     bias : (Tensor) Shape [outputs].
     """
     found = Layer(*layer)
-    plain = found.method == "direct" and found.kernel and not (found.takes or found.gives)
+    plain = (
+        found.method == "direct"
+        and found.kernel
+        and not (found.quantized_input or found.quantized_output)
+    )
     require(bool(plain), "the layer must be a direct convolution of floats")
     for each in (data, weight, bias):
         infer_shape.expect_dtype(each, ["float32"])

@@ -4,12 +4,12 @@ from typing import Any
 
 from tvm import relay
 
-from topi_ext.builder.scalar import known
 from topi_ext.reduce.reductions import working_type
+from topi_ext.scalar import known
 
 from ...host import Expr
+from ...hosts.relay.types import type_of
 from ...op import Op
-from ...relay.types import type_of
 from ..matmul.relay_hooks import is_stocks
 from .conv import conv_op, conv_transpose_op, layer_of
 

@@ -1,7 +1,7 @@
 """Whether a tensor has no elements."""
 
-from topi_ext.builder.scalar import known
 from topi_ext.copy import compute
+from topi_ext.scalar import known
 
 from ... import host
 from ...arguments import flag

@@ -6,14 +6,14 @@ import numpy as np
 from tvm import relay
 from tvm.ir import TupleAffineType
 
-from topi_ext.builder.scalar import known, product
 from topi_ext.copy.bounds import slice_runs
+from topi_ext.scalar import known, product
 
 from ...host import Expr
+from ...hosts.relay.affine import channel_axis, per_channel, picked
+from ...hosts.relay.expressions import count_to
+from ...hosts.relay.types import from_relay
 from ...infer_shape import Type
-from ...relay.affine import channel_axis, per_channel, picked
-from ...relay.graph import count_to
-from ...relay.types import from_relay
 from .empty import is_empty_op
 from .slice import dynamic_slice_op, slice_op
 from .split import dynamic_split_op, part_sizes, split_op

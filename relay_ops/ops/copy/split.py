@@ -5,8 +5,8 @@ from typing import Any
 
 from topi_ext import layout as layouts
 from topi_ext.builder.checks import requirements_of
-from topi_ext.builder.scalar import Int, known
 from topi_ext.copy import bounds, compute, cpu, cuda
+from topi_ext.scalar import Int, known
 
 from ... import host, infer_shape
 from ...arguments import constant_or_expr, flag, integer, integers, is_sequence

@@ -1,7 +1,7 @@
 """Ops that give their input back: in a buffer of its own, or once its extents are checked."""
 
-from topi_ext.builder.scalar import equal
 from topi_ext.copy import compute
+from topi_ext.scalar import equal
 
 from ...infer_shape import Type, require
 from ...op import define_op

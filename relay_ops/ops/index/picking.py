@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from topi_ext.builder.scalar import Int, all_of, equal
 from topi_ext.index import compute, cpu, cuda
 from topi_ext.index.picks import FORMS, Picks, check_indices
+from topi_ext.scalar import Int, all_of, equal
 
 from ... import infer_shape
 from ...infer_shape import INDICES, NUMBERS, Type, require

@@ -2,8 +2,8 @@
 
 import itertools
 
-from topi_ext.builder.scalar import Int, any_of, equal, known, product, select
 from topi_ext.matmul import compute, cpu, cuda
+from topi_ext.scalar import Int, any_of, equal, known, product, select
 
 from ... import host, infer_shape
 from ...arguments import flag

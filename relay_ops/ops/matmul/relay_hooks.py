@@ -5,11 +5,11 @@ import math
 from tvm import relay
 from tvm.target import Target
 
-from topi_ext.builder.scalar import known
 from topi_ext.reduce.reductions import working_type
+from topi_ext.scalar import known
 
 from ...host import Expr
-from ...relay.types import type_of
+from ...hosts.relay.types import type_of
 from .matmul import matmul_op, swapped
 
 

@@ -11,9 +11,9 @@ from topi_ext.reduce.reductions import working_type
 from topi_ext.window import Window
 
 from ...host import Expr
+from ...hosts.relay.affine import channel_axis, folded
+from ...hosts.relay.types import from_relay
 from ...infer_shape import Type
-from ...relay.affine import channel_axis, folded
-from ...relay.types import from_relay
 from .spread import max_pool_spread_op, pool_scale_op, pool_spread_op
 from .unpool import dynamic_max_unpool_op, max_unpool_op
 from .windows import avg_pool_op, lp_pool_op, max_pool_indices_op, max_pool_op

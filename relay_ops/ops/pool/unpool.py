@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from topi_ext.builder.scalar import Int, all_of, equal
 from topi_ext.pool import unpool
 from topi_ext.pool.compute import index_order
 from topi_ext.pool.cpu import unpool as cpu
 from topi_ext.pool.cuda import unpool as cuda
+from topi_ext.scalar import Int, all_of, equal
 from topi_ext.window import Window
 
 from ... import host, infer_shape

@@ -1,7 +1,7 @@
 """Between floats and integers: ``real = (integer - zero_point) * scale``."""
 
-from topi_ext.builder.scalar import ceil_div
 from topi_ext.quantize import linear
+from topi_ext.scalar import ceil_div
 
 from ... import infer_shape
 from ...infer_shape import FLOATS, Type, require

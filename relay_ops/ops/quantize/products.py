@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from topi_ext.builder.scalar import Int, equal, remainder
 from topi_ext.quantize import cuda, products
+from topi_ext.scalar import Int, equal, remainder
 from topi_ext.window import Window
 
 from ... import infer_shape

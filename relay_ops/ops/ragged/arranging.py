@@ -4,9 +4,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from topi_ext.builder.scalar import equal, remainder
 from topi_ext.ragged import offsets as computes
 from topi_ext.ragged import rows
+from topi_ext.scalar import equal, remainder
 
 from ... import host, infer_shape
 from ...arguments import integer

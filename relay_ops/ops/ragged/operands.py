@@ -5,7 +5,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from topi_ext.builder.scalar import Int, equal
+from topi_ext.scalar import Int, equal
 
 from ... import infer_shape
 from ...host import Expr

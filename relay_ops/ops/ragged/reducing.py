@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from topi_ext.builder.scalar import all_of, any_of, equal
 from topi_ext.ragged import bags, rows
 from topi_ext.ragged.bags import Bags
 from topi_ext.reduce.reductions import working_type
+from topi_ext.scalar import all_of, any_of, equal
 
 from ... import host, infer_shape
 from ...arguments import integer, number

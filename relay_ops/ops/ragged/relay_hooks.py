@@ -7,9 +7,9 @@ from tvm import relay
 from topi_ext.reduce.reductions import working_type
 
 from ...host import Expr
+from ...hosts.relay.expressions import count_to, op_name
+from ...hosts.relay.types import from_relay, type_of
 from ...infer_shape import INDICES, Type
-from ...relay.graph import count_to, op_name
-from ...relay.types import from_relay, type_of
 from .lengths import sequence_lengths_op
 from .reducing import embedding_bag_op, sequence_pool_op
 from .repeating import sequence_expand_as_op

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from topi_ext.builder.scalar import equal
 from topi_ext.ragged import stacks
 from topi_ext.ragged.cpu.bags import schedule_stack
+from topi_ext.scalar import equal
 
 from ... import infer_shape
 from ...infer_shape import Type, require

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from topi_ext.builder.checks import requirements_of
-from topi_ext.builder.scalar import known
 from topi_ext.ragged import rows
 from topi_ext.ragged.cpu import rows as cpu
 from topi_ext.ragged.cuda import rows as cuda
 from topi_ext.ragged.offsets import check_sequences
+from topi_ext.scalar import known
 
 from ... import host, infer_shape
 from ...arguments import integer, number

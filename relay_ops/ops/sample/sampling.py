@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from topi_ext.builder.scalar import all_of
 from topi_ext.sample import grid as grids
 from topi_ext.sample import regions
+from topi_ext.scalar import all_of
 
 from ... import infer_shape
 from ...infer_shape import FLOATS, MAX_RANK, Type, require

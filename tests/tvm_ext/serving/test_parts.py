@@ -98,11 +98,11 @@ def test_an_error_shows_its_cause(text, want):
 def test_a_file_is_replaced_whole_or_not_at_all(tmp_path):
     (real := tmp_path / "real").write_text("old")
     (link := tmp_path / "link").symlink_to(real)
-    with pytest.raises(ZeroDivisionError), replacing(link) as draft:
-        draft.write_text(str(draft.write_text("half") / 0))
+    with pytest.raises(ZeroDivisionError), replacing(link) as temporary:
+        temporary.write_text(str(temporary.write_text("half") / 0))
     assert real.read_text() == "old"
-    with replacing(link) as draft:
-        draft.write_text("new")
+    with replacing(link) as temporary:
+        temporary.write_text("new")
     assert real.read_text() == "new" and sorted(tmp_path.iterdir()) == [link, real]
 
 

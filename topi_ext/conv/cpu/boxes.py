@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...builder.nest import Nest
-from ...builder.scalar import (
+from ...scalar import (
     Bool,
     Int,
     ceil_div,

@@ -8,14 +8,14 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 
-from ...builder.functions import fma
 from ...builder.nest import Nest
-from ...builder.scalar import Int, ceil_div, known, unravel
+from ...builder.polynomials import fma
 from ...builder.shuffles import cut
-from ...builder.vectors import shuffle, splat
 from ...compat import Expr
 from ...reduce.reductions import Max
+from ...scalar import Int, ceil_div, known, unravel
 from ...targets.cpu import Cpu
+from ...vectors import shuffle, splat
 from ...window import Slide
 from .boxes import Box, pixels
 from .direct import Weights

@@ -6,27 +6,17 @@ from functools import partial
 from operator import mul
 
 from ...builder.nest import Array, Nest
-from ...builder.scalar import (
-    Int,
-    as_expr,
-    ceil_div,
-    known,
-    product,
-    provably_equal,
-    ravel,
-    select,
-    unravel,
-)
-from ...builder.vectors import convert, lanes_of
 from ...compat import Expr
 from ...matmul import words
 from ...matmul.tile import Finish, Operand, Panel, Runs, Store, multiply
+from ...scalar import Int, as_expr, ceil_div, known, product, provably_equal, ravel, select, unravel
 from ...targets.cpu import LINE_BYTES, Cpu
+from ...vectors import convert, lanes_of
 from ...window import Slide
 from ..layers import Layer
 from .boxes import Box, pixels
-from .codes import Intake
 from .patches import Patch, Run
+from .requantize import Intake
 from .sinks import Sink
 
 
@@ -104,7 +94,7 @@ def sliding(nest: Nest, layer: Layer, axes: Sequence[Slide], patch: Patch) -> Ta
         dense = axes[-1].dilation == 1 and provably_equal(run.pitch, length) and length == inputs
         joined = kernel[-1] if dense else 1
         kernel[-1] //= joined
-        size = words.per_word(layer.holds)
+        size = words.per_word(layer.operand_dtype)
         each = ceil_div(joined * inputs, size)
 
         def runs(first: Int, stop: Int) -> Iterator[tuple[Int, Int]]:
@@ -142,7 +132,7 @@ class Convolution:
         operands, done = [], 0
         for run in self.patch.runs:
             first = nest.keep(run.first + group * (layer.inputs // layer.groups))
-            starts, step = partial(start, run.pitch, first), words.per_word(layer.holds)
+            starts, step = partial(start, run.pitch, first), words.per_word(layer.operand_dtype)
             operands.append(Operand(run.array, starts, *self.taps(run, done), step))
             done += run.count
 

@@ -10,16 +10,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...builder.nest import Array, Nest
-from ...builder.scalar import Bool, Int, ceil_div, minimum, product
 from ...builder.views import Output, View
+from ...scalar import Bool, Int, ceil_div, minimum, product
 from ...targets.cpu import Cpu
 from ..layers import DYNAMIC, WINOGRAD, Layer
-from . import boxes, channelwise, codes, direct, narrow, patches, sinks, transposed, winograd
+from . import boxes, channelwise, direct, narrow, patches, requantize, sinks, transposed, winograd
 from .boxes import Box
-from .codes import Intake
 from .patches import Patch, Source
 from .plan import Plan, Step, steps_of
 from .planes import Planes
+from .requantize import Intake
 from .sinks import Sink
 
 #: More runs of channels than this are staged, since each is a loop of its own in the tile.
@@ -52,12 +52,14 @@ def run(
     result, last = Source([], plan.steps[-1].outputs), layers[-1]
     output = output.within(0 if plan.is_narrow else len(output.shape) - 1)
     for task, tasks in cpu.spread(nest, plan.cycles(batch)):
-        if layers[0].takes == DYNAMIC:  # each thread finds the range, sooner than wait for it
+        if (
+            layers[0].quantized_input == DYNAMIC
+        ):  # each thread finds the range, sooner than wait for it
             size, data = (
                 batch * product(source.extents) * source.runs[0].pitch,
                 source.runs[0].array,
             )
-            intake = codes.measured(nest, layers[0], data, size, cpu.lanes("float32"))
+            intake = requantize.measured(nest, layers[0], data, size, cpu.lanes("float32"))
             source = dataclasses.replace(source, intake=intake)
             plan = Plan(cpu, steps_of(layers, weights, source), rows, share)
         panels: tuple[Int, Int] = 0, plan.panel_count

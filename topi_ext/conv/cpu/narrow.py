@@ -1,12 +1,12 @@
 """A direct or depthwise layer of so few channels that lanes had better run across the pixels."""
 
-from ...builder.functions import fma
 from ...builder.nest import Nest
+from ...builder.polynomials import fma
 from ...builder.records import Vectors, dealt, woven
-from ...builder.scalar import Int, product, ravel, unravel
 from ...builder.shuffles import strided
-from ...builder.vectors import splat
 from ...compat import Expr
+from ...scalar import Int, product, ravel, unravel
+from ...vectors import splat
 from ..costs import SUMS
 from .boxes import Box, pixels, under
 from .patches import Patch

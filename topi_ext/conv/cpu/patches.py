@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from ...activation.compute import Activation, activate
 from ...builder.nest import Array, Nest
 from ...builder.records import woven
-from ...builder.scalar import Int, all_of, product, provably_equal, ravel, select
-from ...builder.vectors import lanes_of, shuffle
 from ...builder.views import View
 from ...compat import Expr
 from ...matmul import words
+from ...scalar import Int, all_of, product, provably_equal, ravel, select
 from ...targets.cpu import Cpu
+from ...vectors import lanes_of, shuffle
 from .boxes import Box, inside, pixels
-from .codes import Intake
+from .requantize import Intake
 
 
 @dataclass(frozen=True)

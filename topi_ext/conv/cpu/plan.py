@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...builder.nest import Array
-from ...builder.scalar import Int, ceil_div, estimate, product
 from ...matmul import words
 from ...matmul.panels import Panels, most_rows, tile_rows
+from ...scalar import Int, ceil_div, estimate, product
 from ...targets.cpu import Cpu
 from ...window import Slide
 from .. import costs
 from ..compute import aligned
 from ..layers import CHANNELWISE, WINOGRAD, Layer
 from . import boxes, transposed
-from .codes import Intake
 from .direct import Weights
 from .patches import Source
+from .requantize import Intake
 
 #: The share of the cache that a box takes: of a direct layer, of Winograd's points, of a chain.
 _SHARES = {"direct": 0.25, "winograd": 0.4, "chain": 0.375}
@@ -95,7 +95,7 @@ class Plan:
         if self._in_order:
             return 1
         layer = step.layer
-        cpu, depth = costs.for_tile(self.cpu, layer), None if layer.takes else layer.depth
+        cpu, depth = costs.for_tile(self.cpu, layer), None if layer.quantized_input else layer.depth
         wanted = min(self._rows, most_rows(cpu, layer.vectors))
         return wanted or tile_rows(cpu, layer.panels, count, depth)
 
@@ -109,7 +109,10 @@ class Plan:
         """Threads that share the rows each read all weights; if they share panels, all rows."""
         first = self.steps[0]
         pixels = estimate(batch, 1) * math.prod(costs.usual(first.extents))
-        heavy = first.layer.size * words.per_word(first.layer.holds) > pixels * first.layer.inputs
+        heavy = (
+            first.layer.size * words.per_word(first.layer.operand_dtype)
+            > pixels * first.layer.inputs
+        )
         return not self.pointwise and (heavy or (not self.dense and pixels < _FEW_PIXELS))
 
     def _budget(self, share: float) -> int:
@@ -120,7 +123,7 @@ class Plan:
         below = math.prod(self.middle.layer.strides) if self.middle else 1
         spread = 1 if first.method == "transposed" else math.prod(first.strides)
         floats: float = first.inputs * spread * below if self.dense else 0
-        floats /= words.per_word(first.holds)
+        floats /= words.per_word(first.operand_dtype)
         if side := WINOGRAD.get(first.method):
             floats = (first.inputs + self.panels.width) * (side + 2) ** 2 / side**2
             kind, least = "winograd", costs.LEAST_TILES * side**2

@@ -5,25 +5,15 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...builder.functions import fma
 from ...builder.lowering import loop_nest
 from ...builder.nest import Nest
-from ...builder.scalar import (
-    Int,
-    Pieces,
-    ceil_div,
-    known,
-    minimum,
-    part_of,
-    product,
-    ravel,
-    unravel,
-)
+from ...builder.polynomials import fma
 from ...builder.shuffles import strided
-from ...builder.vectors import fitting_lanes, splat
 from ...builder.views import Output, View
 from ...compat import Expr
+from ...scalar import Int, Pieces, ceil_div, known, minimum, part_of, product, ravel, unravel
 from ...targets.cpu import Cpu
+from ...vectors import fitting_lanes, splat
 from ...window import Slide
 from .. import costs
 from ..layers import Layer

@@ -3,10 +3,10 @@
 import math
 
 from ...builder.nest import Nest
-from ...builder.scalar import Bool, Int, ceil_div, estimate, known, product, select
-from ...builder.vectors import constant
 from ...matmul.panels import Panels, is_paired
+from ...scalar import Bool, Int, ceil_div, estimate, known, product, select
 from ...targets.cpu import Cpu
+from ...vectors import constant
 from ...window import Slide
 from ..layers import Layer
 from . import boxes, patches, sinks

@@ -7,10 +7,10 @@ from typing import Any
 from ...activation.compute import Activation
 from ...builder.lowering import LoopNest, loop_nest
 from ...builder.nest import Array, Nest
-from ...builder.scalar import known
-from ...builder.vectors import constant
 from ...builder.views import Output, View
+from ...scalar import known
 from ...targets.cpu import Cpu
+from ...vectors import constant
 from .. import costs
 from ..compute import Pick
 from ..layers import Layer

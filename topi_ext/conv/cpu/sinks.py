@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...activation.compute import Activation, activate, is_cheap
-from ...builder.functions import interleaved
 from ...builder.nest import Nest
-from ...builder.scalar import Int
-from ...builder.vectors import convert, lanes_of
+from ...builder.polynomials import interleaved
 from ...builder.views import Output, View
 from ...compat import Expr
+from ...scalar import Int
 from ...targets.cpu import Cpu
+from ...vectors import convert, lanes_of
 from ..compute import given
 from ..layers import Layer
-from .codes import Intake
 from .patches import Patch
+from .requantize import Intake
 
 
 @dataclass(frozen=True)

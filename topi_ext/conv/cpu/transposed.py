@@ -6,9 +6,10 @@ by the zeros between them. Boxes are counted in places.
 
 from collections.abc import Iterator, Sequence
 
-from ...builder.functions import fma
 from ...builder.nest import Nest
-from ...builder.scalar import (
+from ...builder.polynomials import fma
+from ...matmul.tile import Runs
+from ...scalar import (
     Int,
     as_expr,
     ceil_div,
@@ -20,7 +21,6 @@ from ...builder.scalar import (
     remainder,
     unravel,
 )
-from ...matmul.tile import Runs
 from ...targets.cpu import Cpu
 from ...window import Slide
 from . import direct

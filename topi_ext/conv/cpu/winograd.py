@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from ...builder.nest import Nest
-from ...builder.scalar import Int, all_of, ceil_div, select
 from ...compat import Expr
 from ...matmul.tile import Finish, Operand, Panel, Store, multiply
+from ...scalar import Int, all_of, ceil_div, select
 from ...targets.cpu import Cpu
 from .. import transforms
 from ..layers import WINOGRAD

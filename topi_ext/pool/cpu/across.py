@@ -5,7 +5,10 @@ import math
 from collections.abc import Callable, Iterator
 
 from ...builder.nest import Array, Nest
-from ...builder.scalar import (
+from ...builder.shuffles import strided, transpose
+from ...builder.views import Output
+from ...compat import Expr
+from ...scalar import (
     Int,
     as_expr,
     ceil_div,
@@ -19,11 +22,8 @@ from ...builder.scalar import (
     remainder,
     unravel,
 )
-from ...builder.shuffles import strided, transpose
-from ...builder.vectors import bits_of, holding_lanes, splat
-from ...builder.views import Output
-from ...compat import Expr
 from ...targets.cpu import Cpu
+from ...vectors import bits_of, holding_lanes, splat
 from ...window import Slide
 from ..plan import Plan
 from .segments import Segment, Segments

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...builder.scalar import product
-from ...builder.vectors import bits_of, fitting_lanes, holding_lanes
+from ...scalar import product
 from ...targets.cpu import Cpu
+from ...vectors import bits_of, fitting_lanes, holding_lanes
 from ...window import Axis, Slide
 from ..plan import Plan
 

@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Sequence
 
 from ...builder.nest import Nest
-from ...builder.scalar import (
+from ...builder.views import Output
+from ...scalar import (
     Bool,
     Int,
     all_of,
@@ -24,9 +25,8 @@ from ...builder.scalar import (
     select,
     unravel,
 )
-from ...builder.vectors import bit_mask, bits_of, splat
-from ...builder.views import Output
 from ...targets.cpu import Cpu
+from ...vectors import bit_mask, bits_of, splat
 from ...window import Axis, Bins, Slide
 from ..plan import Plan
 from .chunking import Chunking

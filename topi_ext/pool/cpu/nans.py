@@ -14,20 +14,11 @@ from dataclasses import dataclass
 
 from ... import compat
 from ...builder.nest import Array, Nest
-from ...builder.scalar import Int, estimate, minimum, product, quotient
-from ...builder.vectors import (
-    bitcast,
-    constant,
-    fitting_lanes,
-    lanes_of,
-    like,
-    shuffle,
-    splat,
-    vector_type,
-)
 from ...compat import Expr
 from ...reduce.reductions import Max, Reduction
+from ...scalar import Int, estimate, minimum, product, quotient
 from ...targets.cpu import Cpu
+from ...vectors import bitcast, constant, fitting_lanes, lanes_of, like, shuffle, splat, vector_type
 from ..plan import Plan
 
 #: On fewer elements, the time saved is not worth compiling a second kernel.

@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 from ...builder import records
 from ...builder.nest import Array, Nest, held_as
-from ...builder.scalar import Int, ceil_div, known, minimum, product, unravel
 from ...builder.shuffles import transpose
-from ...builder.vectors import bitcast, bits_of, convert, fitting_lanes
 from ...builder.views import Output
 from ...compat import Expr
+from ...scalar import Int, ceil_div, known, minimum, product, unravel
 from ...targets.cpu import LINE_BYTES, Cpu
+from ...vectors import bitcast, bits_of, convert, fitting_lanes
 from ...window import Axis, Slide
 from ..plan import Plan
 from . import unrolled

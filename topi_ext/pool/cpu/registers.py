@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 from ...builder.nest import Nest
 from ...builder.records import Vectors, unzipped
-from ...builder.scalar import Int, as_expr, ceil_div, known, part_of
-from ...builder.vectors import bits_of, holding_lanes, lanes_of, masked, shuffle, splat
 from ...builder.views import Output, View
 from ...compat import Expr
 from ...reduce.runs import reduce_runs
+from ...scalar import Int, as_expr, ceil_div, known, part_of
 from ...targets.cpu import LINE_BYTES
+from ...vectors import bits_of, holding_lanes, lanes_of, masked, shuffle, splat
 from ...window import Slide
 from . import unrolled
 from .chunking import Chunking

@@ -5,8 +5,8 @@ from typing import Any
 
 from ...builder.lowering import LoopNest
 from ...builder.nest import Nest
-from ...builder.scalar import known
 from ...builder.views import Output, View
+from ...scalar import known
 from ...targets.cpu import Cpu
 from .. import plan as plans
 from . import direct, nans, planes, staged, whole

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...builder.nest import Nest
-from ...builder.scalar import Bool, Int, all_of, ceil_div, clamp, estimate, known, maximum, minimum
+from ...scalar import Bool, Int, all_of, ceil_div, clamp, estimate, known, maximum, minimum
 from ...window import Axis, Slide
 
 #: The input of a segment, in elements; or, if that is more, in pixels and in windows.

@@ -9,9 +9,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from ...builder.nest import Array, Nest, Variable
-from ...builder.scalar import Int, all_of, ceil_div, known, maximum, minimum
 from ...compat import Expr
 from ...reduce.reductions import Reduction
+from ...scalar import Int, all_of, ceil_div, known, maximum, minimum
 from ...window import Axis, Slide
 
 #: Gives the vectors at a position on the axis.

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from ...builder.nest import Array, Nest
-from ...builder.scalar import (
+from ...builder.views import Output
+from ...compat import Expr
+from ...scalar import (
     Int,
     Pieces,
     as_expr,
@@ -23,10 +25,8 @@ from ...builder.scalar import (
     select,
     unravel,
 )
-from ...builder.vectors import bits_of
-from ...builder.views import Output
-from ...compat import Expr
 from ...targets.cpu import LINE_BYTES, Cpu
+from ...vectors import bits_of
 from ...window import Axis, Slide
 from ..plan import Plan
 from .across import Across, choose_across

@@ -4,11 +4,11 @@ from typing import Any
 
 from ...builder.lowering import loop_nest
 from ...builder.nest import Nest
-from ...builder.scalar import product, unravel, wide
-from ...builder.vectors import bits_of, constant
 from ...builder.views import Output, View
 from ...copy.cpu import UNROLL, vectors
+from ...scalar import product, unravel, wide
 from ...targets.cpu import Cpu
+from ...vectors import bits_of, constant
 from ...window import Window
 from ..unpool import unpool_target
 

@@ -9,9 +9,9 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 from ...builder.nest import Array, Nest
-from ...builder.scalar import Int, product, unravel
 from ...compat import Expr
 from ...reduce.reductions import Reduction
+from ...scalar import Int, product, unravel
 from ...window import Axis
 from ..plan import Plan
 

@@ -1,14 +1,14 @@
 """Global pools and long 1-D windows, on few elements per pixel: a window is a run of memory."""
 
 from ...builder.nest import Nest
-from ...builder.scalar import Int, ceil_div, estimate, known, maximum, minimum, unravel
 from ...builder.shuffles import fold_pairs
-from ...builder.vectors import bits_of, fitting_lanes, holding_lanes, lanes_of, shuffle, splat
 from ...builder.views import Output
 from ...compat import Expr
 from ...reduce.reductions import Reduction
 from ...reduce.runs import reduce_run
+from ...scalar import Int, ceil_div, estimate, known, maximum, minimum, unravel
 from ...targets.cpu import Cpu
+from ...vectors import bits_of, fitting_lanes, holding_lanes, lanes_of, shuffle, splat
 from ...window import Axis, Slide
 from ..plan import Plan
 

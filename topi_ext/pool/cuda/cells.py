@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ...builder.scalar import Bool, Int, all_of, known, maximum, minimum, ravel
 from ...builder.views import Output
 from ...reduce.totals import Lanes
+from ...scalar import Bool, Int, all_of, known, maximum, minimum, ravel
 from ...targets.grid import Grid
 from ...window import Axis
 from ..plan import Plan

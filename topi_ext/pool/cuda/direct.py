@@ -8,12 +8,12 @@ import itertools
 from collections.abc import Sequence
 from typing import cast
 
-from ...builder.scalar import Int, all_of, ceil_div, estimate, known, product, quotient
-from ...builder.vectors import bits_of, fitting_lanes
 from ...builder.views import Output
 from ...reduce.totals import Lanes, Totals
+from ...scalar import Int, all_of, ceil_div, estimate, known, product, quotient
 from ...targets.gpu import BUSY_THREADS
 from ...targets.grid import Grid, alignment, reduced_lanes
+from ...vectors import bits_of, fitting_lanes
 from ...window import Slide
 from ..plan import Plan
 from . import cells

@@ -5,10 +5,10 @@ from typing import Any
 
 from ...builder.lowering import LoopNest
 from ...builder.nest import Nest
-from ...builder.scalar import Bool, Int, all_of, estimate, minimum, product, quotient
 from ...builder.views import Output, View
 from ...reduce import teams
 from ...reduce.totals import Lanes, Totals, refine
+from ...scalar import Bool, Int, all_of, estimate, minimum, product, quotient
 from ...targets.gpu import THREADS, Gpu
 from ...targets.grid import Grid, alignment, reduced_lanes
 from ...window import Bins, Slide

@@ -7,21 +7,11 @@ The code has the same size for any window.
 
 from collections.abc import Callable, Sequence
 
-from ...builder.scalar import (
-    Int,
-    ceil_div,
-    estimate,
-    known,
-    maximum,
-    minimum,
-    product,
-    quotient,
-    ravel,
-)
-from ...builder.vectors import bits_of, fitting_lanes
 from ...builder.views import Output, View
 from ...reduce.totals import Lanes, Totals
+from ...scalar import Int, ceil_div, estimate, known, maximum, minimum, product, quotient, ravel
 from ...targets.grid import Grid, alignment, reduced_lanes
+from ...vectors import bits_of, fitting_lanes
 from ...window import Axis, Slide
 from ..plan import Plan
 from . import cells

@@ -4,12 +4,12 @@ from typing import Any
 
 from ...builder.lowering import loop_nest
 from ...builder.nest import Nest
-from ...builder.scalar import as_expr, product, quotient, unravel, wide
-from ...builder.vectors import constant
 from ...builder.views import Output, View
 from ...compat import tir
+from ...scalar import as_expr, product, quotient, unravel, wide
 from ...targets.gpu import THREADS, Gpu
 from ...targets.grid import alignment, widest
+from ...vectors import constant
 from ...window import Window
 from ..unpool import unpool_target
 

@@ -10,7 +10,11 @@ from typing import Any
 
 from ...builder.lowering import LoopNest, loop_nest
 from ...builder.nest import Nest
-from ...builder.scalar import (
+from ...builder.views import Output
+from ...compat import Expr
+from ...copy.cpu import vectors
+from ...reduce.runs import reduce_run
+from ...scalar import (
     Int,
     all_of,
     as_expr,
@@ -24,12 +28,8 @@ from ...builder.scalar import (
     quotient,
     select,
 )
-from ...builder.vectors import bits_of, constant, convert, splat
-from ...builder.views import Output
-from ...compat import Expr
-from ...copy.cpu import vectors
-from ...reduce.runs import reduce_run
 from ...targets.cpu import LINE_BYTES, Cpu
+from ...vectors import bits_of, constant, convert, splat
 from .. import stacks
 from ..bags import Bags, reduces
 from ..search import last_not_after

@@ -8,12 +8,12 @@ from typing import Any
 
 from ...builder.lowering import LoopNest, loop_nest
 from ...builder.nest import Nest
-from ...builder.scalar import Int, all_of, as_expr, clamp, known, maximum, minimum, product
 from ...builder.shuffles import strided
-from ...builder.vectors import bits_of, constant, splat
 from ...builder.views import Output, View
 from ...copy.cpu import UNROLL, stream, vectors
+from ...scalar import Int, all_of, as_expr, clamp, known, maximum, minimum, product
 from ...targets.cpu import Cpu
+from ...vectors import bits_of, constant, splat
 from ..bags import filler
 from ..rows import Piece, RowMap, edges
 from ..search import last_not_after

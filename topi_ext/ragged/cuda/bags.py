@@ -5,13 +5,13 @@ from typing import Any
 
 from ...builder.lowering import LoopNest
 from ...builder.nest import Nest
-from ...builder.scalar import Bool, Int, as_expr, maximum, quotient, select
-from ...builder.vectors import constant, convert
 from ...builder.views import Output
 from ...reduce import teams
 from ...reduce.totals import Lanes, refine
+from ...scalar import Bool, Int, as_expr, maximum, quotient, select
 from ...targets.gpu import THREADS, Gpu
 from ...targets.grid import Grid, alignment, reduced_lanes
+from ...vectors import constant, convert
 from ..bags import Bags, reduces
 
 

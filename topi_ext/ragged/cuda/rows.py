@@ -9,7 +9,10 @@ from typing import Any
 
 from ...builder.lowering import LoopNest, loop_nest
 from ...builder.nest import Nest
-from ...builder.scalar import (
+from ...builder.views import Output, View
+from ...compat import Expr, tir
+from ...copy.cuda import UNROLL, in_flight
+from ...scalar import (
     Int,
     all_of,
     as_expr,
@@ -22,12 +25,9 @@ from ...builder.scalar import (
     quotient,
     select,
 )
-from ...builder.vectors import constant
-from ...builder.views import Output, View
-from ...compat import Expr, tir
-from ...copy.cuda import UNROLL, in_flight
 from ...targets.gpu import THREADS, Gpu
 from ...targets.grid import WARP, Grid, alignment, widest
+from ...vectors import constant
 from ..bags import filler
 from ..rows import RowMap, edges
 from ..search import last_not_after

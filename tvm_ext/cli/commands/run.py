@@ -84,7 +84,7 @@ def _named(outputs: Sequence[np.ndarray]) -> dict[str, Any]:
 
 def _save(path: Any, outputs: Sequence[np.ndarray]) -> None:
     # Given a name, NumPy would append a suffix.
-    with files.replacing(path) as draft, draft.open("wb") as file:
+    with files.replacing(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **_named(outputs))
 
 

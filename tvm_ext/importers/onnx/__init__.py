@@ -1,7 +1,8 @@
 """ONNX to Relay."""
 
 from . import ops  # noqa: F401  (they register their converters)
+from .converters import OnnxNode as Node
+from .converters import converter
 from .frontend import from_onnx
-from .node import Node, converter
 
 __all__ = ["Node", "converter", "from_onnx"]

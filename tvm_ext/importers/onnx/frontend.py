@@ -9,16 +9,16 @@ import tvm
 from tvm import relay
 from tvm.relay.frontend.onnx import export_model
 
+from relay_ops.hosts.relay.optimize import simplify
 from relay_ops.infer_shape import NUMBERS
-from relay_ops.relay.optimize import simplify
 
 from .. import lookups, onnx_file
 from ..dimensions import with_checked_dimensions
 from . import stock
+from .converters import CONVERTERS
 from .dtypes import constant_of
-from .graph import Reader, opsets_of
-from .node import CONVERTERS
 from .ops import embedding_bag
+from .reader import Reader, opsets_of
 
 
 def from_onnx(

@@ -6,13 +6,13 @@ import onnx
 import tvm
 from tvm import relay
 
-from relay_ops.relay.types import type_of
-from topi_ext.builder.scalar import known
+from relay_ops.hosts.relay.types import type_of
+from topi_ext.scalar import known
 
 from .. import tensors
+from .converters import Converter
 from .dtypes import element_of
 from .functions import schema_of
-from .node import Converter
 
 #: A hint of opset 1 on reusing memory. It changes no value.
 _HARMLESS = {"consumed_inputs"}

@@ -8,7 +8,7 @@ import tvm
 from tvm import relay
 
 from relay_ops.host import Expr
-from topi_ext.builder.scalar import known
+from topi_ext.scalar import known
 
 from .. import partial
 from ..lookups import address, op_name, type_of

@@ -10,10 +10,10 @@ from typing import Any
 from tvm import relay
 from tvm.relay.frontend import onnx as frontend
 
-from relay_ops.relay.folding import fold_constants
-from relay_ops.relay.types import to_relay
+from relay_ops.hosts.relay.folding import fold_constants
+from relay_ops.hosts.relay.types import to_relay
 
-from .node import Node
+from .converters import OnnxNode
 
 _lock = threading.RLock()
 _config: contextvars.ContextVar[Mapping[str, Any]] = contextvars.ContextVar("config")
@@ -30,7 +30,7 @@ def configured(config: Mapping[str, Any]) -> Iterator[None]:
         _config.reset(token)
 
 
-def convert(node: Node) -> list[relay.Expr]:
+def convert(node: OnnxNode) -> list[relay.Expr]:
     """What stock makes of `node`. It walks all that lies upstream, so it gets stand-ins."""
     attributes = {name: _encoded(value) for name, value in node.attributes.items()}
     attributes["tvm_custom"] = {"name": node.op_type, "num_outputs": node.outputs}

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import tvm
 
-from relay_ops.relay.optimize import simplify
+from relay_ops.hosts.relay.optimize import simplify
 
 from .. import lookups
-from . import files, graph
+from . import conversion, files
 from .parameters import read_parameters
 
 __all__ = ["from_paddle"]
@@ -36,12 +36,12 @@ def from_paddle(
     model = files.model_file(pathlib.Path(path))
     try:
         program = files.read_program(model)
-        graph.expect_supported(program)
+        conversion.expect_supported(program)
         values = read_parameters(
             pathlib.Path(params_path or model.with_suffix(".pdiparams")), program.parameters
         )
         with lookups.remembering():
-            mod = graph.convert(program, shape_dict or {}, return_lod)
+            mod = conversion.convert(program, shape_dict or {}, return_lod)
     except ValueError as error:
         raise ValueError(f"from_paddle: {error}") from error.__cause__
     used = {each.name_hint for each in mod["main"].params}

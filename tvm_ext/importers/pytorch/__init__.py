@@ -9,7 +9,7 @@ import tvm
 from tvm import relay
 from tvm.relay.frontend import pytorch as stock
 
-from relay_ops.relay.optimize import simplify
+from relay_ops.hosts.relay.optimize import simplify
 
 from .. import onnx_file, torch_export
 from ..onnx import from_onnx

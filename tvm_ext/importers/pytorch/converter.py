@@ -8,7 +8,7 @@ from typing import Any
 from tvm import relay
 from tvm.relay.frontend import pytorch as stock
 
-from relay_ops.relay.types import type_of
+from relay_ops.hosts.relay.types import type_of
 
 from . import bags, indexing, pooling, slicing
 from .values import shape_of

@@ -5,7 +5,7 @@ from typing import Any
 
 from tvm import relay
 
-from ..onnx import Node, converter
+from ..onnx.converters import OnnxNode, converter
 from ..torch_export import DOMAIN
 from . import bags, pooling
 
@@ -14,7 +14,7 @@ KEPT = pooling.OPS | bags.OPS
 
 
 @converter(*KEPT, domain=DOMAIN)
-def _aten(node: Node) -> Any:
+def _aten(node: OnnxNode) -> Any:
     text = node.attributes["arguments"]
     result = KEPT[node.op_type](*json.loads(text, object_hook=lambda at: node.inputs[at["input"]]))
     if isinstance(result, tuple):

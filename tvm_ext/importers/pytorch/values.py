@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from tvm import relay
 
-from relay_ops.relay.types import type_of
-from topi_ext.builder.scalar import known
+from relay_ops.hosts.relay.types import type_of
+from topi_ext.scalar import known
 
 from ..integers import entries_of
 

@@ -6,9 +6,9 @@ import numpy as np
 from tvm import relay
 
 import relay_ops
+from relay_ops.hosts.relay.types import to_relay
 from relay_ops.infer_shape import Type
-from relay_ops.relay.types import to_relay
-from topi_ext.builder.scalar import known
+from topi_ext.scalar import known
 
 from .. import partial, tensors
 from ..integers import Extent, tensor_of

@@ -11,13 +11,13 @@ from typing import Any
 import tvm
 from tvm import relax
 
+from relay_ops.hosts.relax.kernel import DESCRIPTION
+from relay_ops.hosts.relax.types import from_relax, has_shape
 from relay_ops.op import registered_ops
-from topi_ext.builder.scalar import known
+from topi_ext.scalar import known
 
 from ...console import Progress
 from ...errors import cause_of
-from ...relax.kernel import DESCRIPTION
-from ...relax.types import from_relax, has_shape
 from ..manifest import Kernel, Manifest, Product
 from ..signature import Spec
 

@@ -12,10 +12,10 @@ from tvm.relay.build_module import bind_params_by_name
 
 import topi_ext
 from relay_ops.host import Expr
-from relay_ops.relay.folding import reusing_kernels
-from relay_ops.relay.graph import nodes_of
-from relay_ops.relay.types import from_relay
-from topi_ext.builder.scalar import known
+from relay_ops.hosts.relay.expressions import nodes_of
+from relay_ops.hosts.relay.types import from_relay
+from relay_ops.workarounds.repeated_folding import reusing_kernels
+from topi_ext.scalar import known
 
 from ...console import Progress
 from ...importers.dimensions import with_checked_dimensions

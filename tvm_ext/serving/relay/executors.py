@@ -4,9 +4,10 @@ from typing import Any
 
 import tvm
 
+from .. import graph_executor
 from ..backend import Program
 from ..manifest import Manifest
-from . import graph, vm
+from . import vm
 from .tensors import view as to_numpy
 
 __all__ = ["Tensor", "describe", "from_dlpack", "start", "to_numpy"]
@@ -19,7 +20,7 @@ def describe(module: Any) -> Manifest:
     on_gpu = module._collect_from_import_tree(lambda each: "cuda" in each.type_key)
     device = "cuda" if on_gpu else "cpu"
     if module.type_key == "GraphExecutorFactory":
-        return Manifest("graph", *graph.Plan(module).describe(), device)
+        return Manifest("graph", *graph_executor.Plan(module).describe(), device)
     if module.type_key == "VMExecutable":
         return Manifest("vm", *vm.describe(module), device)
     raise ValueError("it holds no model for TVM's graph executor or VM")
@@ -27,5 +28,5 @@ def describe(module: Any) -> Manifest:
 
 def start(module: Any, manifest: Manifest, device: Any) -> Program:
     """The program in a runtime module."""
-    kind = graph.GraphProgram if manifest.executor == "graph" else vm.VmProgram
+    kind = graph_executor.GraphProgram if manifest.executor == "graph" else vm.VmProgram
     return kind(module, device)

@@ -8,11 +8,11 @@ from tvm import relay
 
 from relay_ops.attributes import to_strings
 from relay_ops.host import Expr
+from relay_ops.hosts.relay import attrs
+from relay_ops.hosts.relay.expressions import nodes_of, op_name
+from relay_ops.hosts.relay.translate import layers_of
+from relay_ops.hosts.relay.types import fields_of
 from relay_ops.op import registered_ops
-from relay_ops.relay import attrs
-from relay_ops.relay.graph import nodes_of, op_name
-from relay_ops.relay.translate import layers_of
-from relay_ops.relay.types import fields_of
 
 from .. import work
 from ..manifest import Kernel, Product

@@ -16,11 +16,11 @@ from torch.nn import functional
 from relay_ops.op import registered_ops
 from tests.executors import HOST
 from topi_ext import methods
-from topi_ext.builder.vectors import fitting_lanes
 from topi_ext.conv.costs import is_narrow
 from topi_ext.conv.cpu import planar
 from topi_ext.conv.layers import CHANNELWISE, DYNAMIC, Layer
 from topi_ext.targets.cpu import Cpu
+from topi_ext.vectors import fitting_lanes
 from tvm_ext.testing import opcheck, packed_samples
 from tvm_ext.testing.sample import seeded
 
@@ -78,7 +78,7 @@ def draw_layer(draw, method, inputs, rank, lanes, alone, pointwise):
     )
 
 
-def draw_integers(draw, layers, holds):
+def draw_integers(draw, layers, operand_dtype):
     """`layers` on 8 bits, but for what the first takes and the last gives."""
     takes = draw.choice([("uint8", 0), ("uint8", 201), ("int8", -5), DYNAMIC])
     takes = ("int8", 0) if layers[0].method == "max" else takes
@@ -89,15 +89,20 @@ def draw_integers(draw, layers, holds):
         activation = layer.activation * (not gives)
         if gives and gives[0] != "int32" and layer.method != "max":
             activation = ("clip", -float(zero), 127.0 - zero)
-        dense = "float32" if layer.method in CHANNELWISE else holds
-        yield layer._replace(takes=takes, holds=dense, gives=gives, activation=activation)
+        dense = "float32" if layer.method in CHANNELWISE else operand_dtype
+        yield layer._replace(
+            quantized_input=takes,
+            operand_dtype=dense,
+            quantized_output=gives,
+            activation=activation,
+        )
         takes = gives
         if not takes:
             yield from layers[layers.index(layer) + 1 :]
             return
 
 
-def draw_sample(draw, chain, lanes, holds=None):
+def draw_sample(draw, chain, lanes, operand_dtype=None):
     names = chain.split("+")
     while True:
         rank = 2 if "winograd" in chain else draw.choice([1, 2, 2, 2, 3])
@@ -110,15 +115,17 @@ def draw_sample(draw, chain, lanes, holds=None):
             layers.append(draw_layer(draw, name, inputs, rank, lanes, names == [name], pointwise))
         if any(each.method == "grouped" and each.groups == each.inputs for each in layers):
             continue
-        if holds:
-            layers = list(draw_integers(draw, layers, holds))
-            data = seeded(*data.shape, dtype=layers[0].takes[0])
+        if operand_dtype:
+            layers = list(draw_integers(draw, layers, operand_dtype))
+            data = seeded(*data.shape, dtype=layers[0].quantized_input[0])
         try:
             shape = packed_samples.packed_sample(layers, data).expected()[0].shape
         except (RuntimeError, ValueError):  # the reference finds the image too small
             continue
         if all(shape):
-            residual = seeded(*shape) if draw.random() < 0.3 and not layers[-1].gives else None
+            residual = (
+                seeded(*shape) if draw.random() < 0.3 and not layers[-1].quantized_output else None
+            )
             return packed_samples.packed_sample(layers, data, None, None, residual)
 
 
@@ -142,10 +149,10 @@ def test_against_pytorch(monkeypatch, width, chain, seed):
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
 @pytest.mark.parametrize("chain", ["direct", "depthwise", "direct+max", "direct+depthwise+direct"])
-@pytest.mark.parametrize("holds", ["uint8", "int16"])
-def test_integers_are_exact(holds, chain, seed):
-    draw = random.Random(f"{holds} {chain} {seed}")
-    sample = draw_sample(draw, chain, draw.choice([4, 8, 16]), holds)
+@pytest.mark.parametrize("operand_dtype", ["uint8", "int16"])
+def test_integers_are_exact(operand_dtype, chain, seed):
+    draw = random.Random(f"{operand_dtype} {chain} {seed}")
+    sample = draw_sample(draw, chain, draw.choice([4, 8, 16]), operand_dtype)
     checks = ["bounds", "values"] + ["dynamic"] * (
         draw.random() < 0.25 and sample.inputs[0].ndim < 5
     )

@@ -12,7 +12,7 @@ from tvm.relay.frontend import onnx as stock
 import tvm_ext
 from tests.executors import on_graph, on_vm
 from tests.onnx_models import assert_same, floats, parse
-from tvm_ext.importers.onnx import converter, node
+from tvm_ext.importers.onnx import converter, converters
 
 WEIGHT = floats(4, 6)
 
@@ -74,7 +74,7 @@ def test_custom_converter():
             parse("g (float[3] x) => (y) { y = my.Times <factor = 2.0> (x) }")
         )
     finally:
-        del node.CONVERTERS["my", "Times"]
+        del converters.CONVERTERS["my", "Times"]
     assert_same(on_graph(mod)({"x": floats(3)}), [2 * floats(3)])
 
 

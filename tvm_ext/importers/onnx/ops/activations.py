@@ -8,7 +8,7 @@ from relay_ops.host import Expr
 
 from ... import tensors
 from ...recipes import activations
-from ..node import Node, microsoft, standard
+from ..converters import OnnxNode, microsoft, standard
 
 #: Each function, and its attributes in the order in which recurrent ops list their values.
 FUNCTIONS: dict[str, tuple[Callable[..., Expr], str]] = {
@@ -30,7 +30,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Expr], str]] = {
 }
 
 
-def _activation(node: Node) -> Expr:
+def _activation(node: OnnxNode) -> Expr:
     function, names = FUNCTIONS[node.op_type]
     return function(node.inputs[0], **{k: v for k, v in node.attributes.items() if k in names})
 
@@ -40,7 +40,7 @@ for _op_type, (_, _attributes) in FUNCTIONS.items():
 
 
 @standard("Clip", "min max")
-def _clip(node: Node) -> Expr:
+def _clip(node: OnnxNode) -> Expr:
     low, high = (
         node.attributes.get(name) if bound is None else tensors.reshape(bound, [])
         for name, bound in (("min", node.known(1)), ("max", node.known(2)))
@@ -51,14 +51,14 @@ def _clip(node: Node) -> Expr:
 @standard("Gelu", "approximate")
 @microsoft("Gelu", inputs=1)
 @microsoft("BiasGelu FastGelu", inputs=2)
-def _gelu(node: Node) -> Expr:
+def _gelu(node: OnnxNode) -> Expr:
     x, bias = node.inputs[0], node.input(1)
     rough = node.choice("approximate", ("none", "tanh")) == "tanh" or node.op_type == "FastGelu"
     return activations.gelu(x if bias is None else tensors.broadcasting(relay.add, x, bias), rough)
 
 
 @standard("PRelu")
-def _prelu(node: Node) -> Expr:
+def _prelu(node: OnnxNode) -> Expr:
     """Before opset 7, a vector has a slope per channel."""
     x, slope = node.inputs
     if node.opset < 7 and node.type(1).rank == 1:
@@ -67,12 +67,12 @@ def _prelu(node: Node) -> Expr:
 
 
 @standard("ParametricSoftplus", "alpha beta")
-def _parametric_softplus(node: Node) -> Expr:
+def _parametric_softplus(node: OnnxNode) -> Expr:
     x = node.inputs[0]
     alpha, beta = (tensors.scalar(node.attributes.get(name, 1), x) for name in ("alpha", "beta"))
     return activations.softplus(x * beta) * alpha
 
 
 @standard("Scale", "scale")
-def _scale(node: Node) -> Expr:
+def _scale(node: OnnxNode) -> Expr:
     return node.inputs[0] * tensors.scalar(node.attributes.get("scale", 1), node.inputs[0])

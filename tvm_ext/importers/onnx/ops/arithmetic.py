@@ -7,13 +7,13 @@ import numpy as np
 from tvm import relay
 
 from relay_ops.host import Expr
-from topi_ext.builder.vectors import bits_of
+from topi_ext.vectors import bits_of
 
 from ... import tensors
 from ...recipes import activations, arithmetic
 from ...tensors import broadcasting, cast, dtype, in_float32, scalar
+from ..converters import OnnxNode, standard
 from ..dtypes import dtype_named
-from ..node import Node, standard
 
 
 def _is_float(x: Expr) -> bool:
@@ -72,11 +72,11 @@ _OTHERS: dict[str, Callable[[Expr, Expr], Expr]] = {
 
 
 @standard(" ".join(_UNARY))
-def _unary(node: Node) -> Expr:
+def _unary(node: OnnxNode) -> Expr:
     return _UNARY[node.op_type](node.inputs[0])
 
 
-def _operands(node: Node) -> list[Expr]:
+def _operands(node: OnnxNode) -> list[Expr]:
     if node.attributes.get("broadcast") and "axis" in node.attributes:
         a, b = node.inputs
         behind = tensors.rank(a) - tensors.axis(a, node.attributes["axis"]) - tensors.rank(b)
@@ -86,39 +86,39 @@ def _operands(node: Node) -> list[Expr]:
 
 @standard(" ".join(_ALIGNING), "axis broadcast")
 @standard(" ".join(_OTHERS))
-def _fold(node: Node) -> Expr:
+def _fold(node: OnnxNode) -> Expr:
     tensors.expect_same_dtype(*node.inputs)
     op = _ALIGNING.get(node.op_type) or _OTHERS[node.op_type]
     return functools.reduce(functools.partial(broadcasting, op), _operands(node))
 
 
 @standard("Mean")
-def _mean(node: Node) -> Expr:
+def _mean(node: OnnxNode) -> Expr:
     parts = map(tensors.widened, node.inputs)
     total = functools.reduce(functools.partial(broadcasting, relay.add), parts)
     return cast(total / scalar(len(node.inputs), total), node.type().dtype)
 
 
 @standard("Where")
-def _where(node: Node) -> Expr:
+def _where(node: OnnxNode) -> Expr:
     tensors.expect_same_dtype(*node.inputs[1:])
     return broadcasting(relay.where, *node.inputs)
 
 
 @standard("Pow", "axis broadcast")
-def _pow(node: Node) -> Expr:
+def _pow(node: OnnxNode) -> Expr:
     return broadcasting(arithmetic.power, *_operands(node))
 
 
 @standard("Mod", "fmod")
-def _mod(node: Node) -> Expr:
+def _mod(node: OnnxNode) -> Expr:
     tensors.expect_same_dtype(*node.inputs)
     remainder = functools.partial(arithmetic.remainder, floors=not node.choice("fmod", (0, 1)))
     return broadcasting(remainder, *node.inputs)
 
 
 @standard("BitShift", "direction")
-def _bit_shift(node: Node) -> Expr:
+def _bit_shift(node: OnnxNode) -> Expr:
     """A shift past either end leaves only the sign."""
     node.required("direction")
     left, bits = node.choice("direction", ("LEFT", "RIGHT")) == "LEFT", bits_of(node.type().dtype)
@@ -134,7 +134,7 @@ def _bit_shift(node: Node) -> Expr:
 
 
 @standard("IsInf", "detect_negative detect_positive")
-def _is_inf(node: Node) -> Expr:
+def _is_inf(node: OnnxNode) -> Expr:
     x = tensors.widened(node.inputs[0])
     ends = {"detect_negative": -np.inf, "detect_positive": np.inf}
     hits = [relay.equal(x, scalar(end, x)) for k, end in ends.items() if node.attributes.get(k, 1)]
@@ -143,14 +143,14 @@ def _is_inf(node: Node) -> Expr:
 
 @standard("Cast", "to round_mode saturate")
 @standard("CastLike", "round_mode saturate")
-def _cast(node: Node) -> Expr:
+def _cast(node: OnnxNode) -> Expr:
     """The other attributes concern floats of 8 bits or fewer, which are refused."""
     to = node.type(1).dtype if node.op_type == "CastLike" else dtype_named(node.required("to"))
     return cast(node.inputs[0], to)
 
 
 @standard("BitCast", "to")
-def _bit_cast(node: Node) -> Expr:
+def _bit_cast(node: OnnxNode) -> Expr:
     x, to = node.inputs[0], dtype_named(node.required("to"))
     if bits_of(to) != bits_of(dtype(x)):
         raise ValueError(f"{dtype(x)} and {to} differ in their width")

@@ -9,7 +9,7 @@ from ... import tensors
 from ...integers import tensor_of
 from ...recipes import indexing
 from ...tensors import shape
-from ..node import NEWEST_OPSET, Node, converter
+from ..converters import NEWEST_OPSET, OnnxNode, converter
 
 _ATTRIBUTES = "include_last_offset mode operator overload_name scale_grad_by_freq sparse"
 _STATED = {"opsets": range(1, NEWEST_OPSET + 1), "attributes": _ATTRIBUTES.split()}
@@ -17,7 +17,7 @@ _STATED = {"opsets": range(1, NEWEST_OPSET + 1), "attributes": _ATTRIBUTES.split
 
 @converter("ATen", **_STATED)  # type: ignore[arg-type]
 @converter("ATen", domain="org.pytorch.aten", **_STATED)  # type: ignore[arg-type]
-def _aten(node: Node) -> Expr:
+def _aten(node: OnnxNode) -> Expr:
     node.required("operator")
     operator, x = node.choice("operator", ("embedding_bag", "index_put", "reshape")), node.inputs[0]
     if operator == "reshape":

@@ -9,7 +9,7 @@ from relay_ops.host import Expr
 from ... import tensors
 from ...integers import tensor_of
 from ...tensors import count_to, shape, static
-from ..node import Node, standard
+from ..converters import OnnxNode, standard
 
 #: The fused op has no other values of these.
 _USUAL = {"left_window_size": -1, "right_window_size": -1, "softcap": 0, "softmax_precision": 1}
@@ -31,7 +31,7 @@ def _with_causal(mask: Expr | None, query: Expr, key: Expr, past: Expr) -> Expr:
     return relay.where(seen, mask, tensors.scalar(-np.inf, mask))
 
 
-def _is_common(node: Node) -> bool:
+def _is_common(node: OnnxNode) -> bool:
     query, key, value, mask, past, _, lengths = map(node.input, range(7))
     get, operands = node.attributes.get, (query, key, value)
     if node.outputs > 3 or any(get(name, usual) != usual for name, usual in _USUAL.items()):
@@ -53,7 +53,7 @@ def _is_common(node: Node) -> bool:
 
 
 @standard("Attention", f"{' '.join(_USUAL)} {_OTHERS}", since=23)
-def _attention(node: Node) -> list[Expr] | None:
+def _attention(node: OnnxNode) -> list[Expr] | None:
     if not _is_common(node):
         return None
     query, key, value, mask, past_key, past_value, lengths = map(node.input, range(7))

@@ -12,16 +12,16 @@ from ... import tensors
 from ...integers import tensor_of
 from ...tensors import cast, scalar, shape
 from .. import stock
-from ..node import Node, converter, microsoft, standard
+from ..converters import OnnxNode, converter, microsoft, standard
 
 
-def _with(node: Node, *inputs: Expr | None, **attributes: Any) -> list[Expr]:
+def _with(node: OnnxNode, *inputs: Expr | None, **attributes: Any) -> list[Expr]:
     changed = {**node.attributes, **attributes}
     return stock.convert(dataclasses.replace(node, inputs=inputs, attributes=changed))
 
 
 @standard("NonMaxSuppression", "center_point_box")
-def _non_max_suppression(node: Node) -> list[Expr]:
+def _non_max_suppression(node: OnnxNode) -> list[Expr]:
     """Stock drops a box at the threshold itself, and by default each score up to 0."""
     node.choice("center_point_box", (0, 1))
     defaults = [relay.const(0, "int64"), relay.const(0.0), relay.const(-np.inf)]
@@ -35,7 +35,7 @@ def _non_max_suppression(node: Node) -> list[Expr]:
 
 
 @standard("Unique", "axis sorted")
-def _unique(node: Node) -> list[Expr]:
+def _unique(node: OnnxNode) -> list[Expr]:
     x = node.inputs[0]
     if "axis" in node.attributes and tensors.rank(x) != 1:
         raise ValueError("an axis is supported for vectors only")
@@ -43,7 +43,7 @@ def _unique(node: Node) -> list[Expr]:
 
 
 @standard("MaxRoiPool", "pooled_shape spatial_scale")
-def _max_roi_pool(node: Node) -> list[Expr]:
+def _max_roi_pool(node: OnnxNode) -> list[Expr]:
     x, boxes = node.inputs
     images = relay.take(boxes, relay.const(0), 1)
     batch = cast(tensor_of(shape(x)[:1]), tensors.dtype(boxes))
@@ -58,14 +58,14 @@ def _max_roi_pool(node: Node) -> list[Expr]:
     opsets=range(1, 2),
     attributes=["coefficients", "intercepts", "post_transform", "targets"],
 )
-def _linear_regressor(node: Node) -> list[Expr]:
+def _linear_regressor(node: OnnxNode) -> list[Expr]:
     node.choice("post_transform", ("NONE",))
     return _with(node, cast(node.inputs[0], "float32"), coefficients=node.required("coefficients"))
 
 
 @microsoft("Attention", "mask_filter_value num_heads unidirectional", inputs=5)
 @microsoft("QAttention", "mask_filter_value num_heads unidirectional", inputs=9)
-def _attention(node: Node) -> list[Expr]:
+def _attention(node: OnnxNode) -> list[Expr]:
     node.choice("mask_filter_value", (-10000,))
     if not tensors.static(*shape(node.inputs[0])):
         raise ValueError("it needs a static batch and length: give them in `shape`")

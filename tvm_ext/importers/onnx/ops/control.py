@@ -9,7 +9,7 @@ from relay_ops.host import Expr
 from ... import tensors
 from ...recipes import control
 from ...recipes.control import Exprs
-from ..node import Node, converter, standard
+from ..converters import OnnxNode, converter, standard
 
 #: A Scan of up to this many static turns is spelled out.
 _MOST_UNROLLED = 16
@@ -22,7 +22,7 @@ def _expect_tensors(values: Exprs, what: str) -> Exprs:
 
 
 @standard("If", "then_branch else_branch")
-def _if(node: Node) -> Exprs:
+def _if(node: OnnxNode) -> Exprs:
     graphs, flag = [node.required(f"{each}_branch") for each in ("then", "else")], node.known(0)
     if isinstance(flag, relay.Constant):  # the other branch need not fit the shapes at hand
         return node.enter(graphs[not flag.data.numpy().item()], [])
@@ -31,7 +31,7 @@ def _if(node: Node) -> Exprs:
 
 
 @standard("Loop", "body")
-def _loop(node: Node) -> Exprs:
+def _loop(node: OnnxNode) -> Exprs:
     """Without a first condition, those of the body do not count."""
     body, count, first = node.required("body"), node.input(0), node.input(1)
     initial = _expect_tensors(node.inputs[2:], "a loop that carries")
@@ -54,7 +54,7 @@ def _one(x: Expr) -> Expr:
     return tensors.reshape(x, [])
 
 
-def _scan(node: Node, inputs: Exprs, directions: str) -> Exprs:
+def _scan(node: OnnxNode, inputs: Exprs, directions: str) -> Exprs:
     body, kept = node.required("body"), len(inputs) - node.required("num_scan_inputs")
     if not 0 <= kept < len(inputs):
         raise ValueError(f"num_scan_inputs does not fit its {len(inputs)} inputs")
@@ -86,12 +86,12 @@ _SETTINGS = "scan_input_axes scan_input_directions scan_output_axes scan_output_
 
 
 @standard("Scan", f"body num_scan_inputs {_SETTINGS}", since=9)
-def _plain_scan(node: Node) -> Exprs:
+def _plain_scan(node: OnnxNode) -> Exprs:
     return _scan(node, node.inputs, "scan_input_directions")
 
 
 @converter("Scan", opsets=range(8, 9), attributes=["body", "directions", "num_scan_inputs"])
-def _batched_scan(node: Node) -> Exprs:
+def _batched_scan(node: OnnxNode) -> Exprs:
     if node.input(0) is not None:
         raise ValueError("the input sequence_lens is not supported")
 

@@ -12,18 +12,18 @@ from topi_ext.window import Window
 from ... import integers, partial, tensors
 from ...recipes import convolution
 from ...tensors import reshape, shape, static
-from ..node import Node, standard
+from ..converters import OnnxNode, standard
 
 #: The attributes of every convolution.
 GEOMETRY = "auto_pad dilations group kernel_shape pads strides"
 
 
-def _auto_pad(node: Node) -> str:
+def _auto_pad(node: OnnxNode) -> str:
     mode = node.choice("auto_pad", ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""))
     return "" if mode == "NOTSET" else mode
 
 
-def window_of(node: Node, x: Expr, weight: Expr) -> Window:
+def window_of(node: OnnxNode, x: Expr, weight: Expr) -> Window:
     """How the kernel of a convolution moves."""
     kernel, get = convolution.kernel_of(x, weight), node.attributes.get
     if get("kernel_shape", kernel) != kernel:
@@ -33,14 +33,14 @@ def window_of(node: Node, x: Expr, weight: Expr) -> Window:
 
 
 @standard("Conv", GEOMETRY)
-def _conv(node: Node) -> Expr:
+def _conv(node: OnnxNode) -> Expr:
     (x, weight), groups = node.inputs[:2], node.attributes.get("group", 1)
     result = convolution.convolve(x, weight, window_of(node, x, weight), groups)
     return convolution.add_bias(result, node.input(2))
 
 
 @standard("ConvTranspose", f"{GEOMETRY} output_padding output_shape")
-def _conv_transpose(node: Node) -> Expr:
+def _conv_transpose(node: OnnxNode) -> Expr:
     (x, weight), get = node.inputs[:2], node.attributes.get
     window, wanted, mode = window_of(node, x, weight), get("output_shape"), _auto_pad(node)
     rank, strides, dilation = window.rank, window.strides, window.dilation
@@ -64,7 +64,7 @@ def _conv_transpose(node: Node) -> Expr:
 
 
 @standard("DeformConv", "dilations group kernel_shape offset_group pads strides")
-def _deform_conv(node: Node) -> Expr:
+def _deform_conv(node: OnnxNode) -> Expr:
     """Sample each tap where its offset puts it; then the taps are channels of a plain product."""
     (x, weight, offsets), mask = node.inputs[:3], node.input(4)
     window, sets = window_of(node, x, weight), node.attributes.get("offset_group", 1)

@@ -10,7 +10,7 @@ from relay_ops.host import Expr
 from ... import tensors
 from ...recipes import indexing, reductions
 from ...tensors import product, reshape, shape, static
-from ..node import Node, standard
+from ..converters import OnnxNode, standard
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
@@ -76,7 +76,7 @@ def _joined(a: _Operand, b: _Operand, needed: Collection[str]) -> _Operand:
 
 
 @standard("Einsum", "equation")
-def _einsum(node: Node) -> Expr:
+def _einsum(node: OnnxNode) -> Expr:
     left, arrow, right = node.required("equation").replace(" ", "").partition("->")
     if len(terms := left.split(",")) != len(node.inputs):
         raise ValueError(f"the equation has {len(terms)} terms for {len(node.inputs)} inputs")

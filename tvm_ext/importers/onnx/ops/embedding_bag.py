@@ -15,7 +15,7 @@ import relay_ops
 from relay_ops.host import Expr
 
 from ...onnx_file import subgraphs
-from ..node import Node, converter
+from ..converters import OnnxNode, converter
 from ..terms import Hole, Matcher, Term, producers, term_of
 
 _DOMAIN = "tvm_ext"
@@ -131,7 +131,7 @@ def _gathered(
 
 
 @converter("EmbeddingBag", domain=_DOMAIN, opsets=range(1, 2), attributes=["mode", "padding_idx"])
-def _embedding_bag(node: Node) -> Expr:
+def _embedding_bag(node: OnnxNode) -> Expr:
     table, offsets, _, ids, factors = node.inputs
     if isinstance(bags := node.argument(2), int):
         offsets = relay_ops.slice(offsets, 0, bags + 1)

@@ -10,12 +10,12 @@ from ... import partial, tensors
 from ...integers import Extent, tensor_of
 from ...recipes import ordering, reductions
 from ...tensors import along, cast, count_to, dtype, scalar, shape, static
+from ..converters import OnnxNode, microsoft, standard
 from ..dtypes import constant_of, dtype_named
-from ..node import Node, microsoft, standard
 
 
 @standard("Constant", "value value_float value_floats value_int value_ints")
-def _constant(node: Node) -> Expr:
+def _constant(node: OnnxNode) -> Expr:
     if len(node.attributes) != 1:
         raise ValueError(f"it needs one value, not {len(node.attributes)}")
     ((name, value),) = node.attributes.items()
@@ -25,14 +25,14 @@ def _constant(node: Node) -> Expr:
 
 
 @standard("ConstantOfShape", "value")
-def _constant_of_shape(node: Node) -> Expr:
+def _constant_of_shape(node: OnnxNode) -> Expr:
     value = node.attributes.get("value")
     fill = np.float32(0) if value is None else constant_of(value).data.numpy().reshape(())
     return tensors.broadcast_to(partial.constant(fill), node.integers(0) or [])
 
 
 @standard("Shape", "start end")
-def _shape(node: Node) -> Expr:
+def _shape(node: OnnxNode) -> Expr:
     start, end = node.attributes.get("start", 0), node.attributes.get("end")
     if static(*(extents := node.type().shape[start:end])):
         return tensor_of(extents)
@@ -40,12 +40,12 @@ def _shape(node: Node) -> Expr:
 
 
 @standard("Size")
-def _size(node: Node) -> Expr:
+def _size(node: OnnxNode) -> Expr:
     return relay.reshape(tensor_of([tensors.product(shape(node.inputs[0]))]), [])
 
 
 @standard("Range", "stash_type")
-def _range(node: Node) -> Expr:
+def _range(node: OnnxNode) -> Expr:
     node.choice("stash_type", (1,))
     return ordering.arange(*map(node.known, range(3)))
 
@@ -59,7 +59,7 @@ def _diagonals(x: Expr) -> Expr:
 
 
 @standard("EyeLike", "dtype k")
-def _eye_like(node: Node) -> Expr:
+def _eye_like(node: OnnxNode) -> Expr:
     x, wanted = node.inputs[0], node.attributes.get("dtype")
     ones = relay.equal(_diagonals(x), tensor_of([node.attributes.get("k", 0)]))
     return cast(ones, dtype_named(wanted) if wanted else dtype(x))
@@ -67,7 +67,7 @@ def _eye_like(node: Node) -> Expr:
 
 @standard("Trilu", "upper")
 @microsoft("Trilu", "upper", inputs=2)
-def _trilu(node: Node) -> Expr:
+def _trilu(node: OnnxNode) -> Expr:
     x, k = node.inputs[0], tensor_of(node.integers(1) or [0])
     kept = _diagonals(x) >= k if node.attributes.get("upper", 1) else _diagonals(x) <= k
     return relay.where(kept, x, scalar(0, x))
@@ -80,7 +80,7 @@ def _is_hot(indices: Expr, depth: Extent, axis: int) -> Expr:
 
 
 @standard("OneHot", "axis")
-def _one_hot(node: Node) -> Expr:
+def _one_hot(node: OnnxNode) -> Expr:
     indices, values = cast(node.inputs[0], "int64"), node.inputs[2]
     size = tensors.reshape(cast(node.known(1), "int64"), [])
     size = tensors.guarded(size, size > scalar(0, size), "one_hot: its depth must be positive")
@@ -91,7 +91,7 @@ def _one_hot(node: Node) -> Expr:
 
 
 @standard("Hardmax", "axis")
-def _hardmax(node: Node) -> Expr:
+def _hardmax(node: OnnxNode) -> Expr:
     """Before opset 13, all axes from `axis` on count as one."""
     x = rows = node.inputs[0]
     axis = tensors.axis(x, node.attributes.get("axis", -1 if node.opset >= 13 else 1))

@@ -15,26 +15,26 @@ from ... import partial, tensors
 from ...integers import tensor_of
 from ...recipes import indexing, recurrent, reductions
 from ...tensors import reshape, shape, static
-from ..node import Node, microsoft, standard
+from ..converters import OnnxNode, microsoft, standard
 
 #: The number of terms of a determinant is the factorial of this.
 _LARGEST_DETERMINANT = 6
 
 
 @standard("Gather", "axis")
-def _gather(node: Node) -> Expr:
+def _gather(node: OnnxNode) -> Expr:
     return indexing.take(node.inputs[0], node.known(1), node.attributes.get("axis", 0))
 
 
 @standard("GatherElements", "axis")
-def _gather_elements(node: Node) -> Expr:
+def _gather_elements(node: OnnxNode) -> Expr:
     x, indices = node.inputs
     return indexing.gather(x, indices, "elements", node.attributes.get("axis", 0))
 
 
 @standard("GatherND", "batch_dims")
 @microsoft("GatherND", inputs=2)
-def _gather_nd(node: Node) -> Expr:
+def _gather_nd(node: OnnxNode) -> Expr:
     x, indices = node.inputs
     return indexing.gather(x, indices, "tuples", node.attributes.get("batch_dims", 0))
 
@@ -42,14 +42,14 @@ def _gather_nd(node: Node) -> Expr:
 @standard("Scatter", "axis")
 @standard("ScatterElements", "axis reduction")
 @standard("ScatterND", "reduction")
-def _scatter(node: Node) -> Expr:
+def _scatter(node: OnnxNode) -> Expr:
     (x, indices, updates), axis = node.inputs, node.attributes.get("axis", 0)
     form = "tuples" if node.op_type == "ScatterND" else "elements"
     return indexing.scatter(x, indices, updates, form, axis, node.choice("reduction", REDUCTIONS))
 
 
 @standard("TensorScatter", "axis mode")
-def _tensor_scatter(node: Node) -> Expr:
+def _tensor_scatter(node: OnnxNode) -> Expr:
     (cache, update), starts = node.inputs[:2], node.input(2)
     axis = tensors.axis(cache, node.attributes.get("axis", -2))
     if axis == 0:
@@ -66,12 +66,12 @@ def _tensor_scatter(node: Node) -> Expr:
 
 
 @standard("NonZero")
-def _non_zero(node: Node) -> Expr:
+def _non_zero(node: OnnxNode) -> Expr:
     return relay.transpose(indexing.nonzero(node.inputs[0]))
 
 
 @standard("Compress", "axis")
-def _compress(node: Node) -> Expr:
+def _compress(node: OnnxNode) -> Expr:
     x, axis, flags = node.inputs[0], node.attributes.get("axis"), node.known(1)
     if isinstance(flags, relay.Constant):
         kept = partial.constant(np.flatnonzero(flags.data.numpy()))
@@ -81,7 +81,7 @@ def _compress(node: Node) -> Expr:
 
 
 @standard("ReverseSequence", "batch_axis time_axis")
-def _reverse_sequence(node: Node) -> Expr:
+def _reverse_sequence(node: OnnxNode) -> Expr:
     time, (x, lengths) = node.choice("time_axis", (0, 1)), node.inputs
     if node.choice("batch_axis", (1, 0)) == time:
         raise ValueError("batch_axis and time_axis must differ")
@@ -90,7 +90,7 @@ def _reverse_sequence(node: Node) -> Expr:
 
 
 @standard("Col2Im", "dilations pads strides")
-def _col2im(node: Node) -> Expr:
+def _col2im(node: OnnxNode) -> Expr:
     """Add each column's elements to the pixels that its window covers."""
     x, image, kernel = (
         node.inputs[0],
@@ -116,7 +116,7 @@ def _col2im(node: Node) -> Expr:
 
 
 @standard("Det")
-def _det(node: Node) -> Expr:
+def _det(node: OnnxNode) -> Expr:
     """By Leibniz's formula, in float64."""
     x = node.inputs[0]
     *batch, rows, size = [0, 0, *shape(x)][min(tensors.rank(x), 2) :]

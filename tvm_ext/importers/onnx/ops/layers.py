@@ -11,17 +11,17 @@ from relay_ops.host import Expr
 from ... import tensors
 from ...recipes import indexing, norms, padding, reductions
 from ...tensors import along, broadcasting, cast, dtype, scalar, shape
+from ..converters import OnnxNode, microsoft, standard
 from ..dtypes import dtype_named
-from ..node import Node, microsoft, standard
 
 
 @standard("MatMul")
-def _matmul(node: Node) -> Expr:
+def _matmul(node: OnnxNode) -> Expr:
     return relay_ops.matmul(*node.inputs)
 
 
 @standard("Gemm", "alpha beta broadcast transA transB")
-def _gemm(node: Node) -> Expr:
+def _gemm(node: OnnxNode) -> Expr:
     def times(value: Expr, name: str) -> Expr:
         factor = node.attributes.get(name, 1)
         if "int" in dtype(value) and factor % 1:
@@ -38,7 +38,7 @@ def _gemm(node: Node) -> Expr:
 
 
 @standard("Softmax LogSoftmax", "axis")
-def _softmax(node: Node) -> Expr:
+def _softmax(node: OnnxNode) -> Expr:
     """Before opset 13, all axes from `axis` on count as one."""
     x, log = node.inputs[0], node.op_type == "LogSoftmax"
     axis = tensors.axis(x, node.attributes.get("axis", -1 if node.opset >= 13 else 1))
@@ -54,7 +54,7 @@ def _affine(x: Expr, scale: Expr, shift: Expr | None) -> Expr:
     return x if shift is None else broadcasting(relay.add, x, shift)
 
 
-def _stashed(node: Node) -> Expr:
+def _stashed(node: OnnxNode) -> Expr:
     """The input, in a dtype whose statistics are at least as precise as `stash_type` asks."""
     wanted = dtype_named(node.attributes.get("stash_type", "FLOAT"))
     return cast(node.inputs[0], wanted) if wanted == "float64" else node.inputs[0]
@@ -67,7 +67,7 @@ def _moments(x: Expr, axes: Any) -> tuple[Expr, Expr]:
 
 
 @standard("LayerNormalization RMSNormalization", "axis epsilon stash_type")
-def _norm(node: Node) -> list[Expr]:
+def _norm(node: OnnxNode) -> list[Expr]:
     x, get = _stashed(node), node.attributes.get
     norm = relay_ops.layer_norm if node.op_type == "LayerNormalization" else relay_ops.rms_norm
     axis, epsilon = get("axis", -1), get("epsilon", 1e-5)
@@ -85,7 +85,7 @@ def _is_all(x: Expr, value: float) -> bool:
 
 @standard("GroupNormalization", "epsilon num_groups stash_type")
 @standard("InstanceNormalization", "epsilon")
-def _group_norm(node: Node) -> Expr:
+def _group_norm(node: OnnxNode) -> Expr:
     """Before opset 21, GroupNormalization had a scale and a shift per group."""
     x, parameters, by_group = _stashed(node), node.inputs[1:], node.op_type.startswith("Group")
     if tensors.rank(x) < 2 or any(tensors.rank(each) != 1 for each in parameters):
@@ -103,7 +103,7 @@ def _group_norm(node: Node) -> Expr:
 
 
 @standard("BatchNormalization SpatialBN", "epsilon is_test momentum spatial training_mode")
-def _batch_norm(node: Node) -> Expr:
+def _batch_norm(node: OnnxNode) -> Expr:
     node.choice("training_mode", (0,))
     x, epsilon = node.inputs[0], node.attributes.get("epsilon", 1e-5)
     if node.attributes.get("spatial", 1) or node.type(1).rank == 1:
@@ -114,7 +114,7 @@ def _batch_norm(node: Node) -> Expr:
 
 
 @standard("MeanVarianceNormalization", "axes epsilon")
-def _mean_variance_norm(node: Node) -> Expr:
+def _mean_variance_norm(node: OnnxNode) -> Expr:
     x, get = node.inputs[0], node.attributes.get
     mean, variance = _moments(x, tensors.axes(x, get("axes", (0, 2, 3)) or range(tensors.rank(x))))
     spread = relay.sqrt(variance) + scalar(get("epsilon", 1e-9), mean)
@@ -122,7 +122,7 @@ def _mean_variance_norm(node: Node) -> Expr:
 
 
 @standard("LpNormalization", "axis p")
-def _lp_norm(node: Node) -> Expr:
+def _lp_norm(node: OnnxNode) -> Expr:
     x = tensors.widened(node.inputs[0])
     axes, zero = [tensors.axis(x, node.attributes.get("axis", -1))], scalar(0, x)
     if node.choice("p", (2, 1)) == 2:
@@ -133,7 +133,7 @@ def _lp_norm(node: Node) -> Expr:
 
 
 @standard("LRN", "alpha beta bias size")
-def _local_response_norm(node: Node) -> Expr:
+def _local_response_norm(node: OnnxNode) -> Expr:
     x, size, get = tensors.widened(node.inputs[0]), node.required("size"), node.attributes.get
     if size <= 0 or tensors.rank(x) < 2:
         raise ValueError("it needs a positive size, and channels")
@@ -146,7 +146,7 @@ def _local_response_norm(node: Node) -> Expr:
 
 
 @microsoft("SkipLayerNormalization", "epsilon", inputs=5)
-def _skip_layer_norm(node: Node) -> list[Expr | None]:
+def _skip_layer_norm(node: OnnxNode) -> list[Expr | None]:
     x, skip, scale, shift, bias = map(node.input, range(5))
     terms = [each for each in (x, skip, bias) if each is not None]
     total = functools.reduce(functools.partial(broadcasting, relay.add), terms)
@@ -155,7 +155,7 @@ def _skip_layer_norm(node: Node) -> list[Expr | None]:
 
 
 @microsoft("EmbedLayerNormalization", "epsilon mask_index_type", inputs=9)
-def _embed_layer_norm(node: Node) -> list[Expr]:
+def _embed_layer_norm(node: OnnxNode) -> list[Expr]:
     ids, segments, words, places, kinds, scale, shift, mask, positions = map(node.input, range(9))
     positions = tensors.count_to(shape(ids)[1]) if positions is None else positions
     pairs = [(words, ids), (places, positions), (kinds, segments)]

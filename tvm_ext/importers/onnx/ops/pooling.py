@@ -7,15 +7,15 @@ from tvm import relay
 
 import relay_ops
 from relay_ops.host import Expr
-from topi_ext.builder.scalar import Int, known
+from topi_ext.scalar import Int, known
 from topi_ext.window import Window
 
-from ..node import Node, standard
+from ..converters import OnnxNode, standard
 
 _WINDOW = "auto_pad ceil_mode dilations kernel_shape pads strides"
 
 
-def _window(node: Node) -> dict[str, Any]:
+def _window(node: OnnxNode) -> dict[str, Any]:
     kernel, get = node.required("kernel_shape"), node.attributes.get
     if len(kernel) != node.type().rank - 2:
         raise ValueError(f"kernel_shape {kernel} does not suit data of rank {node.type().rank}")
@@ -27,13 +27,13 @@ def _window(node: Node) -> dict[str, Any]:
     }
 
 
-def _sliding(node: Node) -> dict[str, Any]:
+def _sliding(node: OnnxNode) -> dict[str, Any]:
     get = node.attributes.get
     return _window(node) | {"dilation": get("dilations") or 1, "ceil_mode": bool(get("ceil_mode"))}
 
 
 @standard("MaxPool", f"{_WINDOW} storage_order")
-def _max_pool(node: Node) -> Any:
+def _max_pool(node: OnnxNode) -> Any:
     return relay_ops.max_pool(
         node.inputs[0],
         **_sliding(node),
@@ -44,39 +44,39 @@ def _max_pool(node: Node) -> Any:
 
 
 @standard("AveragePool", f"{_WINDOW} count_include_pad")
-def _average_pool(node: Node) -> Expr:
+def _average_pool(node: OnnxNode) -> Expr:
     counts_padding = bool(node.attributes.get("count_include_pad"))
     return relay_ops.avg_pool(node.inputs[0], **_sliding(node), count_include_pad=counts_padding)
 
 
 @standard("LpPool", f"{_WINDOW} p")
-def _lp_pool(node: Node) -> Expr:
+def _lp_pool(node: OnnxNode) -> Expr:
     return relay_ops.lp_pool(node.inputs[0], **_sliding(node), p=node.attributes.get("p", 2))
 
 
-def _global_input(node: Node) -> Expr:
+def _global_input(node: OnnxNode) -> Expr:
     if node.type().rank < 3:
         raise ValueError(f"data of rank {node.type().rank} has no axis to pool")
     return node.inputs[0]
 
 
 @standard("GlobalMaxPool")
-def _global_max_pool(node: Node) -> Expr:
+def _global_max_pool(node: OnnxNode) -> Expr:
     return relay_ops.adaptive_max_pool(_global_input(node), 1)
 
 
 @standard("GlobalAveragePool")
-def _global_average_pool(node: Node) -> Expr:
+def _global_average_pool(node: OnnxNode) -> Expr:
     return relay_ops.adaptive_avg_pool(_global_input(node), 1)
 
 
 @standard("GlobalLpPool", "p")
-def _global_lp_pool(node: Node) -> Expr:
+def _global_lp_pool(node: OnnxNode) -> Expr:
     return relay_ops.lp_pool(_global_input(node), p=node.attributes.get("p", 2))
 
 
 @standard("MaxUnpool", "kernel_shape pads strides")
-def _max_unpool(node: Node) -> Expr:
+def _max_unpool(node: OnnxNode) -> Expr:
     (data, indices), window, shape = node.inputs[:2], _window(node), node.argument(2)
     if len(window["kernel"]) <= 3:
         return relay_ops.max_unpool(data, indices, **window, output_shape=shape, numbering="tensor")
@@ -91,7 +91,7 @@ def _max_unpool(node: Node) -> Expr:
     return relay.reshape(flat, [0, 0, *shape[2:]])
 
 
-def _unpooled_shape(node: Node) -> list[Int]:
+def _unpooled_shape(node: OnnxNode) -> list[Int]:
     shape, kernel = list(node.type().shape), node.required("kernel_shape")
     strides = node.attributes.get("strides", (1,) * len(kernel))
     pads = node.attributes.get("pads", ())

@@ -15,8 +15,8 @@ from relay_ops.ops.quantize.products import integer_conv_op, integer_matmul_op
 from ... import partial, tensors
 from ...recipes import convolution
 from ...tensors import cast, dtype, reshape, shape, static
+from ..converters import CONVERTERS, OnnxNode, microsoft, standard
 from ..dtypes import dtype_named
-from ..node import CONVERTERS, Node, microsoft, standard
 from .convolution import GEOMETRY, window_of
 
 
@@ -40,13 +40,13 @@ def _linear(
     return op(x, scale, zero_point, axis=axis, block_size=block_size)
 
 
-def _where(node: Node) -> tuple[int, int]:
+def _where(node: OnnxNode) -> tuple[int, int]:
     return node.attributes.get("axis", 1), node.attributes.get("block_size", 0)
 
 
 @standard("QuantizeLinear", "axis block_size output_dtype precision saturate")
 @microsoft("QuantizeLinear", "axis", inputs=3)
-def _quantize(node: Node) -> Expr:
+def _quantize(node: OnnxNode) -> Expr:
     """`saturate` concerns floats of 8 bits, which are refused."""
     (x, scale), get = node.inputs[:2], node.attributes.get
     zero_point = _zeros(node.input(2), dtype_named(get("output_dtype") or "UINT8"))
@@ -59,7 +59,7 @@ def _quantize(node: Node) -> Expr:
 
 @standard("DequantizeLinear", "axis block_size output_dtype")
 @microsoft("DequantizeLinear", "axis", inputs=3)
-def _dequantize(node: Node) -> Expr:
+def _dequantize(node: OnnxNode) -> Expr:
     (x, scale), wanted = node.inputs[:2], node.attributes.get("output_dtype")
     scale = tensors.widened(scale) if wanted else scale
     result = _linear(dequantize_op, x, scale, _zeros(node.input(2), dtype(x)), *_where(node))
@@ -67,7 +67,7 @@ def _dequantize(node: Node) -> Expr:
 
 
 @standard("DynamicQuantizeLinear")
-def _dynamic_quantize(node: Node) -> Any:
+def _dynamic_quantize(node: OnnxNode) -> Any:
     return dynamic_quantize_op(node.inputs[0])
 
 
@@ -91,7 +91,9 @@ def _matmul(a: Expr, b: Expr, a_zero: Expr | None, b_zero: Expr | None) -> Expr:
     return tensors.squeeze(integer_matmul_op(a, b, *spread), added)
 
 
-def _conv(node: Node, x: Expr, weight: Expr, x_zero: Expr | None, weight_zero: Expr | None) -> Expr:
+def _conv(
+    node: OnnxNode, x: Expr, weight: Expr, x_zero: Expr | None, weight_zero: Expr | None
+) -> Expr:
     zeros = _zeros(x_zero, dtype(x)), _zeros(weight_zero, dtype(weight))
     groups = node.attributes.get("group", 1)
     return integer_conv_op(x, weight, *zeros, window=window_of(node, x, weight), groups=groups)
@@ -105,23 +107,23 @@ def _requantized(total: Expr, factor: Expr, scale: Expr, zero_point: Expr) -> Ex
 
 
 @standard("MatMulInteger")
-def _matmul_integer(node: Node) -> Expr:
+def _matmul_integer(node: OnnxNode) -> Expr:
     return _matmul(*map(node.input, range(4)))
 
 
 @microsoft("MatMulInteger16", inputs=2)
-def _matmul_integer16(node: Node) -> Expr:
+def _matmul_integer16(node: OnnxNode) -> Expr:
     wide = "uint32" if all(dtype(each) == "uint16" for each in node.inputs) else "int32"
     return relay_ops.matmul(*(relay.cast(each, wide) for each in node.inputs))
 
 
 @standard("ConvInteger", GEOMETRY)
-def _conv_integer(node: Node) -> Expr:
+def _conv_integer(node: OnnxNode) -> Expr:
     return _conv(node, *map(node.input, range(4)))
 
 
 @standard("QLinearMatMul")
-def _qlinear_matmul(node: Node) -> Expr:
+def _qlinear_matmul(node: OnnxNode) -> Expr:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = node.inputs
     rows, columns = (tensors.widened(_plain(each)) for each in (a_scale, b_scale))
     rows = relay.expand_dims(rows, 1) if tensors.rank(rows) == 1 else rows
@@ -129,7 +131,7 @@ def _qlinear_matmul(node: Node) -> Expr:
 
 
 @standard("QLinearConv", GEOMETRY)
-def _qlinear_conv(node: Node) -> Expr:
+def _qlinear_conv(node: OnnxNode) -> Expr:
     x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero_point = node.inputs[:8]
     total = convolution.add_bias(_conv(node, x, weight, x_zero, weight_zero), node.input(8))
     factors = tensors.along(reshape(weight_scale, [-1]), 1, tensors.rank(x)) * reshape(x_scale, [])
@@ -137,7 +139,7 @@ def _qlinear_conv(node: Node) -> Expr:
 
 
 @microsoft("QGemm", "alpha transA transB", inputs=9)
-def _qgemm(node: Node) -> Expr:
+def _qgemm(node: OnnxNode) -> Expr:
     a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero_point = map(node.input, range(9))
     a, b = (
         relay.transpose(x) if node.attributes.get(k) else x
@@ -151,7 +153,7 @@ def _qgemm(node: Node) -> Expr:
     return _requantized(total, factor, scale, _zeros(zero_point, dtype(a)))
 
 
-def _on_floats(node: Node, first: int, count: int, result: int, **changes: Any) -> Expr:
+def _on_floats(node: OnnxNode, first: int, count: int, result: int, **changes: Any) -> Expr:
     """A ``QLinear`` op as the plain op of that name, on `count` inputs of three each."""
     inputs = []
     for at in range(first, first + 3 * count, 3):
@@ -161,7 +163,7 @@ def _on_floats(node: Node, first: int, count: int, result: int, **changes: Any) 
         )
     op_type, last = node.op_type.removeprefix("QLinear"), node.attributes.get("channels_last")
     inputs = [tensors.move_axis(x, -1, 1) if last else x for x in inputs]
-    convert: Callable[[Node], Expr] = CONVERTERS["", op_type][-1].convert
+    convert: Callable[[OnnxNode], Expr] = CONVERTERS["", op_type][-1].convert
     y = convert(dataclasses.replace(node, op_type=op_type, inputs=inputs, **changes))
     y = tensors.move_axis(y, 1, -1) if last else y
     zero_point = _zeros(node.input(result + 1), node.type(first).dtype)
@@ -176,15 +178,15 @@ _POOL = "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads st
 @microsoft("QLinearSoftmax", "axis opset", inputs=5)
 @microsoft("QLinearAveragePool", _POOL, inputs=5)
 @microsoft("QLinearGlobalAveragePool", "channels_last", inputs=5)
-def _qlinear_unary(node: Node) -> Expr:
+def _qlinear_unary(node: OnnxNode) -> Expr:
     return _on_floats(node, 0, 1, 3, opset=node.attributes.get("opset", node.opset))
 
 
 @microsoft("QLinearAdd QLinearMul", inputs=8)
-def _qlinear_binary(node: Node) -> Expr:
+def _qlinear_binary(node: OnnxNode) -> Expr:
     return _on_floats(node, 0, 2, 6)
 
 
 @microsoft("QLinearConcat", "axis", inputs=None)
-def _qlinear_concat(node: Node) -> Expr:
+def _qlinear_concat(node: OnnxNode) -> Expr:
     return _on_floats(node, 2, len(node.inputs) // 3, 0)

@@ -17,14 +17,14 @@ from ... import tensors
 from ...integers import Extent
 from ...recipes import reductions
 from ...tensors import cast, scalar, shape
+from ..converters import OnnxNode, standard
 from ..dtypes import dtype_named
-from ..node import Node, standard
 
 #: The shifts and factors of SplitMix64.
 _GOLDEN, _ROUNDS = 0x9E3779B97F4A7C15, ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
 
 
-def _uniform(node: Node, extents: Sequence[Extent], stream: int = 0) -> Expr:
+def _uniform(node: OnnxNode, extents: Sequence[Extent], stream: int = 0) -> Expr:
     """float32 strictly between 0 and 1."""
     seed = repr((node.attributes.get("seed", node.name), stream)).encode()
     bits = relay.cast(tensors.count_to(tensors.product(extents)), "uint64")
@@ -40,7 +40,7 @@ def _uniform(node: Node, extents: Sequence[Extent], stream: int = 0) -> Expr:
 @standard("RandomNormalLike", "dtype mean scale seed")
 @standard("RandomUniform", "dtype high low seed shape")
 @standard("RandomUniformLike", "dtype high low seed")
-def _random(node: Node) -> Expr:
+def _random(node: OnnxNode) -> Expr:
     like, get = node.op_type.endswith("Like"), node.attributes.get
     extents = shape(node.inputs[0]) if like else list(node.required("shape"))
     dtype = (
@@ -59,14 +59,14 @@ def _random(node: Node) -> Expr:
 
 
 @standard("Bernoulli", "dtype seed")
-def _bernoulli(node: Node) -> Expr:
+def _bernoulli(node: OnnxNode) -> Expr:
     x, wanted = node.inputs[0], node.attributes.get("dtype")
     hits = _uniform(node, shape(x)) < cast(x, "float32")
     return cast(hits, dtype_named(wanted) if wanted else node.type().dtype)
 
 
 @standard("Multinomial", "dtype sample_size seed")
-def _multinomial(node: Node) -> Expr:
+def _multinomial(node: OnnxNode) -> Expr:
     """The largest of the logits, once each has Gumbel noise."""
     logits, count = cast(node.inputs[0], "float32"), node.attributes.get("sample_size", 1)
     batch, classes = shape(logits)

@@ -11,14 +11,14 @@ from relay_ops.host import Expr
 from ... import tensors
 from ...recipes import recurrent
 from ...tensors import shape
-from ..node import Node, standard
+from ..converters import OnnxNode, standard
 from .activations import FUNCTIONS
 
 _SHARED = """activation_alpha activation_beta activations clip direction hidden_size layout
 output_sequence"""
 
 
-def _functions(node: Node, directions: int) -> list[recurrent.Function]:
+def _functions(node: OnnxNode, directions: int) -> list[recurrent.Function]:
     """Each activation takes the next alpha and beta, if it has a use for them."""
     usual = recurrent.ACTIVATIONS[node.op_type]
     names = node.attributes.get("activations") or usual * directions
@@ -36,7 +36,7 @@ def _functions(node: Node, directions: int) -> list[recurrent.Function]:
     return found
 
 
-def _expect_shapes(node: Node, inputs: Sequence[Expr | None], directions: int) -> None:
+def _expect_shapes(node: OnnxNode, inputs: Sequence[Expr | None], directions: int) -> None:
     x, recurrence = inputs[0], inputs[2]
     if (
         tensors.rank(x) != 3
@@ -63,7 +63,7 @@ def _expect_shapes(node: Node, inputs: Sequence[Expr | None], directions: int) -
 @standard("RNN", _SHARED)
 @standard("GRU", f"{_SHARED} linear_before_reset")
 @standard("LSTM", f"{_SHARED} input_forget")
-def _layer(node: Node) -> list[Expr]:
+def _layer(node: OnnxNode) -> list[Expr]:
     direction = node.choice("direction", ("forward", "reverse", "bidirectional"))
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     batch_first, get = node.choice("layout", (0, 1)), node.attributes.get

@@ -9,7 +9,7 @@ from relay_ops.host import Expr
 from ... import tensors
 from ...recipes import ordering, reductions
 from ...tensors import cast, dtype, scalar, static
-from ..node import Node, standard
+from ..converters import OnnxNode, standard
 from .shapes import constant_axes
 
 
@@ -37,7 +37,7 @@ _STEPS: dict[str, tuple[Callable[..., Expr], ...]] = {
 
 
 @standard(" ".join(_STEPS), "axes keepdims noop_with_empty_axes")
-def _reduce(node: Node) -> Expr:
+def _reduce(node: OnnxNode) -> Expr:
     (before, reduce, after), x = _STEPS[node.op_type], node.inputs[0]
     everything = [] if node.attributes.get("noop_with_empty_axes") else range(tensors.rank(x))
     axes = sorted({tensors.axis(x, axis) for axis in constant_axes(node, 1) or everything})
@@ -50,7 +50,7 @@ def _reduce(node: Node) -> Expr:
 
 
 @standard("ArgMax ArgMin", "axis keepdims select_last_index")
-def _arg_reduce(node: Node) -> Expr:
+def _arg_reduce(node: OnnxNode) -> Expr:
     x, get = node.inputs[0], node.attributes.get
     axis, keep = tensors.axis(x, get("axis", 0)), bool(get("keepdims", 1))
     last = bool(get("select_last_index"))
@@ -58,7 +58,7 @@ def _arg_reduce(node: Node) -> Expr:
 
 
 @standard("CumProd CumSum", "exclusive reverse")
-def _accumulate(node: Node) -> Expr:
+def _accumulate(node: OnnxNode) -> Expr:
     """An axis that is known only at run time picks among the results for each."""
     x, given, op = node.inputs[0], node.integers(1) or [], getattr(relay, node.op_type.lower())
     if len(given) != 1:
@@ -77,6 +77,6 @@ def _accumulate(node: Node) -> Expr:
 
 
 @standard("TopK", "axis k largest sorted")
-def _top_k(node: Node) -> list[Expr]:
+def _top_k(node: OnnxNode) -> list[Expr]:
     get, count = node.attributes.get, node.integers(1, "k") or []
     return ordering.top_k(node.inputs[0], count, get("axis", -1), bool(get("largest", 1)))

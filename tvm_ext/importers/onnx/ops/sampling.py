@@ -15,7 +15,7 @@ from ...integers import Extent, tensor_of
 from ...recipes import resizing
 from ...recipes.resizing import Filter, Target
 from ...tensors import cast, shape
-from ..node import Node, converter, microsoft, standard
+from ..converters import OnnxNode, converter, microsoft, standard
 
 #: Older opsets have other names for the methods.
 _METHODS = {"bilinear": "linear", "bicubic": "cubic"}
@@ -55,7 +55,7 @@ extrapolation_value keep_aspect_ratio_policy mode nearest_mode"""
 
 
 @standard("Resize", _RESIZE, since=11)
-def _resize(node: Node) -> Expr:
+def _resize(node: OnnxNode) -> Expr:
     x, get = node.inputs[0], node.attributes.get
     how = Filter(
         node.choice("mode", resizing.METHODS),
@@ -83,7 +83,7 @@ def _resize(node: Node) -> Expr:
 
 @converter("Resize", opsets=range(10, 11), attributes=["mode"])
 @standard("Upsample", "height_scale mode scales width_scale")
-def _upsample(node: Node) -> Expr:
+def _upsample(node: OnnxNode) -> Expr:
     """When shrinking, the nearest pixel is the next one, as in ONNX Runtime."""
     x, mode = node.inputs[0], node.choice("mode", ("nearest", "linear", "bilinear"))
     scales = _reals(node.known(1)) or node.attributes.get("scales")
@@ -110,7 +110,7 @@ def _upsample(node: Node) -> Expr:
 
 @standard("GridSample", "align_corners mode padding_mode")
 @microsoft("GridSample", "align_corners mode padding_mode", inputs=2)
-def _grid_sample(node: Node) -> Expr:
+def _grid_sample(node: OnnxNode) -> Expr:
     mode = node.choice("mode", ("linear", "nearest", "cubic", *_METHODS))
     return grid_sample_op(
         *node.inputs,
@@ -125,7 +125,7 @@ spatial_scale"""
 
 
 @standard("RoiAlign", _ROI_ALIGN)
-def _roi_align(node: Node) -> Expr:
+def _roi_align(node: OnnxNode) -> Expr:
     get, modes = node.attributes.get, ("half_pixel", "output_half_pixel")
     mode = node.choice("coordinate_transformation_mode", modes if node.opset >= 16 else modes[::-1])
     return roi_align_op(

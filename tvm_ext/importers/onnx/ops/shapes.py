@@ -11,10 +11,10 @@ from ... import integers, tensors
 from ...integers import tensor_of
 from ...recipes import indexing, padding
 from ...tensors import product, reshape, shape, static
-from ..node import Node, standard
+from ..converters import OnnxNode, standard
 
 
-def constant_axes(node: Node, index: int) -> list[int] | None:
+def constant_axes(node: OnnxNode, index: int) -> list[int] | None:
     """The input or attribute `axes`."""
     axes = node.integers(index, "axes")
     if axes is not None and not static(*axes):
@@ -23,12 +23,12 @@ def constant_axes(node: Node, index: int) -> list[int] | None:
 
 
 @standard("Identity")
-def _identity(node: Node) -> Expr:
+def _identity(node: OnnxNode) -> Expr:
     return node.inputs[0]
 
 
 @standard("Dropout", "is_test ratio seed")
-def _dropout(node: Node) -> Any:
+def _dropout(node: OnnxNode) -> Any:
     x, training = node.inputs[0], node.known(2)
     if training is not None and node.argument(1, "ratio") != 0:
         x = tensors.guarded(x, tensors.negated(training), "dropout: training_mode is not supported")
@@ -39,7 +39,7 @@ def _dropout(node: Node) -> Any:
 
 
 @standard("Reshape", "allowzero shape")
-def _reshape(node: Node) -> Expr:
+def _reshape(node: OnnxNode) -> Expr:
     wanted = node.integers(1, "shape")
     if wanted is None:
         raise ValueError("it needs a shape")
@@ -47,14 +47,14 @@ def _reshape(node: Node) -> Expr:
 
 
 @standard("Flatten", "axis")
-def _flatten(node: Node) -> Expr:
+def _flatten(node: OnnxNode) -> Expr:
     x, axis = node.inputs[0], node.attributes.get("axis", 1)
     axis = axis if axis == tensors.rank(x) else tensors.axis(x, axis)
     return reshape(x, [product(shape(x)[:axis]), product(shape(x)[axis:])])
 
 
 @standard("Squeeze", "axes")
-def _squeeze(node: Node) -> Expr:
+def _squeeze(node: OnnxNode) -> Expr:
     x, old = node.inputs[0], shape(node.inputs[0])
     if axes := constant_axes(node, 1):
         return tensors.squeeze(x, axes)
@@ -65,7 +65,7 @@ def _squeeze(node: Node) -> Expr:
 
 
 @standard("Unsqueeze", "axes")
-def _unsqueeze(node: Node) -> Expr:
+def _unsqueeze(node: OnnxNode) -> Expr:
     x, axes = node.inputs[0], node.integers(1, "axes")
     if axes is None:
         raise ValueError("it needs axes")
@@ -82,30 +82,30 @@ def _unsqueeze(node: Node) -> Expr:
 
 
 @standard("Transpose", "perm")
-def _transpose(node: Node) -> Expr:
+def _transpose(node: OnnxNode) -> Expr:
     backward = range(node.type().rank)[::-1]
     return tensors.transpose(node.inputs[0], node.attributes.get("perm", backward))
 
 
 @standard("Concat", "axis")
-def _concat(node: Node) -> Expr:
+def _concat(node: OnnxNode) -> Expr:
     axis = node.required("axis") if node.opset >= 4 else node.attributes.get("axis", 1)
     return tensors.concatenate(node.inputs, axis)
 
 
 @standard("Expand")
-def _expand(node: Node) -> Expr:
+def _expand(node: OnnxNode) -> Expr:
     x = node.inputs[0]
     return tensors.broadcast_to(x, tensors.broadcast_shape(shape(x), node.integers(1) or []))
 
 
 @standard("Tile", since=6)
-def _tile(node: Node) -> Expr:
+def _tile(node: OnnxNode) -> Expr:
     return indexing.tile(node.inputs[0], node.integers(1) or [])
 
 
 @standard("Pad", "mode paddings pads value")
-def _pad(node: Node) -> Expr:
+def _pad(node: OnnxNode) -> Expr:
     x, value = node.inputs[0], node.known(2)
     pads = node.integers(1, "paddings" if node.opset == 1 else "pads") or []
     listed = constant_axes(node, 3)
@@ -120,7 +120,7 @@ def _pad(node: Node) -> Expr:
 
 
 @standard("DepthToSpace SpaceToDepth", "blocksize mode")
-def _move_blocks(node: Node) -> Expr:
+def _move_blocks(node: OnnxNode) -> Expr:
     x, side = node.inputs[0], node.required("blocksize")
     if tensors.rank(x) != 4 or side <= 0:
         raise ValueError(f"blocksize {side} does not fit shape {tensors.shown(shape(x))}")

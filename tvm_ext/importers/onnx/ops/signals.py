@@ -12,8 +12,8 @@ from ... import integers, partial, tensors
 from ...integers import tensor_of
 from ...recipes import indexing
 from ...tensors import reshape, shape, static
+from ..converters import OnnxNode, standard
 from ..dtypes import dtype_named
-from ..node import Node, standard
 
 #: The matrix of a transform grows with the square of its length.
 _LONGEST = 4096
@@ -41,7 +41,7 @@ def _transform(x: Expr, length: int, inverse: bool, onesided: bool) -> Expr:
 
 
 @standard("DFT", "axis inverse onesided")
-def _dft(node: Node) -> Expr:
+def _dft(node: OnnxNode) -> Expr:
     x, (axis,) = node.inputs[0], node.integers(2, "axis") or [-2 if node.opset >= 20 else 1]
     if not static(axis) or (axis := tensors.axis(x, axis)) == tensors.rank(x) - 1:
         raise ValueError("axis must be a constant, and not the last")
@@ -53,7 +53,7 @@ def _dft(node: Node) -> Expr:
 
 
 @standard("STFT", "onesided")
-def _stft(node: Node) -> Expr:
+def _stft(node: OnnxNode) -> Expr:
     x, window, (step,) = node.inputs[0], node.input(2), node.integers(1) or [0]
     if tensors.rank(x) != 3 or not static(step) or step <= 0:
         raise ValueError("it needs a signal of rank 3, and a positive constant frame_step")
@@ -67,7 +67,7 @@ def _stft(node: Node) -> Expr:
 
 
 @standard("MelWeightMatrix", "output_datatype")
-def _mel_weight_matrix(node: Node) -> Expr:
+def _mel_weight_matrix(node: OnnxNode) -> Expr:
     """Triangles between frequencies that are evenly spaced in mels, each rounded down to a bin."""
     names = ("num_mel_bins", "dft_length", "sample_rate", "lower_edge_hertz", "upper_edge_hertz")
     count, length, rate, *edges = (np.ravel(node.constant(*each))[0] for each in enumerate(names))

@@ -8,13 +8,13 @@ from tvm import relay
 import relay_ops
 from relay_ops.host import Expr
 from relay_ops.ops.copy.split import dynamic_split_op
-from topi_ext.builder.scalar import known
+from topi_ext.scalar import known
 
-from ..node import Node, standard
+from ..converters import OnnxNode, standard
 
 
 @standard("Slice", "axes ends starts")
-def _slice(node: Node) -> Expr:
+def _slice(node: OnnxNode) -> Expr:
     names = ("starts", "ends", "axes", "steps")
     given = {name: node.argument(index, name) for index, name in enumerate(names, 1)}
     if given["starts"] is None or given["ends"] is None:
@@ -22,7 +22,7 @@ def _slice(node: Node) -> Expr:
     return relay_ops.slice(node.inputs[0], **given, onnx=True)
 
 
-def _split_into(node: Node, sizes: Any) -> Sequence[Expr]:
+def _split_into(node: OnnxNode, sizes: Any) -> Sequence[Expr]:
     """Unlike `relay_ops.split`, ONNX gives a size of -1 no meaning."""
     data, axis = node.inputs[0], node.attributes.get("axis", 0)
     if isinstance(sizes, relay.Expr):
@@ -33,7 +33,7 @@ def _split_into(node: Node, sizes: Any) -> Sequence[Expr]:
 
 
 @standard("Split", "axis num_outputs split")
-def _split(node: Node) -> Sequence[Expr]:
+def _split(node: OnnxNode) -> Sequence[Expr]:
     sizes = node.argument(1, "split")
     if isinstance(sizes, relay.Expr) or sizes:
         parts = _split_into(node, sizes)
@@ -49,7 +49,7 @@ def _split(node: Node) -> Sequence[Expr]:
 
 
 @standard("SplitToSequence", "axis keepdims")
-def _split_to_sequence(node: Node) -> Expr:
+def _split_to_sequence(node: OnnxNode) -> Expr:
     data, axis, given = node.type(), node.attributes.get("axis", 0), node.argument(1)
     if given is not None and node.type(1).rank > 0:
         return relay.Tuple(list(_split_into(node, given)))

@@ -10,11 +10,11 @@ from topi_ext.window import Window
 from ... import tensors
 from ...recipes import convolution
 from ...tensors import shape, static
-from ..node import Node, converter
+from ..converters import PaddleOp, converter
 from .windows import channels_first, in_layout_of, padding_of
 
 
-def _operands(node: Node) -> tuple[relay.Expr, relay.Expr, Window]:
+def _operands(node: PaddleOp) -> tuple[relay.Expr, relay.Expr, Window]:
     """The data with its channels first, the weight, and the window. SAME drops the dilation."""
     x, weight = channels_first(node, node.floats("Input")), node.floats("Filter")
     rank = 3 if "3d" in node.operation.kind else 2
@@ -26,7 +26,7 @@ def _operands(node: Node) -> tuple[relay.Expr, relay.Expr, Window]:
 
 
 @converter("conv2d", "depthwise_conv2d", "conv3d", outputs=["Output"], lod_from=None)
-def _conv(node: Node) -> relay.Expr:
+def _conv(node: PaddleOp) -> relay.Expr:
     return in_layout_of(node, convolution.convolve(*_operands(node), node.attribute("groups", 1)))
 
 
@@ -35,7 +35,7 @@ def _conv(node: Node) -> relay.Expr:
     outputs=["Output"],
     lod_from=None,
 )
-def _conv_transpose(node: Node) -> relay.Expr:
+def _conv_transpose(node: PaddleOp) -> relay.Expr:
     """For SAME, Paddle cuts off what a convolution would pad this op's input with."""
     x, weight, window = _operands(node)
     pads: Any = 0 if window.padding == "VALID" else window.padding

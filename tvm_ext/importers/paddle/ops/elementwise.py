@@ -13,19 +13,19 @@ from relay_ops.nested import rows_of
 from ... import tensors
 from ...recipes import activations, arithmetic, ordering, reductions
 from ...tensors import scalar
-from ..node import Node, converter
+from ..converters import PaddleOp, converter
 
 #: Gives a constant of the data's dtype: a number, or an attribute with its default.
 Constant = Callable[..., relay.Expr]
 
 
-def _softplus(x: relay.Expr, c: Constant, _: Node) -> relay.Expr:
+def _softplus(x: relay.Expr, c: Constant, _: PaddleOp) -> relay.Expr:
     scaled = x * c(1, "beta")
     smooth = activations.softplus(scaled) / c(1, "beta")
     return relay.where(scaled > c(20, "threshold"), x, smooth)
 
 
-_ACTIVATIONS: dict[str, Callable[[relay.Expr, Constant, Node], relay.Expr]] = {
+_ACTIVATIONS: dict[str, Callable[[relay.Expr, Constant, PaddleOp], relay.Expr]] = {
     "elu": lambda x, _, node: activations.elu(x, node.attribute("alpha", 1.0)),
     "gelu": lambda x, _, node: activations.gelu(x, node.attribute("approximate", False)),
     "hard_sigmoid": lambda x, c, _: activations.clip(x * c(0.2, "slope") + c(0.5, "offset"), 0, 1),
@@ -69,7 +69,7 @@ _BINARY = {
 
 
 @converter(*_ACTIVATIONS)
-def _activation(node: Node) -> relay.Expr:
+def _activation(node: PaddleOp) -> relay.Expr:
     x = node.floats()
 
     def constant(value: float, attribute: str | None = None) -> relay.Expr:
@@ -79,7 +79,7 @@ def _activation(node: Node) -> relay.Expr:
 
 
 @converter("ceil", "cos", "erf", "exp", "floor", "log", "rsqrt", "sigmoid", "sin", "sqrt", "tanh")
-def _float_function(node: Node) -> relay.Expr:
+def _float_function(node: PaddleOp) -> relay.Expr:
     return getattr(relay, node.operation.kind)(node.floats())
 
 
@@ -92,7 +92,7 @@ converter("square")(lambda node: node.tensor() * node.tensor())
 
 
 @converter("clip")
-def _clip(node: Node) -> relay.Expr:
+def _clip(node: PaddleOp) -> relay.Expr:
     x, bounds = node.tensor(), [node.attribute(name, float) for name in ("min", "max")]
     if "int" in tensors.dtype(x):  # an open end is the largest float
         limits = np.iinfo(tensors.dtype(x))
@@ -101,7 +101,7 @@ def _clip(node: Node) -> relay.Expr:
 
 
 @converter("scale")
-def _scale(node: Node) -> relay.Expr:
+def _scale(node: PaddleOp) -> relay.Expr:
     x, factor, bias = node.tensor(), node.attribute("scale", 1.0), node.attribute("bias", 0.0)
     if node.has("ScaleTensor"):
         by = relay.cast(tensors.reshape(node.tensor("ScaleTensor"), []), tensors.dtype(x))
@@ -114,7 +114,7 @@ def _scale(node: Node) -> relay.Expr:
 
 
 @converter("dropout")
-def _dropout(node: Node) -> relay.Expr:
+def _dropout(node: PaddleOp) -> relay.Expr:
     x = node.floats()
     mode = node.choice("dropout_implementation", ["downgrade_in_infer", "upscale_in_train"])
     kept = 1 - node.attribute("dropout_prob", 0.5)
@@ -122,7 +122,7 @@ def _dropout(node: Node) -> relay.Expr:
 
 
 @converter(*_BINARY)
-def _binary(node: Node) -> relay.Expr:
+def _binary(node: PaddleOp) -> relay.Expr:
     x, y, at = node.tensor("X"), node.tensor("Y"), node.attribute("axis", -1)
     spare = abs(tensors.rank(x) - tensors.rank(y))
     if spare and at != -1:  # the operand of lower rank starts at that axis of the other
@@ -137,7 +137,7 @@ def _binary(node: Node) -> relay.Expr:
 
 
 @converter("sum")
-def _sum(node: Node) -> relay.Expr:
+def _sum(node: PaddleOp) -> relay.Expr:
     return functools.reduce(
         functools.partial(_broadcast, relay.add), map(rows_of, node.values("X"))
     )
@@ -149,14 +149,14 @@ def _broadcast(op: Callable[..., relay.Expr], x: relay.Expr, y: relay.Expr) -> r
 
 
 @converter("softmax", "log_softmax")
-def _softmax(node: Node) -> relay.Expr:
+def _softmax(node: PaddleOp) -> relay.Expr:
     x = node.floats()
     axis = tensors.axis(x, node.attribute("axis", -1))
     return relay_ops.softmax(x, axis, log=node.operation.kind == "log_softmax")
 
 
 @converter("cumsum", lod_from=None)
-def _cumsum(node: Node) -> relay.Expr:
+def _cumsum(node: PaddleOp) -> relay.Expr:
     x = tensors.reshape(node.tensor(), [-1]) if node.attribute("flatten", False) else node.tensor()
     flags = (node.attribute(name, False) for name in ("exclusive", "reverse"))
     return ordering.accumulate(x, relay.cumsum, node.attribute("axis", -1), *flags)
@@ -172,7 +172,7 @@ _REDUCTIONS: dict[str, Callable[..., relay.Expr]] = {
 
 
 @converter("reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "reduce_prod", lod_from=None)
-def _reduce(node: Node) -> relay.Expr:
+def _reduce(node: PaddleOp) -> relay.Expr:
     x, kind = node.tensor(), node.operation.kind.removeprefix("reduce_")
     if node.attribute("out_dtype", -1) != -1:
         x = relay.cast(x, node.dtype("out_dtype"))
@@ -184,7 +184,7 @@ def _reduce(node: Node) -> relay.Expr:
 
 
 @converter("arg_max", "arg_min", lod_from=None)
-def _arg_reduce(node: Node) -> relay.Expr:
+def _arg_reduce(node: PaddleOp) -> relay.Expr:
     x, flatten = node.tensor(), node.attribute("flatten", False)
     keep, smallest = node.attribute("keepdims", False), node.operation.kind == "arg_min"
     if flatten:
@@ -197,7 +197,7 @@ def _arg_reduce(node: Node) -> relay.Expr:
 
 
 @converter("p_norm", lod_from=None)
-def _p_norm(node: Node) -> relay.Expr:
+def _p_norm(node: PaddleOp) -> relay.Expr:
     x, p, keep = node.floats(), node.attribute("porder", 2.0), node.attribute("keepdim", False)
     at = None if node.attribute("asvector", False) else tensors.axis(x, node.attribute("axis", -1))
     if math.isinf(p):

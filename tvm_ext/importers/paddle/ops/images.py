@@ -11,7 +11,7 @@ from ... import integers, partial, tensors
 from ...recipes import padding, resizing
 from ...recipes.resizing import Filter, Target
 from ...tensors import Extent, cast, reshape, shape, static
-from ..node import Node, converter
+from ..converters import PaddleOp, converter
 from .windows import channels_first, in_layout_of
 
 _METHODS = {"nearest": "nearest", "bicubic": "cubic"}
@@ -20,7 +20,7 @@ _INTERPOLATIONS = [
 ]
 
 
-def _targets(node: Node, rank: int) -> list[Target]:
+def _targets(node: PaddleOp, rank: int) -> list[Target]:
     """Sizes in a tensor go first, then scales, then sizes in attributes."""
     scales = node.attribute("scale", [])
     if node.has("Scale"):
@@ -74,7 +74,7 @@ def _nearest(x: relay.Expr, axis: int, target: Target) -> relay.Expr:
 
 
 @converter(*_INTERPOLATIONS, lod_from=None)
-def _interpolate(node: Node) -> relay.Expr:
+def _interpolate(node: PaddleOp) -> relay.Expr:
     x = channels_first(node, node.tensor(), "data_layout")
     if not 3 <= tensors.rank(x) <= 5:
         raise ValueError(f"X must have rank 3 to 5, not shape {tensors.shown(shape(x))}")
@@ -93,7 +93,7 @@ def _interpolate(node: Node) -> relay.Expr:
 
 
 @converter("grid_sampler", outputs=["Output"], lod_from=None)
-def _grid_sample(node: Node) -> relay.Expr:
+def _grid_sample(node: PaddleOp) -> relay.Expr:
     return grid_sample_op(
         node.floats(),
         node.floats("Grid"),
@@ -110,14 +110,14 @@ def _pairs(sizes: Sequence[Extent], rank: int) -> list[Any]:
 
 
 @converter("pad", lod_from=None)
-def _pad(node: Node) -> relay.Expr:
+def _pad(node: PaddleOp) -> relay.Expr:
     x = node.tensor()
     value = tensors.scalar(node.attribute("pad_value", 0.0), x)
     return padding.pad(x, _pairs(node.integers("paddings"), tensors.rank(x)), value=value)
 
 
 @converter("pad3d", lod_from=None)
-def _pad3d(node: Node) -> relay.Expr:
+def _pad3d(node: PaddleOp) -> relay.Expr:
     """The paddings start with those of the width."""
     x = channels_first(node, node.tensor())
     modes = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -132,7 +132,7 @@ def _pad3d(node: Node) -> relay.Expr:
     )
 
 
-def _image(node: Node, parts: int) -> tuple[relay.Expr, list[Extent]]:
+def _image(node: PaddleOp, parts: int) -> tuple[relay.Expr, list[Extent]]:
     """The input, channels first, and the shape of one of that many `parts` of its channels."""
     x = channels_first(node, node.tensor())
     if tensors.rank(x) != 4 or parts <= 0:
@@ -142,7 +142,7 @@ def _image(node: Node, parts: int) -> tuple[relay.Expr, list[Extent]]:
 
 
 @converter("channel_shuffle", lod_from=None)
-def _channel_shuffle(node: Node) -> relay.Expr:
+def _channel_shuffle(node: PaddleOp) -> relay.Expr:
     groups = node.attribute("groups", int)
     x, (batch, *part) = _image(node, groups)
     turned = relay.transpose(reshape(x, [batch, groups, *part]), [0, 2, 1, 3, 4])
@@ -150,7 +150,7 @@ def _channel_shuffle(node: Node) -> relay.Expr:
 
 
 @converter("pixel_shuffle", lod_from=None)
-def _pixel_shuffle(node: Node) -> relay.Expr:
+def _pixel_shuffle(node: PaddleOp) -> relay.Expr:
     side = node.attribute("upscale_factor", int)
     x, (batch, channels, *sizes) = _image(node, side * abs(side))
     blocks = relay.transpose(reshape(x, [batch, channels, side, side, *sizes]), [0, 1, 4, 2, 5, 3])

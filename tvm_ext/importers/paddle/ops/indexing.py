@@ -6,11 +6,11 @@ from ... import integers, tensors
 from ...integers import tensor_of
 from ...recipes import control, indexing, ordering
 from ...tensors import shape, static
-from ..node import Node, converter
+from ..converters import PaddleOp, converter
 
 
 @converter("gather", "index_select", lod_from=None)
-def _gather(node: Node) -> relay.Expr:
+def _gather(node: PaddleOp) -> relay.Expr:
     indices, is_gather = node.tensor("Index"), node.operation.kind == "gather"
     axis = node.constant("axis", "Axis", 0) if is_gather else node.attribute("dim", 0)
     if tensors.rank(indices) == 2:  # a column
@@ -19,19 +19,19 @@ def _gather(node: Node) -> relay.Expr:
 
 
 @converter("gather_nd", lod_from=None)
-def _gather_nd(node: Node) -> relay.Expr:
+def _gather_nd(node: PaddleOp) -> relay.Expr:
     return indexing.gather(node.tensor(), node.tensor("Index"), "tuples")
 
 
 @converter("where", lod_from=None)
-def _where(node: Node) -> relay.Expr:
+def _where(node: PaddleOp) -> relay.Expr:
     x, y = node.tensor("X"), node.tensor("Y")
     tensors.expect_same_dtype(x, y)
     return tensors.broadcasting(relay.where, tensors.cast(node.tensor("Condition"), "bool"), x, y)
 
 
 @converter("flip", lod_from=None)
-def _flip(node: Node) -> relay.Expr:
+def _flip(node: PaddleOp) -> relay.Expr:
     x = node.tensor()
     for axis in tensors.axes(x, node.integers("axis")):
         x = control.reversed_along(x, axis)
@@ -39,7 +39,7 @@ def _flip(node: Node) -> relay.Expr:
 
 
 @converter("roll", lod_from=None)
-def _roll(node: Node) -> relay.Expr:
+def _roll(node: PaddleOp) -> relay.Expr:
     axes, shifts = node.integers("axis", []), node.extents("shifts", "ShiftsTensor")
     x = node.tensor() if axes else tensors.reshape(node.tensor(), [-1])
     if len(shifts) != max(len(axes), 1):
@@ -51,14 +51,14 @@ def _roll(node: Node) -> relay.Expr:
 
 
 @converter("tile", lod_from=None)
-def _tile(node: Node) -> relay.Expr:
+def _tile(node: PaddleOp) -> relay.Expr:
     x, repeats = node.tensor(), node.extents("repeat_times", "RepeatTimes", "repeat_times_tensor")
     spare = len(repeats) - tensors.rank(x)
     return indexing.tile(relay.expand_dims(x, 0, spare) if spare > 0 else x, [1] * -spare + repeats)
 
 
 @converter("top_k_v2", outputs=["Out", "Indices"], lod_from=None)
-def _top_k(node: Node) -> list[relay.Expr]:
+def _top_k(node: PaddleOp) -> list[relay.Expr]:
     k = tensors.elements(node.tensor("K")) if node.has("K") else [node.attribute("k", 1)]
     return ordering.top_k(
         node.tensor(), k, node.attribute("axis", -1), node.attribute("largest", True)
@@ -67,7 +67,7 @@ def _top_k(node: Node) -> list[relay.Expr]:
 
 @converter("unbind", lod_from=None)
 @converter("unstack", outputs=["Y"], lod_from=None)
-def _unbind(node: Node) -> list[relay.Expr]:
+def _unbind(node: PaddleOp) -> list[relay.Expr]:
     x = node.tensor()
     axis, count = (
         tensors.axis(x, node.attribute("axis", 0)),

@@ -10,7 +10,7 @@ from relay_ops import Ragged
 from ... import tensors
 from ...recipes import norms
 from ...tensors import Extent, product, reshape, scalar, shape
-from ..node import Node, Value, converter
+from ..converters import PaddleOp, Value, converter
 from .windows import channels_first, in_layout_of, is_channels_last
 
 
@@ -20,7 +20,7 @@ def _with_lod_of(source: Value, result: relay.Expr) -> Value:
 
 
 @converter("lookup_table", "lookup_table_v2", lod_from="Ids")
-def _embedding(node: Node) -> Value:
+def _embedding(node: PaddleOp) -> Value:
     table, ids, padding = node.tensor("W"), node.tensor("Ids"), node.attribute("padding_idx", -1)
     lead, extents = shape(ids), shape(table)
     if len(extents) != 2 or not tensors.static(*extents):
@@ -46,7 +46,7 @@ def _contract(x: relay.Expr, lead: int, weight: relay.Expr, tail: Sequence[Exten
     return result if (lead, len(tail)) == (1, 1) else reshape(result, [*rows, *tail])
 
 
-def _flattened_product(node: Node, slots: Sequence[str], cuts: Sequence[int]) -> relay.Expr:
+def _flattened_product(node: PaddleOp, slots: Sequence[str], cuts: Sequence[int]) -> relay.Expr:
     x, y = map(node.tensor, slots)
     for slot, cut in zip(slots, cuts, strict=True):
         if not 0 < cut < tensors.rank(node.tensor(slot)):
@@ -57,13 +57,13 @@ def _flattened_product(node: Node, slots: Sequence[str], cuts: Sequence[int]) ->
 
 
 @converter("mul")
-def _mul(node: Node) -> Value:
+def _mul(node: PaddleOp) -> Value:
     cuts = [node.attribute(f"{slot}_num_col_dims", 1) for slot in "xy"]
     return _with_lod_of(node.value("X"), _flattened_product(node, "XY", cuts))
 
 
 @converter("fc", lod_from="Input")
-def _fc(node: Node) -> Value:
+def _fc(node: PaddleOp) -> Value:
     if node.attribute("padding_weights", False):
         raise ValueError("padded weights are not supported")
     result = _flattened_product(node, ["Input", "W"], [node.attribute("in_num_col_dims", 1), 1])
@@ -74,34 +74,34 @@ def _fc(node: Node) -> Value:
     return _with_lod_of(node.value("Input"), result)
 
 
-def _matmul(node: Node, *flips: str) -> relay.Expr:
+def _matmul(node: PaddleOp, *flips: str) -> relay.Expr:
     a, b = (node.attribute(each, False) for each in flips)
     return relay_ops.matmul(node.tensor("X"), node.tensor("Y"), transpose_a=a, transpose_b=b)
 
 
 @converter("matmul_v2", "bmm", lod_from=None)
-def _matmul_v2(node: Node) -> relay.Expr:
+def _matmul_v2(node: PaddleOp) -> relay.Expr:
     return _matmul(node, "trans_x", "trans_y")
 
 
 @converter("matmul")
-def _scaled_matmul(node: Node) -> relay.Expr:
+def _scaled_matmul(node: PaddleOp) -> relay.Expr:
     result, alpha = _matmul(node, "transpose_X", "transpose_Y"), node.attribute("alpha", 1.0)
     return result if alpha == 1 else result * scalar(alpha, result)
 
 
-def _per_channel(node: Node, slot: str, x: relay.Expr, axis: int) -> relay.Expr:
+def _per_channel(node: PaddleOp, slot: str, x: relay.Expr, axis: int) -> relay.Expr:
     """An input with one value for each index of an axis of `x`, shaped to broadcast."""
     tensors.expect_same_dtype(x, node.tensor(slot))
     return reshape(node.tensor(slot), [shape(x)[axis], *[1] * (tensors.rank(x) - axis - 1)])
 
 
-def _channel_axis(node: Node, attribute: str, x: relay.Expr) -> int:
+def _channel_axis(node: PaddleOp, attribute: str, x: relay.Expr) -> int:
     return tensors.axis(x, -1 if is_channels_last(node, attribute) else 1)
 
 
 @converter("batch_norm", "sync_batch_norm", outputs=["Y"])
-def _batch_norm(node: Node) -> relay.Expr:
+def _batch_norm(node: PaddleOp) -> relay.Expr:
     x = node.floats()
     axis = _channel_axis(node, "data_layout", x)
     parameters = [
@@ -110,7 +110,7 @@ def _batch_norm(node: Node) -> relay.Expr:
     return norms.batch_norm(x, parameters, axis, node.attribute("epsilon", 1e-5))
 
 
-def _affine(node: Node, x: relay.Expr, extents: Sequence[Extent]) -> relay.Expr:
+def _affine(node: PaddleOp, x: relay.Expr, extents: Sequence[Extent]) -> relay.Expr:
     """`x` with the scale and the bias that are given, which broadcast with these `extents`."""
     for slot, apply in [("Scale", relay.multiply), ("Bias", relay.add)]:
         if node.has(slot):
@@ -119,7 +119,7 @@ def _affine(node: Node, x: relay.Expr, extents: Sequence[Extent]) -> relay.Expr:
 
 
 @converter("group_norm", "instance_norm", outputs=["Y"], lod_from=None)
-def _group_norm(node: Node) -> relay.Expr:
+def _group_norm(node: PaddleOp) -> relay.Expr:
     x = channels_first(node, node.floats(), "data_layout")
     channels = shape(x)[tensors.axis(x, 1)]
     groups = node.attribute("groups", int) if node.operation.kind == "group_norm" else channels
@@ -129,7 +129,7 @@ def _group_norm(node: Node) -> relay.Expr:
 
 
 @converter("layer_norm", outputs=["Y"])
-def _layer_norm(node: Node) -> relay.Expr:
+def _layer_norm(node: PaddleOp) -> relay.Expr:
     x = node.floats()
     first = tensors.axis(x, node.attribute("begin_norm_axis", 1))
     result = relay_ops.layer_norm(x, axis=first, epsilon=node.attribute("epsilon", 1e-5))
@@ -137,7 +137,7 @@ def _layer_norm(node: Node) -> relay.Expr:
 
 
 @converter("prelu")
-def _prelu(node: Node) -> relay.Expr:
+def _prelu(node: PaddleOp) -> relay.Expr:
     x, alpha = node.floats(), node.floats("Alpha")
     tensors.expect_same_dtype(x, alpha)
     mode = node.choice("mode", ["all", "channel", "element"])

@@ -8,16 +8,16 @@ import numpy as np
 from tvm import relay
 
 import relay_ops
-from topi_ext.builder.scalar import known
+from topi_ext.scalar import known
 from topi_ext.window import Slide, Window
 
 from ... import tensors
 from ...recipes.convolution import slides_of
-from ..node import Node, converter
+from ..converters import PaddleOp, converter
 from .windows import is_channels_last, padding_of
 
 
-def _geometry(node: Node) -> tuple[dict[str, Any], list[Slide]]:
+def _geometry(node: PaddleOp) -> tuple[dict[str, Any], list[Slide]]:
     """The arguments that describe the windows, and how these slide unless the pool is adaptive."""
     x, letters = node.floats(), "DHW" if "3d" in node.operation.kind else "HW"
     layout = f"N{letters}C" if is_channels_last(node, "data_format") else f"NC{letters}"
@@ -42,7 +42,7 @@ def _expect_static(slides: Sequence[Slide], feature: str) -> None:
 
 
 @converter("pool2d", "pool3d")
-def _pool(node: Node) -> relay.Expr:
+def _pool(node: PaddleOp) -> relay.Expr:
     x, (window, slides) = node.tensor(), _geometry(node)
     if node.choice("pooling_type", ["max", "avg"]) == "avg":
         if not slides:
@@ -90,7 +90,7 @@ def _counts(slide: Slide, exclusive: bool, dtype: str) -> relay.Expr:
 
 
 @converter("max_pool2d_with_index", "max_pool3d_with_index", outputs=["Out", "Mask"], lod_from=None)
-def _max_pool_with_index(node: Node) -> list[relay.Expr]:
+def _max_pool_with_index(node: PaddleOp) -> list[relay.Expr]:
     window, slides = _geometry(node)
     pool: Any = relay_ops.max_pool if slides else relay_ops.adaptive_max_pool
     values, indices = pool(node.tensor(), return_indices=True, **window)

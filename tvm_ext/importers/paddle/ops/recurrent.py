@@ -7,7 +7,7 @@ from relay_ops.nested import rows_of
 from ... import tensors
 from ...recipes import activations, indexing, recurrent
 from ...tensors import shape
-from ..node import Node, converter
+from ..converters import PaddleOp, converter
 
 #: Each mode's kind of cell, its activations, and where Paddle has each of that kind's gates.
 _MODES = {
@@ -19,7 +19,7 @@ _MODES = {
 
 
 @converter("rnn", outputs=["Out", "State"], lod_from=None)
-def _rnn(node: Node) -> list[relay.Expr]:
+def _rnn(node: PaddleOp) -> list[relay.Expr]:
     """Time comes first. The list has two matrices for each direction of each layer, then biases."""
     x, hidden = node.floats("Input"), node.attribute("hidden_size", int)
     kind, functions, order = _MODES[node.choice("mode", list(_MODES))]

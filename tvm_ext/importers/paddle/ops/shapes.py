@@ -16,16 +16,16 @@ from ... import partial, tensors
 from ...integers import tensor_of, vector
 from ...recipes import ordering
 from ...tensors import reshape, shape, static
-from ..node import Node, Value, converter
+from ..converters import PaddleOp, Value, converter
 
 
 @converter("is_empty", lod_from=None)
-def _is_empty(node: Node) -> relay.Expr:
+def _is_empty(node: PaddleOp) -> relay.Expr:
     return relay_ops.is_empty(node.tensor())
 
 
 @converter("split", lod_from=None)
-def _split(node: Node) -> Sequence[Value]:
+def _split(node: PaddleOp) -> Sequence[Value]:
     x, axis = node.value(), node.constant("axis", "AxisTensor", 0)
     parts = node.attribute("num", 0) or vector(node.extents("sections", "SectionsTensorList"))
     # A single part is the input itself, but Paddle drops the LoD on axis 0 all the same.
@@ -34,7 +34,7 @@ def _split(node: Node) -> Sequence[Value]:
 
 
 @converter("slice", "strided_slice", lod_from=None)
-def _slice(node: Node) -> Value:
+def _slice(node: PaddleOp) -> Value:
     x, axes = node.value("Input"), node.integers("axes")
     axes = [tensors.axis(rows_of(x), each) for each in axes]
     strided = node.operation.kind == "strided_slice"
@@ -56,7 +56,7 @@ def _slice(node: Node) -> Value:
 
 
 @converter("concat")
-def _concat(node: Node) -> Value:
+def _concat(node: PaddleOp) -> Value:
     values = node.values("X")
     parts = list(map(rows_of, values))
     axis = tensors.axis(parts[0], node.constant("axis", "AxisTensor", 0))
@@ -72,7 +72,7 @@ def _concat(node: Node) -> Value:
 
 
 @converter("stack", outputs=["Y"])
-def _stack(node: Node) -> relay.Expr:
+def _stack(node: PaddleOp) -> relay.Expr:
     return tensors.stack(list(map(rows_of, node.values("X"))), node.attribute("axis", 0))
 
 
@@ -81,7 +81,7 @@ def _with_axis(x: relay.Expr, axis: int) -> relay.Expr:
 
 
 @converter("reshape", "reshape2")
-def _reshape(node: Node) -> Value:
+def _reshape(node: PaddleOp) -> Value:
     x, wanted = node.tensor(), node.extents("shape", "ShapeTensor", "Shape")
     old = shape(x)
     extents = [
@@ -101,7 +101,7 @@ def _reshape(node: Node) -> Value:
 
 
 @converter("flatten_contiguous_range")
-def _flatten(node: Node) -> relay.Expr:
+def _flatten(node: PaddleOp) -> relay.Expr:
     x, old = node.tensor(), shape(node.tensor())
     first, last = (tensors.axis(x, node.attribute(f"{end}_axis", 1)) for end in ("start", "stop"))
     if first > last:
@@ -110,7 +110,7 @@ def _flatten(node: Node) -> relay.Expr:
 
 
 @converter("squeeze", "squeeze2")
-def _squeeze(node: Node) -> relay.Expr:
+def _squeeze(node: PaddleOp) -> relay.Expr:
     x, old = node.tensor(), shape(node.tensor())
     named = [tensors.axis(x, each) for each in node.integers("axes", [])]
     # Only an axis that is named is taken to have extent 1 if it is dynamic.
@@ -119,7 +119,7 @@ def _squeeze(node: Node) -> relay.Expr:
 
 
 @converter("unsqueeze", "unsqueeze2")
-def _unsqueeze(node: Node) -> relay.Expr:
+def _unsqueeze(node: PaddleOp) -> relay.Expr:
     x = node.tensor()
     for axis in node.integers("axes"):
         x = _with_axis(x, axis)
@@ -128,7 +128,7 @@ def _unsqueeze(node: Node) -> relay.Expr:
 
 
 @converter("transpose", "transpose2", lod_from=None)
-def _transpose(node: Node) -> relay.Expr:
+def _transpose(node: PaddleOp) -> relay.Expr:
     x = node.tensor()
     order = [tensors.axis(x, each) for each in node.integers("axis")]
     if sorted(order) != list(range(tensors.rank(x))):
@@ -137,7 +137,7 @@ def _transpose(node: Node) -> relay.Expr:
 
 
 @converter("expand_v2")
-def _expand(node: Node) -> relay.Expr:
+def _expand(node: PaddleOp) -> relay.Expr:
     x, wanted = node.tensor(), node.extents("shape", "Shape", "expand_shapes_tensor")
     old = [-1] * (len(wanted) - tensors.rank(x)) + shape(x)
     kept = zip(old, wanted, strict=False)
@@ -145,33 +145,33 @@ def _expand(node: Node) -> relay.Expr:
 
 
 @converter("expand_as_v2")
-def _expand_as(node: Node) -> relay.Expr:
+def _expand_as(node: PaddleOp) -> relay.Expr:
     wanted = shape(node.tensor("Y")) if node.has("Y") else node.integers("target_shape")
     return tensors.broadcast_to(node.tensor(), wanted)
 
 
 @converter("shape", "shape64", lod_from=None)
-def _shape(node: Node) -> relay.Expr:
+def _shape(node: PaddleOp) -> relay.Expr:
     extents = tensor_of(shape(node.tensor("Input")))
     return tensors.cast(extents, "int32" if node.operation.kind == "shape" else "int64")
 
 
 @converter("range", lod_from=None)
-def _range(node: Node) -> relay.Expr:
+def _range(node: PaddleOp) -> relay.Expr:
     given = list(map(node.tensor, ("Start", "End", "Step")))
     dtype = node.dtype("dtype", tensors.dtype(given[0]))
     return ordering.arange(*(tensors.cast(each, dtype) for each in given))
 
 
 @converter("fill_any_like", lod_from=None)
-def _fill_like(node: Node) -> relay.Expr:
+def _fill_like(node: PaddleOp) -> relay.Expr:
     x = node.tensor()
     like = relay.const(0, node.dtype("dtype", tensors.dtype(x)))
     return tensors.broadcast_to(tensors.scalar(node.attribute("value", 0.0), like), shape(x))
 
 
 @converter("fill_constant_batch_size_like", lod_from=None)
-def _fill_batch(node: Node) -> relay.Expr:
+def _fill_batch(node: PaddleOp) -> relay.Expr:
     x, extents = node.tensor("Input"), list(node.integers("shape"))
     if not 0 <= (at := node.attribute("output_dim_idx", 0)) < len(extents):
         raise ValueError(f"output_dim_idx {at} is outside shape {extents}")
@@ -180,14 +180,14 @@ def _fill_batch(node: Node) -> relay.Expr:
 
 
 @converter("fill_constant", lod_from=None)
-def _fill_constant(node: Node) -> relay.Expr:
+def _fill_constant(node: PaddleOp) -> relay.Expr:
     filler, extents = _filler(node), node.extents("shape", "ShapeTensor", "ShapeTensorList")
     if isinstance(filler, relay.Constant) and static(*extents) and extents in ([], [1]):
         return partial.constant(filler.data.numpy().reshape(extents))
     return tensors.broadcast_to(filler, extents)
 
 
-def _filler(node: Node) -> relay.Expr:
+def _filler(node: PaddleOp) -> relay.Expr:
     if node.has("ValueTensor"):
         return tensors.cast(reshape(node.tensor("ValueTensor"), []), node.dtype("dtype"))
     text = node.attribute("str_value", "")  # holds the digits that a float32 loses
@@ -196,7 +196,7 @@ def _filler(node: Node) -> relay.Expr:
 
 
 @converter("assign_value", lod_from=None)
-def _assign_value(node: Node) -> relay.Expr:
+def _assign_value(node: PaddleOp) -> relay.Expr:
     dtype = node.dtype("dtype")
     values = node.attribute("values", []) or node.attribute(
         f"{dtype.replace('float', 'fp')}_values", []

@@ -3,26 +3,26 @@
 from tvm import relay
 
 from ... import tensors
-from ..node import Node
+from ..converters import PaddleOp
 
 
-def is_channels_last(node: Node, attribute: str) -> bool:
+def is_channels_last(node: PaddleOp, attribute: str) -> bool:
     """Whether a layout attribute puts the channels last."""
     layouts = ["NCHW", "NCDHW", "NCW", "NCL", "AnyLayout", "NHWC", "NDHWC", "NWC", "NLC"]
     return node.choice(attribute, layouts).endswith("C")
 
 
-def channels_first(node: Node, x: relay.Expr, attribute: str = "data_format") -> relay.Expr:
+def channels_first(node: PaddleOp, x: relay.Expr, attribute: str = "data_format") -> relay.Expr:
     """`x`, which has the layout that an attribute names, with its channels behind the batch."""
     return tensors.move_axis(x, -1, 1) if is_channels_last(node, attribute) else x
 
 
-def in_layout_of(node: Node, x: relay.Expr, attribute: str = "data_format") -> relay.Expr:
+def in_layout_of(node: PaddleOp, x: relay.Expr, attribute: str = "data_format") -> relay.Expr:
     """The inverse of `channels_first`."""
     return tensors.move_axis(x, 1, -1) if is_channels_last(node, attribute) else x
 
 
-def padding_of(node: Node, rank: int) -> tuple[int, ...] | str:
+def padding_of(node: PaddleOp, rank: int) -> tuple[int, ...] | str:
     """The padding of a `Window`. Paddle lists one size per axis, or both ends axis by axis."""
     algorithm = node.choice("padding_algorithm", ["EXPLICIT", "SAME", "VALID"])
     if algorithm != "EXPLICIT":

@@ -1,0 +1,1 @@
+"""The one IR between an importer and a kernel."""

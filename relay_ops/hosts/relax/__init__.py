@@ -1,0 +1,1 @@
+"""Relax, the graph IR of the official ``apache-tvm``."""

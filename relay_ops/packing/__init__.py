@@ -1,0 +1,1 @@
+"""Layers with constant weights on a CPU: what they absorb, their methods, their packing."""

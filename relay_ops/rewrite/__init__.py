@@ -1,0 +1,1 @@
+"""The pipeline, and the rules that suit any target."""

@@ -1,0 +1,151 @@
+"""The pipeline: every step between a model as it was imported and the kernels that run it."""
+
+import tvm
+
+from topi_ext.compat import Target, target_option
+from topi_ext.targets.cpu import Cpu
+
+from ..graph.matching import USER_RULES
+from ..graph.rewriting import Graph
+from ..packing import absorbing, chains, integers, pending, planes
+from . import (
+    activations,
+    adopt,
+    attention,
+    bags,
+    constants,
+    copies,
+    layers,
+    norms,
+    pools,
+    quantized,
+    shapes,
+    transposes,
+)
+from .outputs import separate_outputs
+
+#: What keeps a graph tidy while other rules change it.
+_TIDY = (constants.fold, shapes.merge_reshapes, transposes.merge)
+
+
+def optimize(graph: Graph, target: Target | None, winograd: bool = True) -> None:
+    """Rewrite `graph` for `target`. Without one, only as far as suits any target and any rule."""
+    fold_constants(graph)
+    if target is not None:
+        apply_user_rules(graph)
+    if target is None or target.kind.name in ("llvm", "cuda"):
+        adopt_pools_and_copies(graph)
+    if takes_layers(target, "cuda"):
+        adopt_rows_and_products(graph)
+        fuse_attention(graph)
+        graph.rewrite([layers.read_transposed, norms.absorb_residual])
+    if takes_layers(target, "llvm"):
+        cpu = Cpu.of(target)
+        recognize(graph)
+        adopt_layers(graph)
+        keep_integers(graph, cpu)
+        make_channels_last(graph)
+        fuse_attention(graph)
+        pack_layers(graph, cpu, winograd)
+        carry_out_copies(graph)
+    if graph.fills_buffers:
+        separate_outputs(graph)
+
+
+def takes_layers(target: Target | None, kind: str) -> bool:
+    """False where layers stay stock's: on other hardware, for a library or a searched schedule."""
+    settings = tvm.transform.PassContext.current().config
+    searched = any(
+        settings.get(f"relay.backend.use_{each}") for each in ("auto_scheduler", "meta_schedule")
+    )
+    if target is None or target.kind.name != kind:
+        return False
+    return not (target_option(target, "libs") or searched)
+
+
+def fold_constants(graph: Graph) -> None:
+    """Compute what depends on no input, and follow what depends on shapes alone."""
+    graph.rewrite([constants.fold, *shapes.RULES])
+
+
+def apply_user_rules(graph: Graph) -> None:
+    """The rules of `patterns.rewrite` see the model before any other has changed its form."""
+    graph.rewrite(USER_RULES.values())
+
+
+def adopt_pools_and_copies(graph: Graph) -> None:
+    """Put the plugin's ops in the place of stock's; drop copies, and share work among pools."""
+    simpler = [*copies.RULES, pools.drop_unit_pool, pools.fold_padding]
+    shared = [pools.share_max_pools] * graph.flat
+    graph.rewrite([constants.fold, *shapes.RULES, *adopt.RULES, *simpler, *shared])
+    graph.rewrite([pools.find_global_pool])
+
+
+def recognize(graph: Graph) -> None:
+    """Find ops in their spelled-out forms, the larger forms first."""
+    graph.rewrite(
+        [layers.drop_no_op, norms.find_layer_norm, norms.find_softmax, activations.find_gated]
+    )
+    graph.rewrite([norms.find_rms_norm, activations.find_hard_sigmoid, transposes.find_shuffle])
+    graph.rewrite([activations.adopt_plain])
+
+
+def adopt_layers(graph: Graph) -> None:
+    """Convolutions, products, norms and resizes become the plugin's."""
+    graph.rewrite([*_TIDY, *layers.RULES, norms.adopt])
+
+
+def adopt_rows_and_products(graph: Graph) -> None:
+    """On a GPU, convolutions and activations stay with stock, which tiles and fuses them."""
+    graph.rewrite([layers.drop_no_op, norms.find_layer_norm, norms.find_softmax])
+    graph.rewrite([norms.find_rms_norm])
+    graph.rewrite([*_TIDY, layers.product_of, layers.keep_rows_apart, norms.adopt])
+    graph.rewrite([*_TIDY, norms.absorb_weights, transposes.take_one])
+
+
+def keep_integers(graph: Graph, cpu: Cpu) -> None:
+    """Layers on quantized operands multiply the integers, and these stay narrow in between."""
+    graph.rewrite([*_TIDY, quantized.in_dtype(cpu.dot_bytes or "uint8"), quantized.keep_narrow])
+    graph.rewrite([*_TIDY, *integers.starting(cpu)])
+    graph.rewrite([*_TIDY, quantized.fold_weights])
+
+
+def make_channels_last(graph: Graph) -> None:
+    """Move transpositions down until they cancel, or can go no further."""
+    graph.rewrite([*_TIDY, *transposes.SINKING])
+    graph.rewrite([*_TIDY, norms.absorb_weights, transposes.precede_upsampling])
+
+
+def fuse_attention(graph: Graph) -> None:
+    """One op for both products and the softmax, with no transposition around it."""
+    graph.rewrite(
+        [
+            *_TIDY,
+            attention.find,
+            attention.read_in_place,
+            attention.merge_heads,
+            transposes.pass_reshape,
+        ]
+    )
+
+
+def pack_layers(graph: Graph, cpu: Cpu, winograd: bool) -> None:
+    """Each layer with constant weights takes in its neighbours, gets a method, and is packed."""
+    epilogues = [absorbing.epilogue, absorbing.activation, *integers.ABSORBING]
+    graph.rewrite([*_TIDY, transposes.drop_unit, pending.start, *epilogues])
+    graph.rewrite([integers.multiply_to_round])
+    if graph.flat:
+        absorbing.merge_siblings(graph)
+    prologues = [absorbing.padding, absorbing.prologue, absorbing.in_place, chains.pool_of_parts]
+    graph.rewrite([*_TIDY, *prologues, attention.read_in_place, norms.absorb_residual])
+    graph.rewrite([absorbing.idle_taps])
+    chains.choose_methods(graph, cpu, winograd)
+    graph.rewrite([*_TIDY, transposes.drop_unit, planes.keeping(cpu)])
+    graph.rewrite([chains.joining(cpu)])
+    graph.rewrite([pending.pack])
+
+
+def carry_out_copies(graph: Graph) -> None:
+    """What no kernel can read in place is copied in vectors."""
+    graph.rewrite([layers.read_transposed, bags.stack])
+    graph.rewrite([transposes.carry_out, copies.carry_out_concat])

@@ -1,0 +1,152 @@
+"""The walk over a graph's nodes."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
+
+import onnx
+import tvm
+
+from relay_ops.host import Expr
+
+from .. import tensors
+from ..onnx_file import declared_shape, graphs_in, opset_of
+from . import functions, refusals
+from .converters import CONVERTERS, Converter, OnnxNode
+from .dtypes import constant_of
+from .results import Results
+
+#: By name: an expression, or why there is none.
+Values = MutableMapping[str, Any]
+#: The version of each domain.
+Opsets = Mapping[str, int]
+
+
+def key_of(node: onnx.NodeProto) -> tuple[str, str]:
+    """The domain and op type."""
+    return "" if node.domain == "ai.onnx" else node.domain, node.op_type
+
+
+def opsets_of(source: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    """The versions that a model or a function imports."""
+    return {each.domain: each.version for each in source.opset_import} | {"": opset_of(source)}
+
+
+class Reader:
+    """Converts the graphs of one model."""
+
+    def __init__(self, model: onnx.ModelProto, params: Mapping[str, Any]) -> None:
+        self._functions = {(each.domain, each.name): each for each in model.functions}
+        self._params = params
+        self._counts: collections.Counter[str] = collections.Counter()
+        self.results = Results()
+
+    def expect_supported(self, graph: onnx.GraphProto, opsets: Opsets) -> None:
+        """Refuse a graph with ops that nothing converts, naming them all."""
+        used = {key_of(node) for each in graphs_in(graph) for node in each.node}
+        missing = [
+            ".".join(filter(None, key))
+            for key in used - {*CONVERTERS, *self._functions}
+            if not functions.is_function(functions.schema_of(*key, opsets.get(key[0], 1)))
+        ]
+        if missing:
+            raise tvm.error.OpNotImplemented(f"unsupported ONNX ops: {', '.join(sorted(missing))}")
+
+    def read(
+        self, graph: onnx.GraphProto, values: Values, opsets: Opsets, layer: str = ""
+    ) -> list[Expr]:
+        """The outputs of `graph`. Within a function, all ops count as the `layer` that calls it."""
+        declared = {each.name: each for each in [*graph.value_info, *graph.output]}
+        for proto in graph.node:
+            if not proto.name and not layer:
+                proto.name = f"{proto.op_type}_{self._counts[proto.op_type]}"
+                self._counts[proto.op_type] += 1
+            name, inputs = layer or proto.name, []
+            try:
+                inputs = [_value(values, each) if each else None for each in proto.input]
+                results = self._convert(proto, inputs, values, opsets, name)
+                if proto.op_type in ("Reshape", "Expand") and proto.output[0] in declared:
+                    results = [_with_declared_extents(results[0], declared[proto.output[0]])]
+                results = self.results.finish(results[: len(proto.output)], name)
+            except Exception as error:
+                where = f"in its {proto.op_type}" if layer else f"{proto.op_type} node {name!r}"
+                raise ValueError(f"{where}: {refusals.explained(error, inputs)}") from error
+            for at, output in enumerate(proto.output):
+                found = results[at] if at < len(results) else None
+                lack = f"output {at} of the {proto.op_type} node {name!r} is not supported"
+                values[output] = lack if found is None else found
+        return [_value(values, output.name) for output in graph.output]
+
+    def _convert(
+        self,
+        proto: onnx.NodeProto,
+        inputs: Sequence[Any],
+        values: Values,
+        opsets: Opsets,
+        name: str,
+    ) -> list[Any]:
+        """The results of the first converter that accepts the node, or else of its function."""
+        key, reasons = key_of(proto), []
+        opset = opsets.get(key[0], 1)
+        schema, function = functions.schema_of(*key, opset), self._functions.get(key)
+        attributes = {
+            each.name: _decoded(onnx.helper.get_attribute_value(each)) for each in proto.attribute
+        }
+        enter = functools.partial(self._enter, values, opsets)
+        node = OnnxNode(
+            proto.op_type, inputs, attributes, len(proto.output), opsets[""], self._params
+        )
+        node = dataclasses.replace(node, name=name, enter=enter)
+        converters: Sequence[Converter] = CONVERTERS.get(key, ())
+        for converter in (each for each in converters if not (function and each.is_built_in)):
+            if reason := refusals.objection(converter, proto, key[0], opset):
+                reasons.append(reason)
+                continue
+            if schema and converter.is_built_in:
+                refusals.expect_form(proto, schema)
+            if (result := converter.convert(node)) is not None:
+                return [result] if isinstance(result, tvm.relay.Expr) else list(result)
+        if function is None and schema and functions.is_function(schema):
+            if reason := refusals.strangers(proto, schema.attributes):
+                raise ValueError(reason)
+            refusals.expect_form(proto, schema)
+            function = functions.definition(schema, proto, list(map(refusals.type_proto, inputs)))
+        if function is None:
+            raise ValueError([*reasons, "its converter declines it, and there is no other"][0])
+        body, given = functions.body(function, proto), [x for x in inputs if x is not None]
+        scope = {each.name: value for each, value in zip(body.input, given, strict=True)}
+        results = iter(self.read(body, scope, {**opsets, **opsets_of(function)}, name))
+        return [next(results) if output else None for output in proto.output]
+
+    def _enter(
+        self, outer: Values, opsets: Opsets, graph: onnx.GraphProto, inputs: Sequence[Expr]
+    ) -> list[Expr]:
+        if len(inputs) != len(graph.input):
+            raise ValueError(f"its graph takes {len(graph.input)} inputs, not {len(inputs)}")
+        own = {each.name: constant_of(each) for each in graph.initializer}
+        own |= {each.name: value for each, value in zip(graph.input, inputs, strict=True)}
+        return self.read(graph, collections.ChainMap(own, outer), opsets)
+
+
+def _value(values: Values, name: str) -> Expr:
+    found = values.get(name, f"nothing computes the value {name!r}")
+    if isinstance(found, str):
+        raise ValueError(found)
+    return found
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_decoded, value))
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _with_declared_extents(result: Expr, info: onnx.ValueInfoProto) -> Expr:
+    """The model may know extents of a shape that is computed at run time.
+
+    A declared shape with no dynamic axis is left over from before the inputs were made dynamic.
+    """
+    declared = declared_shape(info)
+    return tensors.assume(result, declared) if set(map(type, declared)) == {int, str} else result
