@@ -130,7 +130,7 @@ def _runs(layer: Layer) -> dict[str, Callable[[], Any]]:
     from tvm.contrib.graph_executor import GraphModule
 
     import tvm_ext
-    from tvm_ext.cli.stock_onnx import imported_by_stock
+    from tvm_ext.cli.stock import imported_by_stock
 
     name, (proto, feeds) = layer[0], model_of(layer)
     session = engines.onnx_session(proto.SerializeToString(), 1)
@@ -138,7 +138,7 @@ def _runs(layer: Layer) -> dict[str, Callable[[], Any]]:
     ours = tvm_ext.from_onnx(proto)[0]
     for engine in ("plugin", "stock"):
         try:
-            mod = ours if engine == "plugin" else imported_by_stock(proto, ours)
+            mod = ours if engine == "plugin" else imported_by_stock(proto, {})
             library = engines.build(mod, engines.host_target(), engine == "plugin")
             executor = GraphModule(library["default"](tvm.cpu()))
             executor.run(**feeds)

@@ -119,14 +119,13 @@ def stock(case: Case) -> Run:
     import tvm
     from tvm.contrib.graph_executor import GraphModule
 
-    import tvm_ext
-    from tvm_ext.cli.stock_onnx import imported_by_stock
+    from tvm_ext.cli.stock import imported_by_stock
 
     from . import networks
 
     _expect_floats(case)
     networks.export_for_stock(*case.network(), path := case.path.with_suffix(".stock.onnx"))
-    mod = imported_by_stock(proto := onnx.load(path), tvm_ext.from_onnx(proto)[0])
+    mod = imported_by_stock(onnx.load(path), {})
     library = engines.build(mod, engines.host_target(), False)
     executor, feeds = GraphModule(library["default"](tvm.cpu())), case.feeds
     return lambda: executor.run(**feeds) or executor.get_output(0).numpy()

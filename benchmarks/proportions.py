@@ -40,11 +40,11 @@ def _of_workload(workload: workloads.Workload) -> Case:
 
 def _of_layer(layer: layers.Layer) -> Case:
     import tvm_ext
-    from tvm_ext.cli.stock_onnx import imported_by_stock
+    from tvm_ext.cli.stock import imported_by_stock
 
     proto, feeds = layers.model_of(layer)
     ours = tvm_ext.from_onnx(proto)[0]
-    return layer[0], ours, imported_by_stock(proto, ours), feeds
+    return layer[0], ours, imported_by_stock(proto, {}), feeds
 
 
 def pools(draw: random.Random) -> Case:

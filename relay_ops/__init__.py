@@ -23,6 +23,7 @@ from .ops.copy.split import split
 from .ops.index import guard, picking  # noqa: F401
 from .ops.matmul.matmul import matmul
 from .ops.norm.norm import layer_norm, rms_norm, softmax
+from .ops.order import ordering, suppression  # noqa: F401
 from .ops.pool import spread  # noqa: F401
 from .ops.pool.unpool import max_unpool
 from .ops.pool.windows import adaptive_avg_pool, adaptive_max_pool, avg_pool, lp_pool, max_pool

@@ -1,4 +1,4 @@
-"""What the operators need from the graph IR that hosts them: Relay, Relax, or the pipeline's."""
+"""What the operators need from the graph IR that hosts them: Relay, Relax, or our own."""
 
 import contextlib
 import contextvars
@@ -13,9 +13,6 @@ Expr: TypeAlias = Any
 
 class Host(Protocol):
     """A graph IR."""
-
-    def register(self, op: Any) -> None:
-        """Make an `Op` known, or what has changed in it."""
 
     def is_expr(self, value: object) -> bool:
         """Whether `value` is an expression."""
@@ -45,11 +42,27 @@ class Host(Protocol):
         """Whether row i of `result` stands for row i of `source`."""
 
 
-_installed: list[Host] = []
+class NativeHost(Host, Protocol):
+    """The graph IR of the installed TVM. It also knows the stock ops that our graph does not."""
+
+    def register(self, op: Any) -> None:
+        """Make an `Op` known, or what has changed in it."""
+
+    def infer_stock(self, node: Any) -> Any:
+        """The type of a node that calls a stock op, with None for each dynamic extent."""
+
+    def fold_stock(self, node: Any) -> Any:
+        """The node that such a call comes to on constants; None if it stays."""
+
+    def is_elementwise(self, name: str) -> bool:
+        """Whether the stock op of that name in Relay works element by element."""
+
+
+_installed: list[NativeHost] = []
 _borrowed: contextvars.ContextVar[Host | None] = contextvars.ContextVar("host", default=None)
 
 
-def install(host: Host) -> None:
+def install(host: NativeHost) -> None:
     """Make `host` the IR that ops are emitted into."""
     _installed[:] = [host]
 
@@ -69,6 +82,11 @@ def current() -> Host:
     if not is_installed():
         raise RuntimeError("calling an op needs TVM's compiler; unset TVM_USE_RUNTIME_LIB")
     return _borrowed.get() or _installed[0]
+
+
+def native() -> NativeHost:
+    """The IR of the installed TVM, whichever one ops are emitted into."""
+    return _installed[0]
 
 
 def is_installed() -> bool:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import re
+import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -351,4 +352,4 @@ def _is_rerun(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
 
 def registered_ops() -> Mapping[str, Op]:
     """Every op defined so far, by name."""
-    return dict(_REGISTRY)
+    return types.MappingProxyType(_REGISTRY)

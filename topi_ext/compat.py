@@ -1,9 +1,12 @@
 """Every difference between TVM 0.19 (Relay) and 0.27 (Relax) that a kernel can meet."""
 
+import os
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import ml_dtypes
+import numpy as np
 import tvm
 from tvm import te
 
@@ -341,6 +344,47 @@ def replace_calls(expr: Expr, replace: Callable[[str, Expr], Expr | None]) -> Ex
     if HAS_RELAY:
         return tir.stmt_functor.ir_transform(tir.Evaluate(expr), None, visit, ["tir.Call"]).value
     return tvm_ffi.structural_map(expr, (tvm.ir.Call, visit))
+
+
+def to_tensor(array: np.ndarray, device: Any = None) -> Any:
+    """A copy of an array, as TVM's tensor; by default on the CPU."""
+    array, device = np.asarray(array, order="C"), device or tvm.cpu()
+    if not HAS_RELAY:
+        return tvm.runtime.tensor(array, device)
+    bits = array.view("uint16") if array.dtype.name == "bfloat16" else array
+    return tvm.nd.empty(array.shape, array.dtype.name, device).copyfrom(bits)
+
+
+def to_array(tensor: Any) -> np.ndarray:
+    """The inverse of `to_tensor`. 0.19 gives bfloat16 as uint16."""
+    return tensor.numpy().view(
+        ml_dtypes.bfloat16 if tensor.dtype == "bfloat16" else str(tensor.dtype)
+    )
+
+
+def build(functions: Mapping[str, PrimFunc], target: Target) -> Any:
+    """The runtime module of finished functions, by their symbols."""
+    named = {name: each.with_attr("global_symbol", name) for name, each in functions.items()}
+    return (tvm.build if HAS_RELAY else tir.build)(tvm.IRModule(named), target=target)
+
+
+def save(module: Any, path: os.PathLike[str]) -> None:
+    """Write a module's host code, in the form that the suffix of `path` names."""
+    (module.save if HAS_RELAY else module.write_to_file)(os.fspath(path))
+
+
+def load(path: os.PathLike[str]) -> Any:
+    """The module in a library. Left to itself, 0.27 would never unload that."""
+    if HAS_RELAY:
+        return tvm.runtime.load_module(os.fspath(path))
+    return tvm_ffi.load_module(os.fspath(path), keep_module_alive=False)
+
+
+def device_sources(module: Any) -> list[str]:
+    """The source of the kernels that a module launches."""
+    if HAS_RELAY:
+        return [str(each.get_source()) for each in module.imported_modules]
+    return [str(each.inspect_source()) for each in module.imports]
 
 
 def thread_count() -> Expr:

@@ -26,7 +26,7 @@ _PACKAGES = ("relax", "serving", "testing", "tuning")
 #: Where each name lives, and the IR that it needs. Each loads on first use.
 _NAMES = {
     "Model": ("tvm_ext.serving", None),
-    "compile": ("tvm_ext.serving.compiling", None),
+    "compile": ("tvm_ext.build.compiling", None),
     "enabled": ("relay_ops.hosts.relay.scope", "Relay"),
     "from_onnx": ("tvm_ext.importers.onnx", "Relay"),
     "from_paddle": ("tvm_ext.importers.paddle", "Relay"),

@@ -7,6 +7,13 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+import tqdm
+
+
+def is_watched() -> bool:
+    """Whether stderr is a terminal or a notebook's."""
+    return bool(sys.stderr and sys.stderr.isatty()) or "ipykernel" in type(sys.stderr).__module__
+
 
 class Progress:
     """A line per step, with the time that it took."""
@@ -20,9 +27,17 @@ class Progress:
         if not self._quiet:
             print(text, end=end, file=sys.stderr, flush=True)
 
+    def bar(self, done: int, total: int, unit: str) -> None:
+        """As `status`, with a bar."""
+        if not self._quiet:
+            form = "|{bar:20}| {n}/{total} {unit}"
+            self.status(
+                tqdm.tqdm.format_meter(done, total, 0, unit=unit, bar_format=form, ascii=True)
+            )
+
     def status(self, text: str) -> None:
-        """On a terminal, show how far the step in hand has come."""
-        if sys.stderr.isatty():
+        """On a terminal or in a notebook, show how far the step in hand has come."""
+        if is_watched():
             self.note(f"\r{self._step}{text:{len(self._status)}}", end="")
             self._status = text
 

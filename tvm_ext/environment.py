@@ -4,7 +4,7 @@ import importlib
 import importlib.metadata
 import warnings
 
-from .installed import expect, installed_ir
+from .installed import expect, installed_ir, source_digest
 
 #: Another package adds ops by naming a module that defines them in this entry-point group.
 ENTRY_POINT_GROUP = "tvm_ext.ops"
@@ -42,6 +42,7 @@ def load() -> None:
         importlib.import_module("tvm_ext.toolchain.cuda").install()
     if not _has_compiler():
         return
+    source_digest()  # of what was just imported, even if the files change later
     if installed_ir() == "Relay":
         importlib.import_module("relay_ops.hosts.relay.templates").WORKER_IMPORTS.append("tvm_ext")
     for entry_point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):

@@ -1,5 +1,7 @@
-"""Which TVM is installed. It imports none."""
+"""Which TVM is installed, and which plugin. It imports no TVM."""
 
+import functools
+import hashlib
 import importlib.util
 import pathlib
 
@@ -16,6 +18,16 @@ def installed_ir() -> str | None:
     if spec is None or spec.origin is None:
         return None
     return "Relay" if (pathlib.Path(spec.origin).parent / "relay").is_dir() else "Relax"
+
+
+@functools.cache
+def source_digest() -> str:
+    """What tells this version of the plugin from any other, also in a checkout that is edited."""
+    root, digest = pathlib.Path(__file__).parents[1], hashlib.sha256()
+    for package in ("topi_ext", "relay_ops", "tvm_ext/build"):
+        for path in sorted((root / package).rglob("*.py")):
+            digest.update(path.relative_to(root).as_posix().encode() + path.read_bytes())
+    return digest.hexdigest()
 
 
 def expect(ir: str | None, feature: str) -> None:

@@ -9,7 +9,7 @@ import onnx
 from tvm.target import Target
 
 import tvm_ext
-from tvm_ext.cli.stock_onnx import imported_by_stock
+from tvm_ext.cli.stock import imported_by_stock
 
 from .. import engines
 
@@ -52,5 +52,5 @@ class Model:
         """Write a library for the graph executor: through the plugin, or by stock alone."""
         mod, params = tvm_ext.from_onnx(self.proto)
         if not with_plugin:
-            mod = imported_by_stock(self.for_stock, mod)
+            mod = imported_by_stock(self.for_stock, {})
         engines.build(mod, target, with_plugin, params).export_library(str(path))

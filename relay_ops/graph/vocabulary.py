@@ -1,56 +1,69 @@
-"""The stock ops that the pipeline can reason about, under Relay's names.
+"""The ops of the graph that are not the plugin's: their kinds and their shape rules.
 
-A shape rule takes types and gives a shape with None for what it cannot tell. A value rule takes
-NumPy arrays, and gives None to leave the work to TVM.
+They have Relay's names and attributes. Three are the graph's own: ``extents`` is a small tensor
+whose elements are extents, ``iota`` counts up to one, and ``reshape`` and ``broadcast_to`` may
+name them. A rule gives None where it cannot tell, and the host is then asked.
 """
 
-import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from topi_ext.copy.bounds import slice_runs
+from topi_ext.builder.checks import require
 from topi_ext.scalar import Int, known
+from topi_ext.window import Window
 
 from ..infer_shape import Type
 from . import extents
 
-_EXACT = (
-    "add subtract multiply maximum minimum negative abs where logical_and logical_or logical_not"
-)
-_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-#: NumPy gives exactly what a kernel would, on floats.
-_OF_FLOATS = ("divide", "sqrt")
-_OTHERS = "cast clip copy cos erf exp floor isnan log power round rsqrt sigmoid sign sin tanh"
+ARITHMETIC = """abs add bitwise_and bitwise_not bitwise_or bitwise_xor divide floor_divide floor_mod
+left_shift logical_and logical_not logical_or logical_xor maximum minimum mod multiply negative
+power right_shift sign subtract where""".split()  # noqa: SIM905
+FUNCTIONS = """acos acosh asin asinh atan atanh ceil cos cosh erf exp floor log round rsqrt sigmoid
+sin sinh sqrt tan tanh""".split()  # noqa: SIM905
+#: These give booleans.
+TESTS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "isinf", "isnan")
+_OTHERS = ("cast", "clip", "copy", "nn.leaky_relu", "nn.relu", "reinterpret")
 
 #: Each element of the result follows from one element of each input, after broadcasting.
-ELEMENTWISE = frozenset(
-    [*_EXACT.split(), *_COMPARISONS, *_OF_FLOATS, *_OTHERS.split(), "nn.relu", "nn.leaky_relu"]
-)
+ELEMENTWISE = frozenset([*ARITHMETIC, *FUNCTIONS, *TESTS, *_OTHERS])
 #: The elements stay as they lie.
 RESHAPES = frozenset(("reshape", "squeeze", "expand_dims", "nn.batch_flatten"))
-#: Also to a computed shape, which stays where Relay has no other way to spell it.
-ALL_RESHAPES = RESHAPES | {"dyn.reshape"}
 REDUCTIONS = frozenset(("sum", "mean", "max", "min", "prod", "all", "any"))
 
-Shape = Sequence[Int | None]
+Shape = Sequence[Int]
 
 
-def _reshape(data: Type, *, newshape: Sequence[Int], allowzero: bool = False) -> Shape | None:
-    if not known(*newshape):  # Relax names every extent
-        return newshape
-    if min(newshape, default=0) < -1:
+def per_axis(values: Any, rank: int) -> tuple[int, ...]:
+    """An attribute that may give one value for all axes."""
+    listed = values if isinstance(values, tuple) else (values,)
+    return listed * rank if len(listed) == 1 else listed
+
+
+def both_ends(padding: Any, rank: int) -> tuple[int, ...]:
+    """Padding as all the starts, then all the ends."""
+    pads = per_axis(padding, rank)
+    return pads * 2 if len(pads) == rank else pads
+
+
+def _reshape(data: Type, *, newshape: Shape, allowzero: bool = False) -> Shape | None:
+    if any(known(n) and n < -1 for n in newshape):  # codes of Relay's
         return None
-    shape = [data.shape[at] if n == 0 and not allowzero else n for at, n in enumerate(newshape)]
-    if -1 in newshape:
-        at = newshape.index(-1)
-        shape[at] = extents.divided(data.shape, shape[:at] + shape[at + 1 :])
+    copies = [extents.same(n, 0) and not allowzero for n in newshape]
+    shape = [data.shape[at] if copies[at] else n for at, n in enumerate(newshape)]
+    size = math.prod(data.shape)
+    for at in (at for at, n in enumerate(shape) if extents.same(n, -1)):
+        shape[at] = extents.floor_divide(size, math.prod(shape[:at] + shape[at + 1 :]))
+    require(extents.equal(size, math.prod(shape)), "shape {} cannot become {}", data.shape, shape)
     return shape
 
 
 def _squeeze(data: Type, *, axis: Sequence[int] | None) -> Shape | None:
     dropped = {each % max(data.rank, 1) for each in axis or ()}
+    for at in dropped:
+        require(extents.equal(data.shape[at], 1), "axis {} of {} is not 1 long", at, data.shape)
     return [n for at, n in enumerate(data.shape) if at not in dropped] if axis else None
 
 
@@ -59,9 +72,39 @@ def _expand_dims(data: Type, *, axis: int, num_newaxis: int = 1) -> Shape:
     return [*data.shape[:at], *[1] * num_newaxis, *data.shape[at:]]
 
 
+def _fits(shape: Shape, whole: Shape) -> Int:
+    """The condition that `shape` broadcasts to `whole`."""
+    fits = int(len(shape) <= len(whole))
+    for old, new in zip(shape[::-1], whole[::-1], strict=False):
+        if not extents.same(old, new):
+            either = extents.select(extents.equal(old, 1), 1, extents.equal(old, new))
+            fits = extents.select(fits, either, 0)
+    return fits
+
+
+def _broadcast_to(data: Type, *, shape: Shape, **_: Any) -> Shape:
+    require(_fits(data.shape, shape), "shape {} does not broadcast to {}", data.shape, shape)
+    return shape
+
+
+def _elementwise(*inputs: Type, **_: Any) -> Shape:
+    shapes = [each.shape for each in inputs]
+    result = extents.broadcast(*shapes)
+    for shape in shapes:
+        require(_fits(shape, result), "shapes {} do not broadcast", shapes)
+    return result
+
+
 def _concatenate(*parts: Type, axis: int) -> Shape:
+    message = "apart from axis {}, shapes {} and {} differ"
+    for part in parts:
+        require(part.rank == parts[0].rank, message, axis, parts[0].shape, part.shape)
     columns = list(zip(*(part.shape for part in parts), strict=True))
     shape = [next(filter(known, column), column[0]) for column in columns]
+    for part in parts:
+        for at in (at for at in range(part.rank) if at != axis):
+            same = extents.equal(part.shape[at], shape[at])
+            require(same, message, axis, parts[0].shape, part.shape)
     shape[axis] = sum(columns[axis])
     return shape
 
@@ -75,20 +118,40 @@ def _take(
 ) -> Shape | None:
     if axis is None or batch_dims:
         return None
+    if not known(data.shape[axis]):
+        some = extents.at_most(extents.minimum(math.prod(ids.shape), 1), data.shape[axis])
+        require(some, "the empty axis {} has nothing to take", axis)
     return [*data.shape[:axis], *ids.shape, *data.shape[axis + 1 :]]
 
 
-def _pad(data: Type, _: Type, *, pad_width: Sequence[Sequence[int]], **__: Any) -> Shape:
+def _pad(data: Type, _: Type, *, pad_width: Sequence[Sequence[Int]], **__: Any) -> Shape:
     return [n + sum(widths) for n, widths in zip(data.shape, pad_width, strict=True)]
 
 
+def _convolution(data: Type, weight: Type, **found: Any) -> Shape | None:
+    rank, letters = data.rank - 2, "DHW"[2 - data.rank :]
+    layouts = found["data_layout"], found["kernel_layout"], found["out_layout"] or f"NC{letters}"
+    plain = layouts == (f"NC{letters}", f"OI{letters}", f"NC{letters}")
+    if not (plain and known(*weight.shape)) or found.get("channels") != weight.shape[0]:
+        return None
+    strides, dilation = (per_axis(found[key], rank) for key in ("strides", "dilation"))
+    window = Window(tuple(weight.shape[2:]), strides, both_ends(found["padding"], rank), dilation)
+    return [data.shape[0], weight.shape[0], *(x.outputs for x in window.axes(data.shape).values())]
+
+
 _SHAPES: dict[str, Callable[..., Shape | None]] = {
-    **dict.fromkeys(ELEMENTWISE, lambda *xs, **_: extents.broadcast(*(x.shape for x in xs))),
+    **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys(REDUCTIONS, _reduced),
     **dict.fromkeys(("nn.softmax", "nn.log_softmax", "nn.bias_add"), lambda x, *_, **__: x.shape),
+    **dict.fromkeys(("nn.conv1d", "nn.conv2d", "nn.conv3d"), _convolution),
+    "annotation.stop_fusion": lambda data: data.shape,
+    "broadcast_to": _broadcast_to,
     "concatenate": _concatenate,
     "expand_dims": _expand_dims,
-    "nn.batch_flatten": lambda data: [data.shape[0], extents.divided(data.shape[1:], [])],
+    "extents": lambda shape, **_: shape,
+    "iota": lambda count: [count],
+    "nn.batch_flatten": lambda data: [data.shape[0], math.prod(data.shape[1:])],
+    "nn.dense": lambda data, weight, **_: [*data.shape[:-1], weight.shape[0]],
     "nn.pad": _pad,
     "reshape": _reshape,
     "squeeze": _squeeze,
@@ -99,7 +162,7 @@ _SHAPES: dict[str, Callable[..., Shape | None]] = {
 
 def normalized(op: str, data: Any, attributes: Mapping[str, Any]) -> dict[str, Any]:
     """`attributes` in the one form that rules expect: tuples, and axes from the front."""
-    found = {key: tuple(x) if isinstance(x, list) else x for key, x in attributes.items()}
+    found = {key: tuple(x) if isinstance(x, list | range) else x for key, x in attributes.items()}
     if not isinstance(data, Type):
         return found
     rank, axis = max(data.rank, 1), found.get("axis")
@@ -116,46 +179,11 @@ def normalized(op: str, data: Any, attributes: Mapping[str, Any]) -> dict[str, A
     return found
 
 
-def infer(op: str, inputs: Sequence[Type], attributes: dict[str, Any]) -> Type | None:
-    """The type of a call, with None for extents that cannot be told; None if nothing can."""
+def infer(op: str, inputs: Sequence[Type], attributes: Mapping[str, Any]) -> Type | None:
+    """The type of a call; None if it cannot be told."""
     shape = _SHAPES[op](*inputs, **attributes) if op in _SHAPES else None
     if shape is None:
         return None
-    dtype = inputs[-1 if op == "where" else 0].dtype
-    return Type(
-        tuple(shape), "bool" if op in (*_COMPARISONS, "isnan") else attributes.get("dtype", dtype)
-    )
-
-
-def _lanewise(function: Callable[..., Any], *values: np.ndarray) -> Any:
-    """NumPy and TVM differ on NaN, so that is left to TVM."""
-    return None if any(np.isnan(each).any() for each in values) else function(*values)
-
-
-def _of_floats(function: Callable[..., Any], *values: np.ndarray) -> Any:
-    return function(*values) if values[0].dtype.kind == "f" else None
-
-
-def _taken(data: np.ndarray, ids: np.ndarray, *, axis: Any, batch_dims: int, mode: str) -> Any:
-    if batch_dims or not data.size:
-        return None
-    return data.take(ids.astype("int64"), axis, mode="wrap" if mode == "wrap" else "clip")
-
-
-def _sliced(data: np.ndarray, **bounds: Any) -> Any:
-    runs = slice_runs(data.shape, **bounds)
-    return data[np.ix_(*(run.start + run.step * np.arange(run.count) for run in runs))]
-
-
-#: The result may lack its final dtype and shape.
-VALUES: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys((*RESHAPES, "cast", "copy", "broadcast_to"), lambda data, **_: data),
-    **{k: functools.partial(_lanewise, getattr(np, k)) for k in (*_COMPARISONS, *_EXACT.split())},
-    **{k: functools.partial(_of_floats, getattr(np, k)) for k in _OF_FLOATS},
-    "concatenate": lambda *parts, axis: np.concatenate(parts, axis),
-    "ext.slice": _sliced,
-    "isnan": np.isnan,
-    "shape_of": lambda data, **_: np.array(data.shape),
-    "take": _taken,
-    "transpose": lambda data, axes: data.transpose(axes),
-}
+    usual = inputs[-1 if op == "where" else 0].dtype if inputs else "int64"
+    given = attributes.get("dtype") or attributes.get("out_dtype")
+    return Type(tuple(shape), "bool" if op in TESTS else given or usual)

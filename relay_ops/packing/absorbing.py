@@ -13,6 +13,7 @@ from ..graph.nodes import Node, const, order_of, reshape, stock
 from ..graph.rewriting import Graph, rule
 from ..ops.copy.slice import slice_op
 from ..rewrite import channels
+from ..rewrite.pools import is_static_pad
 from .pending import PendingKernel
 
 #: Each run of channels is a loop to compile; a tensor of more is put together first.
@@ -122,10 +123,12 @@ def padding(node: Node) -> Node | None:
         return None
     if not layer.kernel or layer.method in ("transposed", "max") or isinstance(layer.padding, str):
         return None
+    if not is_static_pad(pad):
+        return None
     widths = np.array(pad.attributes["pad_width"])
     zero = layer.quantized_input[1] if layer.quantized_input else 0
     zeros = pad.attributes["pad_mode"] == "constant" and pad.inputs[1].number == zero
-    if not zeros or widths.min() < 0 or widths[[0, -1]].any():
+    if not zeros or widths[[0, -1]].any():
         return None
     wider = tuple((widths[1:-1].T.ravel() + layer.padding).tolist())
     return pending.node_with(node, layer=layer._replace(padding=wider), parts=pad.inputs[:1])

@@ -17,8 +17,9 @@ from topi_ext.conv.compute import Pick, aligned
 from topi_ext.conv.layers import Layer
 
 from ..graph import extents
-from ..graph.nodes import Node, const, transpose
+from ..graph.nodes import Node, deferred, transpose
 from ..graph.rewriting import rule
+from ..infer_shape import Type
 from ..op import registered_ops
 from ..ops.conv.conv import layer_of
 from ..ops.conv.packed import packed_conv_op, packed_matmul_op
@@ -166,14 +167,17 @@ def start(node: Node) -> Node | None:
 def pack(node: Node) -> Node:
     """The op that a finished pending kernel stands for."""
     pending = PendingKernel.of(node)
-    packed = [
-        np.resize(s.layer.pack(s.weight, s.bias, s.scale, s.offset), aligned(s.layer.size))
-        for s in pending.stages
-    ]
+    stages = pending.stages
+
+    def packed() -> np.ndarray:
+        parts = (s.layer.pack(s.weight, s.bias, s.scale, s.offset) for s in stages)
+        return np.concatenate(list(map(np.resize, parts, sizes)))
+
+    sizes = [aligned(stage.layer.size) for stage in stages]
     op = packed_conv_op if pending.layer.kernel else packed_matmul_op
     return op(
         pending.parts[0],
-        const(np.concatenate(packed)),
+        deferred(Type((sum(sizes),), "float32"), packed),
         pending.scale,
         pending.shift,
         pending.residual,

@@ -88,7 +88,9 @@ def _clipped(node: Node) -> tuple[Node, float, float] | None:
 def _gate(gate: Node, x: Node, number: float) -> tuple[Any, ...] | None:
     """The activation that `number * x * gate` is."""
     base = _base(gate)
-    line = number * _polynomial(gate, base)
+    if (line := _polynomial(gate, base)) is None:
+        return None
+    line = number * line
     if clipped := _clipped(base):
         inner, (_, low, high) = _polynomial(clipped[0], x), clipped
         if (

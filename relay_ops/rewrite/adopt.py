@@ -12,6 +12,7 @@ from topi_ext.window import Window
 from ..graph import extents
 from ..graph.nodes import Node
 from ..graph.rewriting import rule
+from ..graph.vocabulary import both_ends, per_axis
 from ..infer_shape import MAX_RANK, Type, expect_supported
 from ..op import Op, as_list
 from ..ops.copy.slice import slice_op
@@ -24,18 +25,6 @@ POOLS = [f"nn.global_{kind}_pool2d" for kind in ("max", "avg")] + [
     for kind in ("max", "avg")
     for rank in (1, 2, 3)
 ]
-
-
-def per_axis(values: Any, rank: int) -> tuple[int, ...]:
-    """An attribute that may give one value for all axes."""
-    listed = values if isinstance(values, tuple) else (values,)
-    return listed * rank if len(listed) == 1 else listed
-
-
-def both_ends(padding: Any, rank: int) -> tuple[int, ...]:
-    """Padding as all the starts, then all the ends."""
-    pads = per_axis(padding, rank)
-    return pads * 2 if len(pads) == rank else pads
 
 
 def _if_alike(node: Node, op: Op, **attributes: Any) -> Any:
@@ -52,9 +41,7 @@ def _if_alike(node: Node, op: Op, **attributes: Any) -> Any:
         pairs = zip(mine.shape, theirs.shape, strict=True)
         if any(known(b) and not extents.same(a, b) for a, b in pairs):
             return None
-    if isinstance(result, Node):
-        return result
-    return result[0] if isinstance(node.type, Type) else result[0].inputs[0]
+    return as_list(result)[0] if isinstance(node.type, Type) else result
 
 
 @rule(*POOLS)
@@ -107,7 +94,7 @@ def strided_slice(node: Node) -> Node | None:
     axes = tuple(range(count)) if found["axes"] is None else found["axes"]
 
     def near(values: Any) -> tuple[Int, ...]:
-        return tuple(clamp(each, -FAR, FAR) for each in values[:count])
+        return tuple(clamp(n, -FAR, FAR) if known(n) else n for n in values[:count])
 
     ends = tuple(
         FAR

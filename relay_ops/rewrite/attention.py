@@ -23,7 +23,6 @@ from .channels import contiguous
 
 #: Adding a score to a number this low leaves it as it is.
 _SWALLOWS = -1e30
-_BROADCASTS = ("broadcast_to", "dyn.broadcast_to")
 _BY_ROWS = (0, 2, 1, 3)
 _GUARDED = call("where", call("isnan", value("shares")), 0, value("shares"))
 
@@ -87,7 +86,7 @@ def _scores(node: Node) -> _Scores | None:
 
 def _narrowed(mask: Node) -> Node:
     """`mask` without the copies that broadcasting would make anyway; its last axis stays."""
-    if mask.op in _BROADCASTS:
+    if mask.op == "broadcast_to":
         source = mask.inputs[0]
         return _narrowed(source) if source.rank and not extents.is_one(source.shape[-1]) else mask
     if mask.value is not None:
@@ -200,7 +199,7 @@ def _as_mask(mask: Node, axes: Sequence[Int], leading: Sequence[Int], keys: Int)
 def _unrepeated(node: Node) -> Node | None:
     """The heads that `node` repeats, each for a group."""
     spread = node.inputs[0] if node.op in vocabulary.RESHAPES and node.rank == 4 else node
-    if spread.op not in _BROADCASTS or not spread.rank == spread.inputs[0].rank == 5:
+    if spread.op != "broadcast_to" or not spread.rank == spread.inputs[0].rank == 5:
         return None
     batch, heads, one, *matrix = spread.inputs[0].shape
     alike = extents.same_shape([batch, heads, *matrix], [*spread.shape[:2], *spread.shape[3:]])

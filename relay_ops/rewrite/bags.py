@@ -34,10 +34,8 @@ def stack(node: Node) -> Node | None:
         if bag:
             operands += bag.inputs
             parts.append(Part(len(bag.inputs), tuple(bag.attributes.items())))
-        elif matrix := reshape(part, [part.shape[0], product(part.shape[1:])]):
-            operands.append(matrix)
-            parts.append(Part())
         else:
-            return None
+            operands.append(reshape(part, [part.shape[0], product(part.shape[1:])]))
+            parts.append(Part())
     whole = stacked_bags_op(*operands, parts=tuple(map(tuple, parts)))
     return reshape(whole, [whole.shape[0], *node.shape[1:]])

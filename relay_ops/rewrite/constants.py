@@ -1,26 +1,33 @@
-"""Computing now what depends on no input. TVM would compile a kernel for each op."""
+"""Computing now what depends on no input."""
 
-import numpy as np
+import weakref
 
 from topi_ext.scalar import known
 
-from ..graph import vocabulary
-from ..graph.nodes import Node, const
+from .. import host
+from ..graph import nodes
+from ..graph.nodes import Node
 from ..graph.rewriting import rule
-from ..infer_shape import Type
+from ..lowering.evaluation import evaluate
+from ..op import registered_ops
+
+#: Quantized weights stay integers, for the layers that multiply those; a copy stays a copy.
+_KEPT = ("ext.dequantize", "ext.output", "tuple", "item", "pending", "if", "loop")
+_declined: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
-@rule(*vocabulary.VALUES)
+@rule()
 def fold(node: Node) -> Node | None:
-    """An op on constants."""
-    if not all(each.op == "constant" and each.value is not None for each in node.inputs):
+    """An op on constants or extents. Where NumPy has no rule for it, its kernel runs once."""
+    if (found := nodes.folded(node)) is not None:
+        return found
+    if not node.inputs or any(each.op != "constant" for each in node.inputs):
         return None
-    if not isinstance(node.type, Type) or node.dtype == "bfloat16" or not known(*node.shape):
+    if node.op in _KEPT or node.op.startswith("host.") or node in _declined:
         return None
-    with np.errstate(all="ignore"):
-        values = vocabulary.VALUES[node.op](*(x.value for x in node.inputs), **node.attributes)
-        if values is None:
-            return None
-        values = np.asarray(values).astype(node.dtype, copy=False)
-    spread = np.broadcast_to if node.op == "broadcast_to" else np.reshape
-    return const(spread(values, node.shape))
+    if node.symbols:
+        return None
+    _declined.add(node)
+    if node.op not in registered_ops():
+        return host.native().fold_stock(node)
+    return evaluate(node) if known(*nodes.axes_of(node.type)) else None

@@ -5,23 +5,28 @@ from topi_ext.copy import bounds
 from topi_ext.copy.bounds import FAR, Run
 from topi_ext.scalar import known
 
+from ..graph import extents
 from ..graph.nodes import Node
 from ..graph.rewriting import rule
 from ..ops.copy.arrange import concat_op
-from ..ops.copy.slice import slice_op, takes_everything
+from ..ops.copy.slice import slice_op
 from ..ops.copy.split import splits_nothing
 
 
 def runs_of(node: Node) -> list[Run]:
     """What a slice takes from each axis."""
     with requirements_of("slice"):
-        return bounds.slice_runs(node.inputs[0].shape, **node.attributes)
+        runs = bounds.slice_runs(node.inputs[0].shape, **node.attributes)
+    return [Run(*map(extents.of, (run.start, run.step, run.count))) for run in runs]
 
 
 @rule("ext.slice")
 def drop_whole_slice(node: Node) -> Node | None:
     """A slice of everything."""
-    return node.inputs[0] if takes_everything(node.inputs[0].type, **node.attributes) else None
+    forward = all(known(step) and step > 0 for step in node.attributes["steps"])
+    return (
+        node.inputs[0] if forward and extents.same_shape(node.shape, node.inputs[0].shape) else None
+    )
 
 
 @rule("ext.split")

@@ -7,11 +7,11 @@ from topi_ext.scalar import known
 from ..graph import extents, nodes, vocabulary
 from ..graph.nodes import Node, reshape, stock, transpose
 from ..graph.rewriting import rule
+from ..graph.vocabulary import both_ends, per_axis
 from ..infer_shape import Type
 from ..ops.conv.conv import conv_op, conv_transpose
 from ..ops.matmul.matmul import matmul
 from ..ops.resize.resize import resize
-from .adopt import both_ends, per_axis
 
 CONVOLUTIONS = [f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")]
 _NEAREST_COORDINATES = ("half_pixel", "asymmetric")
@@ -34,10 +34,18 @@ def _along(vector: Node, axis: int, rank: int) -> Node:
 @rule(*CONVOLUTIONS)
 def convolution(node: Node) -> Node | None:
     """Channels last, between two transpositions that `transposes` then moves out of the way."""
-    (data, weight), found, rank = node.inputs, node.attributes, node.rank - 2
+    return as_plugins(node) if _is_float32(node) else None
+
+
+def as_plugins(node: Node) -> Node | None:
+    """A stock convolution of any dtype as the plugin's, if its layouts are plain."""
+    found, rank = node.attributes, node.rank - 2
+    data, weight = (
+        stock("cast", x, dtype=node.dtype) if x.dtype != node.dtype else x for x in node.inputs
+    )
     layout, order, letters = found["data_layout"], found["kernel_layout"], "DHW"[-rank:]
     plain = sorted(layout) == sorted(f"NC{letters}") and sorted(order) == sorted(f"OI{letters}")
-    if not (plain and _is_float32(node) and found["out_layout"] in ("", layout)):
+    if not (plain and found["out_layout"] in ("", layout)):
         return None
     if not (known(*weight.shape) and all(weight.shape)):
         return None

@@ -81,7 +81,7 @@ def adopt(node: Node) -> Node | None:
     result = _normed(node, x, [found["axis"]], const(found["epsilon"]), True)
     column = [n if at == found["axis"] else 1 for at, n in enumerate(x.shape)][found["axis"] :]
     scale, shift = (reshape(each, column) for each in weights)
-    if result is None or scale is None or shift is None:
+    if result is None:
         return None
     result = result * scale if found["scale"] else result
     return result + shift if found["center"] else result

@@ -36,6 +36,8 @@ _FILLS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1}
 
 def separate_outputs(graph: Graph) -> None:
     """Put an `ext.output` behind each result that may share its buffer."""
+    if not graph.fills_buffers:
+        return
     origin = _origins(graph)
     taken = {origin[node] for node in origin if node.op in ("input", "constant")}
     count = 0

@@ -1,5 +1,10 @@
 """The pipeline: every step between a model as it was imported and the kernels that run it."""
 
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import tvm
 
 from topi_ext.compat import Target, target_option
@@ -28,28 +33,56 @@ from .outputs import separate_outputs
 _TIDY = (constants.fold, shapes.merge_reshapes, transposes.merge)
 
 
-def optimize(graph: Graph, target: Target | None, winograd: bool = True) -> None:
-    """Rewrite `graph` for `target`. Without one, only as far as suits any target and any rule."""
-    fold_constants(graph)
+Step = Callable[[Graph], None]
+
+
+def steps_for(target: Target | None, winograd: bool) -> list[Step]:
+    """The pipeline for `target`. Without one, only as far as suits any target and any rule."""
+    steps: list[Step] = [fold_constants]
     if target is not None:
-        apply_user_rules(graph)
+        steps += [apply_user_rules]
     if target is None or target.kind.name in ("llvm", "cuda"):
-        adopt_pools_and_copies(graph)
+        steps += [adopt_pools_and_copies]
     if takes_layers(target, "cuda"):
-        adopt_rows_and_products(graph)
-        fuse_attention(graph)
-        graph.rewrite([layers.read_transposed, norms.absorb_residual])
+        steps += [adopt_rows_and_products, fuse_attention, absorb_operands]
     if takes_layers(target, "llvm"):
         cpu = Cpu.of(target)
-        recognize(graph)
-        adopt_layers(graph)
-        keep_integers(graph, cpu)
-        make_channels_last(graph)
-        fuse_attention(graph)
-        pack_layers(graph, cpu, winograd)
-        carry_out_copies(graph)
-    if graph.fills_buffers:
-        separate_outputs(graph)
+        steps += [
+            recognize,
+            adopt_layers,
+            _given(keep_integers, cpu=cpu),
+            make_channels_last,
+            fuse_attention,
+            _given(pack_layers, cpu=cpu, winograd=winograd),
+            carry_out_copies,
+        ]
+    return [*steps, separate_outputs]
+
+
+def _given(step: Callable[..., None], **settings: Any) -> Step:
+    return functools.wraps(step)(functools.partial(step, **settings))
+
+
+def run(
+    graph: Graph, steps: Sequence[Step], watch: Callable[[str, Graph], None] = lambda *_: None
+) -> None:
+    """Apply `steps`, also within branches and loops. `watch` sees the graph after each."""
+
+    def apply(step: Step, each: Graph) -> None:
+        for inner in each.subgraphs():
+            apply(step, inner)
+        step(each)
+
+    with graph.scope():
+        for step in steps:
+            apply(step, graph)
+            watch(step.__name__, graph)
+
+
+def optimize(graph: Graph, target: Target | None, winograd: bool = True) -> None:
+    """Run the pipeline for `target` on `graph`."""
+    with target or contextlib.nullcontext():
+        run(graph, steps_for(target, winograd))
 
 
 def takes_layers(target: Target | None, kind: str) -> bool:
@@ -76,7 +109,7 @@ def apply_user_rules(graph: Graph) -> None:
 def adopt_pools_and_copies(graph: Graph) -> None:
     """Put the plugin's ops in the place of stock's; drop copies, and share work among pools."""
     simpler = [*copies.RULES, pools.drop_unit_pool, pools.fold_padding]
-    shared = [pools.share_max_pools] * graph.flat
+    shared = [pools.share_max_pools] if graph.flat else []
     graph.rewrite([constants.fold, *shapes.RULES, *adopt.RULES, *simpler, *shared])
     graph.rewrite([pools.find_global_pool])
 
@@ -101,6 +134,11 @@ def adopt_rows_and_products(graph: Graph) -> None:
     graph.rewrite([norms.find_rms_norm])
     graph.rewrite([*_TIDY, layers.product_of, layers.keep_rows_apart, norms.adopt])
     graph.rewrite([*_TIDY, norms.absorb_weights, transposes.take_one])
+
+
+def absorb_operands(graph: Graph) -> None:
+    """On a GPU, a product reads a transposition in place, and a norm adds its residual."""
+    graph.rewrite([layers.read_transposed, norms.absorb_residual])
 
 
 def keep_integers(graph: Graph, cpu: Cpu) -> None:

@@ -56,6 +56,11 @@ def drop_unit_pool(node: Node) -> Node | None:
     return node.inputs[0] if single else None
 
 
+def is_static_pad(pad: Node) -> bool:
+    """Whether the widths of a pad are known, and none cuts."""
+    return all(known(n) and n >= 0 for pair in pad.attributes["pad_width"] for n in pair)
+
+
 def widened(window: Window, pad: Node) -> Window | None:
     """`window` with the widths of a constant `pad` added to its padding, if that can be done."""
     if (
@@ -65,7 +70,7 @@ def widened(window: Window, pad: Node) -> Window | None:
     ):
         return None
     widths, moved = pad.attributes["pad_width"], window.positions(pad.rank)
-    if not window.kernel or isinstance(window.padding, str) or np.min(widths) < 0:
+    if not window.kernel or isinstance(window.padding, str) or not is_static_pad(pad):
         return None
     if any(any(pair) for at, pair in enumerate(widths) if at not in moved):
         return None

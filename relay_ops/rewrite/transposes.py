@@ -138,11 +138,11 @@ def _groups(a: Sequence[Int], b: Sequence[Int]) -> list[tuple[range, range]] | N
     return groups
 
 
-@rule(*vocabulary.ALL_RESHAPES)
+@rule(*vocabulary.RESHAPES)
 def pass_reshape(node: Node) -> Node | None:
     """A reshape that splits axes, or joins ones that were neighbours before the transposition."""
     data, order = node.inputs[0], order_of(node.inputs[0])
-    if order is None:
+    if order is None or node.is_sized_by_itself:
         return None
     old, new, before = _long_axes(data), _long_axes(node), _long_axes(data.inputs[0])
     if (groups := _groups([data.shape[at] for at in old], [node.shape[at] for at in new])) is None:
@@ -158,7 +158,7 @@ def pass_reshape(node: Node) -> Node | None:
         places.setdefault(axis, places.get(axis - 1, -1))
     arranged = sorted(range(node.rank), key=places.__getitem__)
     source = reshape(data.inputs[0], [node.shape[axis] for axis in arranged])
-    return None if source is None else transpose(source, _inverse(arranged))
+    return transpose(source, _inverse(arranged))
 
 
 @rule(*vocabulary.RESHAPES)

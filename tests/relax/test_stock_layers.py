@@ -8,8 +8,8 @@ from tvm.relax import op as R
 import tvm_ext
 from tests.onnx_models import floats, on_runtime, parse
 from tests.relax.graphs import HOST, calls, compiled, module, numbers
+from tvm_ext.build.relax_modules import from_onnx
 from tvm_ext.relax import Legalize
-from tvm_ext.serving.relax.build import from_onnx
 
 IMAGE, ROWS, HEADS = numbers(2, 4, 6, 7), numbers(2, 5, 8), numbers(2, 5, 3, 8)
 #: The same with names, and other inputs that fit these.

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from ..compat import Expr, Tensor, substitute
+from ..compat import Expr, Tensor, substitute, tir
 from ..scalar import Int, as_expr, fold, product, unravel, wide
+from ..vectors import convert, like
 from . import stages
 from .nest import Nest
-from .views import View, read_broadcast
+from .views import View, read_broadcast, storage_type
 
 
 class Sharers(Protocol):
@@ -29,8 +30,14 @@ def evaluate(
 ) -> Expr:
     """One element of `tensor`, from the tensors in `views`. A reduction emits its loops."""
 
+    def name(stage: Tensor, value: Expr) -> Expr:
+        if stage.op.tag != stages.STEP:
+            return value
+        held = nest.variable(convert(value, storage_type(str(stage.dtype)))).value
+        return tir.NE(held, like(held, 0)) if stage.dtype == "bool" else held
+
     def expand(expr: Expr) -> Expr:
-        return stages.expand(expr, views, lambda source, at: read_broadcast(views[source], at))
+        return stages.expand(expr, views, lambda x, at: read_broadcast(views[x], at), name)
 
     if not stages.is_reduction(tensor):
         return expand(stages.definition(tensor, indices))

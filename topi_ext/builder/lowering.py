@@ -95,12 +95,16 @@ def lower(
     schedule: AnySchedule | None,
     machine: Machine,
     knobs: Mapping[str, Any],
+    may_broadcast: bool = False,
 ) -> PrimFunc:
-    """The function of (*arguments, *outputs) that computes a fused group around `anchor`."""
+    """The function of (*arguments, *outputs) that computes a fused group around `anchor`.
+
+    See `View` for `may_broadcast`.
+    """
     if schedule is not None and not isinstance(schedule, LoopNest):
         return _lower_primitives(arguments, outputs, anchor, schedule, machine)
     buffers = [compat.declare(t.shape, str(t.dtype), t.op.name) for t in [*arguments, *outputs]]
-    group = _Group(arguments, outputs, buffers, machine)
+    group = _Group(arguments, outputs, buffers, machine, may_broadcast)
     group.assert_shapes(anchor)
     if set(anchor.results) & set(stages.upstream(outputs)):  # `zeros_like` never reads it
         group.run(anchor, schedule, knobs)
@@ -148,8 +152,9 @@ class _Group:
         outputs: Sequence[Tensor],
         buffers: Sequence[Buffer],
         machine: Machine,
+        may_broadcast: bool = False,
     ) -> None:
-        self.machine = machine
+        self.machine, self.may_broadcast = machine, may_broadcast
         self.nest = Nest(machine.index_type)
         tensors = [*arguments, *outputs]
         views = [
@@ -157,6 +162,7 @@ class _Group:
                 self.nest.flatten(b, product(dims(t)), storage_type(str(t.dtype))),
                 dims(t),
                 str(t.dtype),
+                may_broadcast,
             )
             for t, b in zip(tensors, buffers, strict=True)
         ]
@@ -223,7 +229,7 @@ class _Group:
         dtype, shape = str(tensor.dtype), dims(tensor)
         size = maximum(product(shape), 1)
         array = self.nest.allocate(size, storage_type(dtype), "global", tensor.op.name)
-        return Output(self.nest, View(array, shape, dtype), dtype)
+        return Output(self.nest, View(array, shape, dtype, self.may_broadcast), dtype)
 
     def _store(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:

@@ -8,6 +8,10 @@ from tvm import te
 from ..compat import Expr, Tensor, dtype_of, replace_reads, same_expression, substitute, tir
 from ..scalar import Int, as_expr
 
+#: The tag of a stage whose value is held as it is. TVM's simplifier then cannot regroup its
+#: arithmetic with that of its readers. No reader may guard it with a condition.
+STEP = "step"
+
 #: Gives the element of a stored tensor at some indices.
 Read = Callable[[Tensor, list[Expr]], Expr]
 
@@ -85,10 +89,10 @@ def read_by(expr: Expr) -> list[Tensor]:
 
 
 def shared(tensors: Iterable[Tensor]) -> set[Tensor]:
-    """The tensors that the definitions of `tensors` read more than once."""
+    """The tensors that the definitions of `tensors` read more than once, and each `STEP`."""
     bodies = (definition(tensor, axis_variables(tensor.ndim)) for tensor in tensors)
     reads = collections.Counter(source for body in bodies for source in read_by(body))
-    return {tensor for tensor, times in reads.items() if times > 1}
+    return {tensor for tensor, times in reads.items() if times > 1 or tensor.op.tag == STEP}
 
 
 def definition(tensor: Tensor, indices: Sequence[Int]) -> Expr:

@@ -35,6 +35,8 @@ class View:
     array: Array
     shape: tuple[Int, ...]
     dtype: str
+    #: Whether a dynamic extent may turn out to be 1 where its reader's is not, as in Relay.
+    may_broadcast: bool = False
 
     def load(self, position: Int, lanes: int = 1) -> Expr:
         """`lanes` elements from `position` on, in their `storage_type`."""
@@ -226,5 +228,7 @@ class Output:
 
 def read_broadcast(view: View, indices: Sequence[Int]) -> Expr:
     """An element of `view`, where an extent that turns out to be 1 at run time is broadcast."""
+    if not view.may_broadcast:
+        return view[list(indices)]
     pairs = zip(indices, view.shape, strict=True)
     return view[[index if known(size) else minimum(index, size - 1) for index, size in pairs]]

@@ -8,9 +8,7 @@ TVM leaves alone and a compiler reads as the comparison that it was.
 
 from collections.abc import Iterator
 
-from tvm import tir
-
-from topi_ext.compat import Expr, Stmt
+from topi_ext.compat import HAS_RELAY, Expr, Stmt, tir
 from topi_ext.vectors import bits_of
 
 _ORDERS = ["tir.LT", "tir.LE", "tir.GT", "tir.GE"]
@@ -18,7 +16,7 @@ _ORDERS = ["tir.LT", "tir.LE", "tir.GT", "tir.GE"]
 
 def protect(body: Stmt) -> Stmt:
     """`body`, without the comparisons that TVM could get wrong."""
-    return tir.stmt_functor.ir_transform(body, None, _protected, _ORDERS)
+    return tir.stmt_functor.ir_transform(body, None, _protected, _ORDERS) if HAS_RELAY else body
 
 
 def _protected(node: Expr) -> Expr | None:

@@ -7,6 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from relay_ops.graph import nodes, vocabulary
+from relay_ops.graph.rewriting import Graph
+from relay_ops.op import registered_ops
+from topi_ext.scalar import known
+
 from ..console import shape_text
 from ..serving import feeds
 from ..serving.signature import Spec, expect_inputs, levels_of
@@ -15,6 +20,9 @@ from ..serving.signature import Spec, expect_inputs, levels_of
 _SEQUENCES, _FAN_OUT = 8, 8
 
 Arrays = dict[str, np.ndarray]
+
+#: Ops whose result holds values of their first input.
+_CARRIERS = {"cast", "concatenate", "ext.slice", "take", *vocabulary.RESHAPES}
 
 
 def read(path: pathlib.Path, inputs: Sequence[Spec]) -> Arrays:
@@ -83,3 +91,25 @@ def _offsets(count: int, total: int, seed: int) -> np.ndarray:
     least = min(total // count, 1)
     spread = np.random.default_rng(seed).multinomial(total - least * count, [1 / count] * count)
     return np.concatenate([[0], np.cumsum(spread + least)])
+
+
+def declared_samples(graph: Graph, seed: int) -> dict[str, np.ndarray]:
+    """Values for those inputs of a static graph whose readers declare their `sample_inputs`."""
+    found: dict[str, np.ndarray] = {}
+    for node in graph.nodes():
+        op, types = registered_ops().get(node.op), [each.type for each in node.inputs]
+        if not (op and "sample_inputs" in op.hooks and known(*nodes.axes_of(types))):
+            continue
+        arguments, keywords = op.arrange(types, node.attributes)
+        declared = op.hooks["sample_inputs"](np.random.default_rng(seed), *arguments, **keywords)
+        for slot, source in zip(op.slots(len(types), node.attributes), node.inputs, strict=True):
+            while source.op in _CARRIERS:
+                source = source.inputs[0]
+            if slot.name in declared and source.op == "input":
+                name, values = (
+                    source.attributes["name"],
+                    np.resize(declared[slot.name], source.shape),
+                )
+                # Ids that index several tables must fit the smallest.
+                found[name] = np.minimum(values, found.get(name, values))
+    return found

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import files
-from ..serving import signature, sources
+from ..build import sources
+from ..build.sources import Source
+from ..serving import signature
 from ..serving.signature import Spec
-from ..serving.sources import Source
 from . import network
 
 

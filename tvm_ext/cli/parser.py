@@ -96,6 +96,12 @@ def make_parser() -> argparse.ArgumentParser:
     build.add_argument(
         "-o", "--output", type=pathlib.Path, metavar="LIB.so", help="default: MODEL.so, here"
     )
+    build.add_argument(
+        "--dump",
+        type=pathlib.Path,
+        metavar="DIR",
+        help="write the graph after each step, and each kernel's TIR and assembly",
+    )
     for each in (run, build):
         each.add_argument("--log", type=pathlib.Path, help="apply a log from 'tvm-ext tune'")
 

@@ -1,25 +1,22 @@
-"""Reading an ONNX model and its declared inputs. It needs no TVM, so it serves Relay and Relax."""
+"""Reading an ONNX model and its declared inputs."""
 
 import os
 import pathlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper as external
-
-__all__ = ["declared_inputs", "declared_shape", "graphs_in", "load", "opset_of", "subgraphs"]
 
 #: Per axis: its extent, or the name of a dynamic one ("" if it has none).
 DeclaredShape = tuple[int | str, ...]
 
 
 def load(
-    source: Any, inline: bool = True, reading: Callable[[pathlib.Path], object] = lambda _: None
+    source: Any, reading: Callable[[pathlib.Path], object] = lambda _: None
 ) -> onnx.ModelProto:
-    """A private copy of a model or model file, with its weights read; `inline` its functions.
+    """A private copy of a model or model file, with its weights read.
 
     `reading` is told of each other file that holds weights.
     """
@@ -32,7 +29,7 @@ def load(
             raise ValueError("the model's weights are in another file: give the model's path")
     else:
         raise TypeError(f"expected an onnx.ModelProto or a path, not {type(source).__name__}")
-    return onnx.inliner.inline_local_functions(model) if inline and model.functions else model
+    return model
 
 
 def _read(path: pathlib.Path, reading: Callable[[pathlib.Path], object]) -> onnx.ModelProto:
@@ -114,6 +111,14 @@ def declared_inputs(model: onnx.ModelProto) -> dict[str, tuple[DeclaredShape, st
 def subgraphs(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
     """The branches or the body of a control-flow node, by attribute."""
     return {each.name: each.g for each in node.attribute if each.HasField("g")}
+
+
+def nodes_in(listed: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """Some nodes, and all that are nested in them."""
+    for node in listed:
+        yield node
+        for inner in subgraphs(node).values():
+            yield from nodes_in(inner.node)
 
 
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

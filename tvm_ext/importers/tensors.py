@@ -1,61 +1,51 @@
-"""Shapes that are static in part, and stock ops behind the checks that their relations lack."""
+"""What converters ask of a tensor, and stock ops behind the checks that a model needs."""
 
 import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (gives NumPy a bfloat16)
 import numpy as np
-from tvm import relay
 
+from relay_ops.graph import extents, nodes, stock, values
+from relay_ops.graph.extents import shown
+from relay_ops.graph.nodes import Node
+from relay_ops.graph.nodes import of_extents as tensor_of
 from relay_ops.infer_shape import INDICES, MAX_ELEMENTS, MAX_RANK, Type
 from relay_ops.ops.index.guard import guard_op
 from topi_ext.reduce.reductions import working_type
-from topi_ext.scalar import known
-
-from . import integers, partial
-from .integers import Extent, entries_of, extent_of, is_extent_of, tensor_of, vector
-from .lookups import type_of
+from topi_ext.scalar import Int
+from topi_ext.scalar import known as static
 
 #: Pads have two entries for each axis.
 _LONGEST_LIST = 2 * MAX_RANK
+#: A list of integers is followed back through this many ops.
+_MOST_STEPS = 16
 
 
-def type_of_tensor(x: relay.Expr) -> Type:
-    """The type of `x`."""
-    found = type_of(x)
-    if found is None:
+def type_of_tensor(x: Node) -> Type:
+    """The type of `x`, which a model may have left out or made a sequence."""
+    if not isinstance(getattr(x, "type", None), Type):
         raise ValueError("it needs a tensor whose type is known")
-    return found
+    return x.type
 
 
-def dtype(x: relay.Expr) -> str:
+def dtype(x: Node) -> str:
     """The dtype of `x`."""
     return type_of_tensor(x).dtype
 
 
-def rank(x: relay.Expr) -> int:
+def rank(x: Node) -> int:
     """The number of axes of `x`."""
     return type_of_tensor(x).rank
 
 
-def shape(x: relay.Expr) -> list[Extent]:
+def shape(x: Node) -> list[Int]:
     """The extents of `x`."""
-    return [n if known(n) else extent_of(x, at) for at, n in enumerate(type_of_tensor(x).shape)]
+    return list(type_of_tensor(x).shape)
 
 
-def static(*extents: Extent) -> bool:
-    """Whether all of `extents` are known now."""
-    return all(isinstance(each, int) for each in extents)
-
-
-def shown(extents: Sequence[Extent]) -> str:
-    """A shape for a message."""
-    return f"({', '.join(str(each) if static(each) else '?' for each in extents)})"
-
-
-def axis(x: relay.Expr, at: int, added: int = 0) -> int:
+def axis(x: Node, at: int, added: int = 0) -> int:
     """An axis of `x`, counted from the front, after `added` more axes."""
     count = rank(x) + added
     if not -count <= at < count:
@@ -63,7 +53,7 @@ def axis(x: relay.Expr, at: int, added: int = 0) -> int:
     return at % count
 
 
-def axes(x: relay.Expr, listed: Sequence[int], added: int = 0) -> list[int]:
+def axes(x: Node, listed: Sequence[int], added: int = 0) -> list[int]:
     """`axis`, for several that must differ."""
     found = [axis(x, at, added) for at in listed]
     if len(set(found)) < len(found):
@@ -71,127 +61,138 @@ def axes(x: relay.Expr, listed: Sequence[int], added: int = 0) -> list[int]:
     return found
 
 
-def expect_shape(extents: Sequence[Extent]) -> None:
-    """`extents` can be the shape of a tensor."""
-    sizes = [each for each in extents if isinstance(each, int)]
-    fits = len(extents) <= MAX_RANK and math.prod(filter(None, sizes)) <= MAX_ELEMENTS
+def expect_shape(given: Sequence[Int]) -> None:
+    """`given` can be the shape of a tensor."""
+    sizes = [each for each in given if isinstance(each, int)]
+    fits = len(given) <= MAX_RANK and math.prod(filter(None, sizes)) <= MAX_ELEMENTS
     if not fits or min(sizes, default=0) < 0:
-        raise ValueError(f"shape {shown(extents):.200} is negative or too large")
+        raise ValueError(f"shape {shown(given):.200} is negative or too large")
 
 
-def expect_equal(what: str, a: Sequence[Extent], b: Sequence[Extent]) -> None:
+def expect_equal(what: str, a: Sequence[Int], b: Sequence[Int]) -> None:
     """Two shapes agree, as far as they are known."""
     if len(a) != len(b) or any(static(m, n) and m != n for m, n in zip(a, b, strict=True)):
         raise ValueError(f"{what} {shown(a)} and {shown(b)} differ")
 
 
-def expect_same_dtype(*operands: relay.Expr) -> None:
+def expect_same_dtype(*operands: Node) -> None:
     """All `operands` have one dtype."""
     if len(found := set(map(dtype, operands))) > 1:
         raise ValueError(f"the inputs mix the dtypes {sorted(found)}")
 
 
-def guarded(x: relay.Expr, condition: relay.Expr, message: str) -> relay.Expr:
+def guarded(x: Node, condition: Node, message: str) -> Node:
     """`x`, where all of `condition` must be true: now if that can be told, else at run time."""
-    found = partial.evaluate(condition)
-    if found and not (found.values | found.unknown).all():
+    flags = [None] if condition.entries is None else condition.entries.ravel().tolist()
+    if any(extents.same(each, 0) for each in flags):
         raise ValueError(message)
-    return x if found and not found.unknown.any() else guard_op(x, condition, message=message)
+    return x if static(*flags) else guard_op(x, condition, message=message)
 
 
-def scalar(value: float, like: relay.Expr) -> relay.Expr:
+def scalar(value: float, like: Node) -> Node:
     """A constant with the dtype of `like`."""
     with np.errstate(all="ignore"):
-        return partial.constant(np.array(value).astype(dtype(like)))
+        return nodes.const(np.array(value).astype(dtype(like)))
 
 
-def cast(x: relay.Expr, to: str) -> relay.Expr:
+def cast(x: Node, to: str) -> Node:
     """`x` in the dtype `to`. Any number but 0 is true, and so is NaN."""
     source = dtype(x)
     if to == "bool" and "float" in source:
-        return negated(relay.equal(x, scalar(0, x)))
+        return negated(stock.equal(x, scalar(0, x)))
     if "float32" in (working_type(source), working_type(to)) and "float32" not in (source, to):
         # LLVM would call helpers that its JIT lacks.
-        return x if source == to else relay.cast(relay.cast(x, "float32"), to)
-    return x if source == to else relay.cast(x, to)
+        return x if source == to else stock.cast(stock.cast(x, "float32"), to)
+    return x if source == to else stock.cast(x, to)
 
 
-def negated(x: relay.Expr) -> relay.Expr:
+def negated(x: Node) -> Node:
     """Not `x`. TVM would turn the negation of a comparison into another, which NaN fails too."""
-    return relay.logical_xor(x, relay.const(True))
+    return stock.logical_xor(x, stock.const(True))
 
 
-def widened(x: relay.Expr) -> relay.Expr:
+def widened(x: Node) -> Node:
     """`x`, as float32 if it holds narrower floats."""
     return cast(x, working_type(dtype(x)))
 
 
-def in_float32(function: Callable[..., relay.Expr]) -> Callable[..., relay.Expr]:
+def in_float32(function: Callable[..., Node]) -> Callable[..., Node]:
     """Decorator: a function of narrower floats works in float32, and rounds once."""
 
     @functools.wraps(function)
-    def wrapper(x: relay.Expr, *args: Any, **kwargs: Any) -> relay.Expr:
+    def wrapper(x: Node, *args: Any, **kwargs: Any) -> Node:
         return cast(function(widened(x), *args, **kwargs), dtype(x))
 
     return wrapper
 
 
-def elements(x: relay.Expr) -> list[Extent]:
-    """The integers in a small tensor, as ints if they depend on no input."""
-    extents = shape(x)
-    if dtype(x) not in INDICES or not static(*extents) or math.prod(extents) > _LONGEST_LIST:
-        raise ValueError(f"{dtype(x)}{shown(extents)} is no short list of integers")
-    return entries_of(x, math.prod(extents))
+def elements(x: Node) -> list[Int]:
+    """The integers in a small tensor. One that depends on data is a symbol."""
+    if dtype(x) not in INDICES or not static(*x.shape) or math.prod(x.shape) > _LONGEST_LIST:
+        raise ValueError(f"{dtype(x)}{shown(x.shape)} is no short list of integers")
+
+    @functools.cache
+    def followed(node: Node, steps: int) -> Any:
+        if not (isinstance(node.type, Type) and static(*node.shape)) or node.entries is not None:
+            return node.entries
+        if (count := math.prod(node.shape)) > nodes.MOST_FOLLOWED or "float" in node.dtype:
+            return None
+        if steps and node.op in values.OPS:
+            inputs = [followed(each, steps - 1) for each in node.inputs]
+            if not any(each is None for each in inputs):
+                found = values.compute(node.op, inputs, node.attributes, node.type)
+                if found is not None:
+                    return found
+        symbols = map(node.element, range(count))
+        return values.objects(list(symbols), node.shape) if node.dtype in INDICES else None
+
+    return followed(x, _MOST_STEPS).ravel().tolist()
 
 
-def product(extents: Sequence[Extent]) -> Extent:
+def vector(entries: Sequence[Int]) -> Any:
+    """`entries` as a list if all are ints, else as one int64 tensor."""
+    return list(entries) if static(*entries) else tensor_of(entries)
+
+
+def product(sizes: Sequence[Int]) -> Int:
     """The number of elements in a shape."""
-    fixed, others = math.prod(filter(static, extents)), [n for n in extents if not static(n)]
-    return functools.reduce(integers.multiply, others + [fixed] * (fixed != 1)) if others else fixed
+    return math.prod(sizes)
 
 
-def count_to(stop: Extent) -> relay.Expr:
+def count_to(stop: Int) -> Node:
     """The int64 vector 0, 1, ... below `stop`, which is not negative."""
-    if static(stop):
-        expect_shape([stop])
-        return partial.constant(np.arange(stop, dtype="int64"))
-    # `arange` would keep `stop` in its attributes too, with all that it is computed from.
-    zero, one = relay.const(0, "int64"), relay.const(1, "int64")
-    blank = relay.arange(zero, relay.zeros((), "int64"), one, "int64")
-    return relay.Call(blank.op, [zero, relay.reshape(stop, []), one], blank.attrs)
+    expect_shape([stop])
+    return stock.iota(stop)
 
 
-def along(values: relay.Expr, at: int, count: int) -> relay.Expr:
+def along(vector: Node, at: int, count: int) -> Node:
     """A vector, shaped to broadcast along the axis `at` of `count` axes."""
-    return relay.expand_dims(values, 1, count - at - 1) if count - at > 1 else values
+    return stock.expand_dims(vector, 1, max(count - at - 1, 0))
 
 
-def transpose(x: relay.Expr, order: Sequence[int]) -> relay.Expr:
+def transpose(x: Node, order: Sequence[int]) -> Node:
     """`x` with its axes in another order."""
     listed = axes(x, order)
     if len(listed) != rank(x):
         raise ValueError(f"{list(order)} is no order of {rank(x)} axes")
-    return x if listed == sorted(listed) else relay.transpose(x, listed)
+    return x if listed == sorted(listed) else stock.transpose(x, listed)
 
 
-def move_axis(x: relay.Expr, source: int, target: int) -> relay.Expr:
+def move_axis(x: Node, source: int, target: int) -> Node:
     """`x` with one axis in another place."""
     order = list(range(rank(x)))
     order.insert(axis(x, target), order.pop(axis(x, source)))
     return transpose(x, order)
 
 
-def squeeze(x: relay.Expr, listed: Sequence[int]) -> relay.Expr:
+def squeeze(x: Node, listed: Sequence[int]) -> Node:
     """`x` without some axes, which have extent 1."""
     old, dropped = shape(x), axes(x, listed)
     expect_equal("dropped extents", [old[at] for at in dropped], [1] * len(dropped))
-    kept = [n for at, n in enumerate(old) if at not in dropped]
-    if static(*kept) and not static(*old):
-        return reshape(x, kept)
-    return relay.squeeze(x, sorted(dropped)) if dropped else x
+    return stock.squeeze(x, sorted(dropped))
 
 
-def concatenate(parts: Sequence[relay.Expr], at: int) -> relay.Expr:
+def concatenate(parts: Sequence[Node], at: int) -> Node:
     """`parts`, end to end. Stock's kernel cannot take an empty one."""
     at = axis(parts[0], at)
     expect_same_dtype(*parts)
@@ -200,119 +201,61 @@ def concatenate(parts: Sequence[relay.Expr], at: int) -> relay.Expr:
         axis(part, at)
         expect_equal(f"apart from axis {at}, shapes", first, other)
     parts = [each for each in parts if not static(n := shape(each)[at]) or n] or parts[:1]
-    return relay.concatenate(parts, at) if parts[1:] else parts[0]
+    return stock.concatenate(parts, at) if parts[1:] else parts[0]
 
 
-def stack(parts: Sequence[relay.Expr], at: int) -> relay.Expr:
+def stack(parts: Sequence[Node], at: int) -> Node:
     """`parts`, along a new axis."""
     at = axis(parts[0], at, 1)
-    return concatenate([relay.expand_dims(each, axis(each, at, 1)) for each in parts], at)
+    return concatenate([stock.expand_dims(each, axis(each, at, 1)) for each in parts], at)
 
 
-def reshape(x: relay.Expr, extents: Sequence[Extent], zero_copies: bool = False) -> relay.Expr:
-    """`x` in a shape that keeps as many static extents as it can.
+def _is_signed(extent: Int) -> bool:
+    """Whether it depends on data, and may be one of the numbers that stand for another."""
+    told = any(each.element is not None for each in extents.symbols_in(extents.within(extent)))
+    return told and not extents.is_natural(extent)
 
-    One extent may be -1. With `zero_copies`, a 0 stands for the extent of `x` in its place.
+
+def reshape(x: Node, wanted: Sequence[Int], zero_copies: bool = False) -> Node:
+    """`x` in another shape, of which one extent may be -1.
+
+    With `zero_copies`, a 0 stands for the extent of `x` in its place.
     """
-    old, extents = shape(x), list(extents)
-    if zero_copies:
-        extents = [old[axis(x, at)] if static(n) and not n else n for at, n in enumerate(extents)]
-    misfit = ValueError(f"shape {shown(old)} cannot become {shown(extents)}")
-    copied = [at for at, n in enumerate(extents) if is_extent_of(n, x, at)]
-    rest = [n for at, n in enumerate(old) if at not in copied]
-    unknown = [
-        at for at, n in enumerate(extents) if at not in copied and (not static(n) or n == -1)
-    ]
-    given = [n for at, n in enumerate(extents) if at not in copied + unknown]
-    expect_shape(given + [1] * len(copied + unknown))
-    size = math.prod(given)
-    if sum(static(extents[at]) for at in unknown) > (size > 0):
-        raise misfit
-    if len(unknown) > 1 or (not size and copied + unknown):
-        return reshape_at_run_time(x, extents, zero_copies)
-    inferred = -1
-    if static(*rest) and math.prod(rest) and size:
-        inferred, surplus = divmod(math.prod(rest), size)
-        if surplus or (not unknown and inferred != 1):
-            raise misfit
-    elif static(*old):
-        inferred = 0
-        if not unknown and size != math.prod(old):
-            raise misfit
-    elif not copied + unknown:  # no shape function runs for a static result
-        x = guarded(x, relay.equal(product(old), tensor_of([size])), f"reshape: {misfit}")
-    wanted = [
-        0 if at in copied else inferred if at in unknown else n for at, n in enumerate(extents)
-    ]
-    changed = [at for at, n in enumerate(wanted) if at not in copied and n != -1]
-    same = len(old) == len(wanted) and all(
-        static(old[at]) and old[at] == wanted[at] for at in changed
+    old, new = shape(x), list(wanted)
+    for at, n in enumerate(wanted if zero_copies else ()):
+        if extents.same(n, 0) or (_is_signed(n) and at < len(old)):
+            new[at] = extents.select(extents.equal(n, 0), old[axis(x, at)], n)
+    rests = [at for at, n in enumerate(new) if extents.same(n, -1)]
+    rests = rests or [at for at, n in enumerate(wanted) if _is_signed(n)]
+    given = [n for at, n in enumerate(new) if at not in rests]
+    expect_shape(given + [1] * len(rests))
+    ambiguous = any(static(new[at]) for at in rests) and (
+        rests[1:] or extents.same(product(given), 0)
     )
-    return x if same else relay.reshape(x, wanted, allowzero=not copied and 0 in wanted)
+    exact = extents.divided(old, given) if len(rests) == 1 else None
+    taken = product([*given, *(extents.maximum(new[at], -new[at]) for at in rests)])
+    for at in rests:
+        rest = extents.floor_divide(product(old), taken)
+        new[at] = (
+            extents.select(extents.equal(new[at], -1), rest, new[at]) if exact is None else exact
+        )
+    if ambiguous or extents.same(extents.equal(product(old), product(new)), 0):
+        raise ValueError(f"shape {shown(old)} cannot become {shown(wanted)}")
+    same = extents.same_shape(old, new)
+    return x if same else nodes.stock("reshape", x, newshape=new, allowzero=True)
 
 
-def reshape_at_run_time(
-    x: relay.Expr, extents: Sequence[Extent], zero_copies: bool = False
-) -> relay.Expr:
-    """As `reshape`, but each extent that is no int stays dynamic."""
-    return _with_static(relay.reshape(x, tensor_of(extents), allowzero=not zero_copies), extents)
-
-
-def assume(x: relay.Expr, extents: Sequence[Any]) -> relay.Expr:
-    """`x`, whose type takes up each int among `extents`."""
+def assume(x: Node, sizes: Sequence[Any]) -> Node:
+    """`x`, whose type takes up each int among `sizes`."""
     old = shape(x)
-    if len(old) != len(extents):
+    if len(old) != len(sizes):
         return x
-    pairs = zip(old, extents, strict=True)
+    pairs = zip(old, sizes, strict=True)
     return reshape(x, [n if static(n) and n > 0 and not static(was) else was for was, n in pairs])
 
 
-def broadcast_shape(a: Sequence[Extent], b: Sequence[Extent]) -> list[Extent]:
-    """The shape that NumPy's broadcasting gives."""
-    padded = [[1] * (max(len(a), len(b)) - len(each)) + list(each) for each in (a, b)]
-    result: list[Extent] = []
-    for m, n in zip(*padded, strict=True):
-        sizes = [each for each in (m, n) if not static(each) or each != 1] or [1]
-        fixed = {each for each in sizes if static(each)}
-        if len(fixed) > 1:
-            raise ValueError(f"shapes {shown(a)} and {shown(b)} do not broadcast")
-        if not fixed and sizes[1:]:
-            fixed = {relay.where(relay.equal(m, tensor_of([1])), n, m)}
-        result.append(fixed.pop() if fixed else sizes[0])
-    return result
-
-
-def broadcasting(op: Callable[..., relay.Expr], *operands: relay.Expr) -> relay.Expr:
-    """An elementwise op on operands that must broadcast."""
-    extents = functools.reduce(broadcast_shape, map(shape, operands))
-    return op(*(_fitting(each, extents) for each in operands))
-
-
-def broadcast_to(x: relay.Expr, extents: Sequence[Extent]) -> relay.Expr:
+def broadcast_to(x: Node, wanted: Sequence[Int]) -> Node:
     """`x` repeated to a shape."""
-    expect_shape(extents)
-    old = shape(x)
-    expect_equal("shapes", broadcast_shape(old, extents), extents)
-    if len(old) == len(extents) and all(
-        is_extent_of(n, x, at) or (static(n, old[at]) and n == old[at])
-        for at, n in enumerate(extents)
-    ):
-        return x
-    result = relay.broadcast_to(_fitting(x, extents), vector(extents))
-    return result if static(*extents) else _with_static(result, extents)
-
-
-def _fitting(x: relay.Expr, extents: Sequence[Extent]) -> relay.Expr:
-    """`x`, which must broadcast to `extents`. For a static result no shape function checks that."""
-    old = shape(x)
-    if static(*old) or not static(*extents):
-        return x
-    given, wanted = tensor_of(old), tensor_of(extents[len(extents) - len(old) :])
-    fits = relay.logical_or(relay.equal(given, wanted), relay.equal(given, tensor_of([1])))
-    return guarded(x, fits, f"shape {shown(old)} does not broadcast to {shown(extents)}")
-
-
-def _with_static(x: relay.Expr, extents: Sequence[Extent]) -> relay.Expr:
-    """Ops that take a shape as a tensor forget its static extents; 0 here copies an extent."""
-    wanted = [each if static(each) and each > 0 else 0 for each in extents]
-    return relay.reshape(x, wanted) if any(wanted) else x
+    expect_shape(wanted)
+    expect_equal("shapes", extents.broadcast(shape(x), wanted), wanted)
+    return x if extents.same_shape(x.shape, wanted) else stock.broadcast_to(x, wanted)

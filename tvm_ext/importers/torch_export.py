@@ -1,4 +1,4 @@
-"""From a PyTorch module or exported program to ONNX. It needs no TVM, so it serves both.
+"""From a PyTorch module or exported program to ONNX.
 
 PyTorch's exporter drops `divisor_override`, and spells other pools and bags out as gathers and
 loops. So a caller may name aten ops that it converts itself, and each stays one node.
@@ -65,7 +65,6 @@ def to_onnx(
                 )
         except torch.onnx.errors.OnnxExporterError as error:
             raise ValueError(f"PyTorch cannot export it: {cause_of(_root(error))}") from error
-    _expect_nothing_dropped(program.exported_program, kept)
     proto = program.model_proto
     for node in proto.graph.node:
         node.name = _layer_name(node)
@@ -172,14 +171,6 @@ def _as_node(name: str, overload: Any) -> Callable[..., Any]:
 
 
 _TENSORS = onnx.defs.get_schema("Abs").type_constraints[0].allowed_type_strs
-
-
-def _expect_nothing_dropped(program: Any, kept: Collection[str]) -> None:
-    for node in program.graph.nodes:
-        name = getattr(getattr(node.target, "overloadpacket", None), "__name__", "")
-        exported = name.startswith("avg_pool") and name not in kept
-        if exported and _arguments(node.target, node.args, node.kwargs).get("divisor_override"):
-            raise ValueError(f"{name}: divisor_override needs TVM 0.19")
 
 
 def _layer_name(node: onnx.NodeProto) -> str:

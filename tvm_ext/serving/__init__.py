@@ -1,7 +1,4 @@
-"""Compiling, calling, saving, loading and profiling whole models, on either TVM.
-
-`relay` and `relax` each hold what differs: a `build` module and an `executors` module.
-"""
+"""Loading, calling, saving and profiling whole models, on either TVM."""
 
 from .. import environment
 

@@ -1,12 +1,9 @@
-"""What serving needs of a TVM, and the modules that give it for the installed one."""
+"""What serving needs of each of TVM's executors."""
 
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-
-from ..installed import installed_ir
 
 
 class Call(NamedTuple):
@@ -38,11 +35,6 @@ class Program(Protocol):
 
     def trace(self, arrays: Sequence[Any], rounds: int) -> list[list[Call]]:
         """The calls in each of several runs."""
-
-
-def part(name: str) -> Any:
-    """The module `name` of the package for the installed TVM."""
-    return importlib.import_module(f"{__package__}.{str(installed_ir()).lower()}.{name}")
 
 
 def timer(module: Any, function: str, device: Any, *args: Any) -> Callable[[], float]:

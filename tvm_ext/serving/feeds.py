@@ -7,6 +7,7 @@ import numpy as np
 
 from relay_ops import Ragged
 
+from . import tensors
 from .signature import Dimensions, Spec, expect_inputs, levels_of
 
 #: DLPack's numbers for memory that a CPU can read: its own, and pinned.
@@ -14,13 +15,10 @@ _HOST_MEMORY = (1, 3)
 
 
 class Feeds:
-    """Checks and converts the arguments of one model.
+    """Checks and converts the arguments of one model, which runs on a `device` of that kind."""
 
-    `executors` is the module for the installed TVM, and `device` the kind that the model runs on.
-    """
-
-    def __init__(self, inputs: Sequence[Spec], executors: Any, device: str) -> None:
-        self._inputs, self._executors, self._device = inputs, executors, device
+    def __init__(self, inputs: Sequence[Spec], device: str) -> None:
+        self._inputs, self._device = inputs, device
         self._names = [each.name for each in inputs]
 
     def by_position(self, args: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,8 +98,8 @@ class Feeds:
         return converted(spec, array, rounding=isinstance(value, float | list | tuple))
 
     def _on_host(self, tensor: Any) -> np.ndarray:
-        if isinstance(tensor, self._executors.Tensor):
-            return self._executors.to_numpy(tensor)
+        if isinstance(tensor, tensors.Tensor):
+            return tensors.to_numpy(tensor)
         if hasattr(tensor, "detach"):  # PyTorch exports no tensor that has a gradient
             tensor = tensor.detach()
         if str(getattr(tensor, "dtype", "")) == "torch.bfloat16":  # and NumPy imports none of these
@@ -111,8 +109,8 @@ class Feeds:
     def _on_device(self, spec: Spec, tensor: Any) -> Any:
         if self._device == "cpu":
             raise TypeError("it is on a GPU, but the model runs on the CPU")
-        if not isinstance(tensor, self._executors.Tensor):
-            tensor = self._executors.from_dlpack(tensor)
+        if not isinstance(tensor, tensors.Tensor):
+            tensor = tensors.from_dlpack(tensor)
         if spec.dtype is not None and str(tensor.dtype) != spec.dtype.name:
             raise TypeError(f"the model takes {spec.dtype}, not {tensor.dtype}")
         return tensor

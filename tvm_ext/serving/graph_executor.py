@@ -10,10 +10,11 @@ import numpy as np
 import tvm
 from tvm._ffi.base import _LIB, raise_last_ffi_error
 
-from . import backend, memory
+from . import backend, memory, relay_reports, relay_tensors
 from .backend import Call
-from .relay import reports, tensors
 from .signature import Spec
+
+_LOOKUP = "_lookup_linked_param"
 
 
 class Plan:
@@ -27,7 +28,14 @@ class Plan:
         # An input may have a name that TVM also gives to a weight. The weights come last.
         last = {self._nodes[node]["name"]: node for node in self._graph["arg_nodes"]}
         self.weight_nodes = {last[name]: name for name in self.weights if name in last}
-        self.inputs = [node for node in self._graph["arg_nodes"] if node not in self.weight_nodes]
+        library = factory.imported_modules[0]
+        # It gives the address of a weight that lies in the library, by its storage; or None.
+        find = library[_LOOKUP] if library.implements_function(_LOOKUP) else lambda _: None
+        self.inputs = [
+            node
+            for node in self._graph["arg_nodes"]
+            if node not in self.weight_nodes and find(self.entry("storage_id", node)) is None
+        ]
         self.outputs = [tuple(head[:2]) for head in self._graph["heads"]]
 
     def entry(self, attribute: str, node: int, index: int = 0) -> Any:
@@ -78,8 +86,9 @@ class GraphProgram:
         def linked(_module: Any, storage: int, *_: Any) -> Any:
             return weights.get(storage)
 
+        lookup = [linked] if weights else []  # by default the executor asks the library
         devices = self.device.device_type, self.device.device_id, tvm.cpu().device_type, 0
-        return tvm.get_global_func(factory)(self.plan.text, self._code, linked, *devices)
+        return tvm.get_global_func(factory)(self.plan.text, self._code, *lookup, *devices)
 
     def executor(self) -> "GraphExecutor":
         return GraphExecutor(self, self.create())
@@ -87,13 +96,13 @@ class GraphProgram:
     def trace(self, arrays: Sequence[Any], rounds: int) -> list[list[Call]]:
         module = self.create("tvm.graph_executor_debug.create")
         _copy_inputs(module, arrays)
-        return reports.profiled(module["profile_rpc"], rounds)
+        return relay_reports.profiled(module["profile_rpc"], rounds)
 
 
 def _copy_inputs(module: Any, arrays: Sequence[Any]) -> None:
     for index, array in enumerate(arrays):
         if 0 not in array.shape:
-            module["set_input"](index, tensors.borrow(array))
+            module["set_input"](index, relay_tensors.borrow(array))
 
 
 def _direct(function: Any) -> Callable[[], None]:
@@ -122,11 +131,13 @@ class GraphExecutor:
         self._point_output = module["set_output_zero_copy"]
         self._results = [module["get_output"](index) for index in range(len(plan.outputs))]
         if self._on_cpu:
-            self._inputs = [tensors.view(module["get_input"](i)) for i in range(len(plan.inputs))]
-            self._outputs = list(map(tensors.view, self._results))
+            self._inputs = [
+                relay_tensors.view(module["get_input"](i)) for i in range(len(plan.inputs))
+            ]
+            self._outputs = list(map(relay_tensors.view, self._results))
             #: For each input that may be read in place, its own buffer.
             self._large_inputs = {
-                index: tensors.borrow(own)
+                index: relay_tensors.borrow(own)
                 for index, (own, node) in enumerate(zip(self._inputs, plan.inputs, strict=True))
                 if own.nbytes >= memory.SMALL_BYTES and plan.can_redirect_input(node)
             }
@@ -140,18 +151,18 @@ class GraphExecutor:
         if not self._on_cpu:
             _copy_inputs(self._module, arrays)
             self._run()
-            return list(map(tensors.to_numpy, self._results))
+            return list(map(relay_tensors.to_numpy, self._results))
         for index, array in enumerate(arrays):
             if index in self._large_inputs:
                 if memory.is_shareable(array):
-                    self._point_input(index, tensors.borrow(array))
+                    self._point_input(index, relay_tensors.borrow(array))
                     continue
                 self._point_input(index, self._large_inputs[index])
             self._inputs[index][...] = array
         fresh = {}
         for index in self._large_outputs:
             fresh[index] = memory.empty(self._outputs[index].shape, self._outputs[index].dtype)
-            self._point_output(index, tensors.borrow(fresh[index]))
+            self._point_output(index, relay_tensors.borrow(fresh[index]))
         self._run()
         return [fresh[i] if i in fresh else own.copy() for i, own in enumerate(self._outputs)]
 

@@ -5,11 +5,12 @@ import shutil
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-import tvm
+from topi_ext import compat
 
 from .. import files
 from ..errors import cause_of
@@ -28,11 +29,12 @@ def expect_library_name(path: Path) -> None:
 
 @dataclass(frozen=True)
 class Build:
-    """A runtime module in memory. LLVM makes its machine code when it is first run, or saved."""
+    """A runtime module in memory, which can run from there; or else what `link` makes a file of."""
 
     module: Any
     target: Any
     manifest: Manifest
+    link: Callable[[Path], None] | None = None
 
     def fault(self) -> str | None:
         """Why this machine cannot run it, whatever its CPU's extensions."""
@@ -46,7 +48,10 @@ class Build:
     def save(self, path: Path) -> None:
         """Link it. If that fails, a file that was there stays."""
         with files.replacing(path) as temporary:
-            cross.export_library(self.module, temporary, self.target)
+            if self.link:
+                self.link(temporary)
+            else:
+                cross.export_library(self.module, temporary, self.target)
             with temporary.open("r+b") as file:
                 self.manifest.append_to(file)
 
@@ -79,7 +84,7 @@ class LibraryFile:
         """Load it, once. From then on the copy has no name, and so ends with the process."""
         try:
             with elf.releasing_blob(str(self._path)):
-                module = tvm.runtime.load_module(str(self._path))
+                module = compat.load(self._path)
         except (OSError, RuntimeError) as error:
             raise ValueError(cause_of(error).replace(str(self._path), "the library")) from error
         self._forget_name()

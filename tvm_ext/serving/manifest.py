@@ -14,7 +14,7 @@ from .signature import Spec
 
 _ENTRY = "tvm_ext/manifest.json"
 #: It changes only if earlier releases would misread a library. They ignore fields that are new.
-_FORMAT = 1
+_FORMAT = 2
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Product:
 
 
 @dataclass
-class Kernel:
+class KernelInfo:
     """What a profile says about a kernel."""
 
     ops: list[str]
@@ -49,9 +49,11 @@ class Manifest:
     target: str | None = None
     instruction_sets: list[str] = field(default_factory=list)
     #: By the name under which the executor's profiler reports them.
-    kernels: dict[str, Kernel] = field(default_factory=dict)
+    kernels: dict[str, KernelInfo] = field(default_factory=dict)
     #: The methods that the schedules chose, by symbol.
     methods: dict[str, list[str]] = field(default_factory=dict)
+    #: The IR of the TVM that it is for. Format 1 tells that by its executor.
+    ir: str = ""
     #: How many records of a tuning log the build used; None without a log.
     applied_records: int | None = None
 
@@ -73,9 +75,10 @@ def read(file: IO[bytes]) -> Manifest | None:
     if stored["format"] > _FORMAT:
         raise ValueError("a later release of tvm-ext wrote it")
     found = _made(Manifest, stored)
+    found.ir = found.ir or ("Relax" if found.executor == "relax_vm" else "Relay")
     found.inputs = [_made(Spec, each) for each in stored["inputs"]]
     found.outputs = [_made(Spec, each) for each in stored["outputs"]]
-    found.kernels = {name: _made(Kernel, each) for name, each in stored["kernels"].items()}
+    found.kernels = {name: _made(KernelInfo, each) for name, each in stored["kernels"].items()}
     for kernel in found.kernels.values():
         kernel.product = kernel.product and _made(Product, kernel.product)
     return found

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ..files import PathLike
-from . import backend
 from .feeds import Feeds
 from .library import LibraryFile, expect_library_name
 from .profile import Profile, summarize
@@ -32,7 +31,7 @@ class Model:
         self.outputs: list[Spec] = list(manifest.outputs)
         self.target, self.executor = manifest.target, manifest.executor
         self.applied_records = manifest.applied_records
-        self._feeds = Feeds(manifest.inputs, backend.part("executors"), manifest.device)
+        self._feeds = Feeds(manifest.inputs, manifest.device)
 
     def run(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
         """The outputs for `inputs`: by name, NumPy arrays, DLPack tensors or `Ragged` values."""

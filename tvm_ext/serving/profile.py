@@ -14,7 +14,7 @@ from .. import files
 from ..console import table
 from . import work
 from .backend import Call
-from .manifest import Kernel, Manifest
+from .manifest import KernelInfo, Manifest
 
 _EXECUTOR = "(shapes and allocation)"
 _HEADINGS = ("time (us)", "share", "rate", "ops", "method", "output", "layers")
@@ -116,7 +116,7 @@ def summarize(rounds: Sequence[Sequence[Call]], manifest: Manifest) -> Profile:
     rows = []
     for layers, group in places:
         symbol, us = group[0].symbol, sum(call.us for call in group)
-        kernel = known.get(str(group[0].key)) or Kernel([symbol])
+        kernel = known.get(str(group[0].key)) or KernelInfo([symbol])
         types = [[Type(shape, dtype) for dtype, shape in call.arguments] for call in group]
         flops = sum(work.flops(kernel, each) or 0 for each in types)
         traffic = sum(work.traffic(kernel, each) for each in types)
@@ -167,7 +167,7 @@ def _places(calls: Sequence[Call], manifest: Manifest) -> list[tuple[list[str], 
     return list(rows.values())
 
 
-def _method(symbol: str, kernel: Kernel, manifest: Manifest) -> str:
+def _method(symbol: str, kernel: KernelInfo, manifest: Manifest) -> str:
     if methods := manifest.methods.get(symbol):
         return ", ".join(methods)
     if not registered_ops().keys().isdisjoint(kernel.ops):

@@ -11,7 +11,7 @@ import tvm
 from ..errors import cause_of, failed_check
 from ..installed import installed_ir
 from ..toolchain import targets
-from . import backend
+from . import executors
 from .backend import Executor, Program
 from .library import Build, LibraryFile
 from .manifest import Manifest
@@ -34,8 +34,8 @@ class Runner:
             return fault
         if (manifest := self.library.manifest) is None:
             return None
-        if (manifest.executor == "relax_vm") != (installed_ir() == "Relax"):
-            return f"it needs TVM {'0.27' if manifest.executor == 'relax_vm' else '0.19'}"
+        if manifest.ir != installed_ir():
+            return f"it needs TVM {'0.27' if manifest.ir == 'Relax' else '0.19'}"
         if missing := targets.missing_here(manifest.instruction_sets):
             return f"it was built for {manifest.target}, and this CPU lacks {', '.join(missing)}"
         return None
@@ -59,7 +59,7 @@ class Runner:
                         f"{self._name} needs a {kind} device, and there is none; "
                         "`tvm-ext doctor` shows what is missing"
                     )
-                self._program = backend.part("executors").start(self._module, self.manifest, device)
+                self._program = executors.start(self._module, self.manifest, device)
                 self._module = None  # it may hold the weights a second time
             return self._program
 
@@ -87,6 +87,6 @@ class Runner:
             if fault := self.fault():
                 raise ValueError(fault)
             self._module = self.library.open()
-            return self.library.manifest or backend.part("executors").describe(self._module)
+            return self.library.manifest or executors.describe(self._module)
         except ValueError as error:
             raise ValueError(f"cannot load {self._name}: {error}") from error.__cause__

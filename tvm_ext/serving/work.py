@@ -10,7 +10,7 @@ from relay_ops.infer_shape import Type
 from relay_ops.kernel import result_types
 from relay_ops.op import registered_ops
 
-from .manifest import Kernel
+from .manifest import KernelInfo
 from .signature import numpy_dtype
 
 
@@ -48,7 +48,7 @@ STOCK_ATTRIBUTES = ("kernel_layout", "transpose_a")
 _PICKING = re.compile(r"take|gather|slice|embedding|bags|adv_index")
 
 
-def flops(kernel: Kernel, arguments: Sequence[Type]) -> int | None:
+def flops(kernel: KernelInfo, arguments: Sequence[Type]) -> int | None:
     """The arithmetic of the kernel's main op; None if that is not counted."""
     if kernel.product is None:
         return None
@@ -65,7 +65,7 @@ def flops(kernel: Kernel, arguments: Sequence[Type]) -> int | None:
     return int(op.hooks["flops"](result_types(op, inputs, attributes), *positional, **named))
 
 
-def traffic(kernel: Kernel, arguments: Sequence[Type]) -> int:
+def traffic(kernel: KernelInfo, arguments: Sequence[Type]) -> int:
     """The bytes of its arguments, each once. Of a table, only the rows that are picked count."""
     sizes = [_size(each) * numpy_dtype(each.dtype).itemsize for each in arguments]
     if len(sizes) > 1 and any(map(_PICKING.search, kernel.ops)):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import tvm
@@ -19,11 +20,22 @@ def triple_of(target: Any) -> str | None:
     return str(triple) if triple else None
 
 
-def export_library(lib: Any, path: str | os.PathLike[str], target: Any) -> None:
-    """Write `lib` as a shared library, with the host or cross compiler that `target` needs.
+def host_of(target: Any) -> Any:
+    """The target of the code that runs on the CPU."""
+    return target.host or (target if target.kind.name == "llvm" else tvm.target.Target("llvm"))
 
-    `lib` is a runtime module, the result of `relay.build`, or a Relay or Relax VM executable.
-    """
+
+def can_link(target: Any) -> bool:
+    """Whether the compiler that links for `target` is installed."""
+    try:
+        find_compiler(triple_of(target))
+    except ToolchainError:
+        return False
+    return True
+
+
+def link(arguments: Sequence[str | Path], output: str | Path, target: Any) -> None:
+    """Make a shared library of objects and sources, with the compiler that `target` needs."""
     triple = triple_of(target)
     if triple and re.fullmatch(r"arm\w*-linux-gnueabi\w*", triple):
         # LLVM takes "linux" for the vendor, and then calls libgcc with the wrong convention.
@@ -31,19 +43,26 @@ def export_library(lib: Any, path: str | os.PathLike[str], target: Any) -> None:
             f"code for {triple} converts int64 to float wrongly: "
             f"build with -mtriple={triple.replace('-linux', '-unknown-linux')}"
         )
-    compiler = find_compiler(triple)
+    try:
+        run([*find_compiler(triple), "-shared", "-fPIC", *arguments, "-o", output])
+    except ToolchainError as error:
+        if "VFP register arguments" in str(error):
+            raise ToolchainError(
+                "the module passes floats in integer registers, but ARM Linux does not: "
+                "build it with -mfloat-abi=hard in the target"
+            ) from error
+        raise
 
-    def link(output: str, objects: Sequence[str], options: Sequence[str] | None = None) -> None:
-        try:
-            run([*compiler, "-shared", "-fPIC", *objects, *(options or ()), "-o", output])
-        except ToolchainError as error:
-            if "VFP register arguments" in str(error):
-                raise ToolchainError(
-                    "the module passes floats in integer registers, but ARM Linux does not: "
-                    "build it with -mfloat-abi=hard in the target"
-                ) from error
-            raise
+
+def export_library(lib: Any, path: str | os.PathLike[str], target: Any) -> None:
+    """Write `lib` as a shared library, with the host or cross compiler that `target` needs.
+
+    `lib` is a runtime module, the result of `relay.build`, or a Relay or Relax VM executable.
+    """
+
+    def compile_all(output: str, objects: Sequence[str], options: Sequence[str] = ()) -> None:
+        link([*objects, *(options or ())], output, target)
 
     # Of all these, only Relay's VM executable cannot export itself.
     module = lib if hasattr(lib, "export_library") else lib.mod
-    module.export_library(os.fspath(path), fcompile=link)
+    module.export_library(os.fspath(path), fcompile=compile_all)

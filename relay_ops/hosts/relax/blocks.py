@@ -10,10 +10,10 @@ import tvm
 import tvm_ffi
 from tvm import relax, s_tir, te
 
-from relay_ops.host import Expr
 from topi_ext.compat import PrimFunc, Tensor, dtype_of, substitute, tir
 from topi_ext.scalar import as_expr, fold, known
 
+from ...host import Expr
 from .types import has_shape
 
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-from relay_ops.graph import extents
-from relay_ops.graph.nodes import Node, reshape, stock, transpose
-from relay_ops.graph.rewriting import rule
-from relay_ops.infer_shape import FLOATS, INDICES
-from relay_ops.ops.activation.activation import activation_op
-from relay_ops.ops.attention.attention import attention
-from relay_ops.ops.norm.norm import norm_op
-from relay_ops.ops.ragged.reducing import embedding_op
 from topi_ext.scalar import known, product
+
+from ...graph import extents
+from ...graph.nodes import Node, reshape, stock, transpose
+from ...graph.rewriting import rule
+from ...infer_shape import FLOATS, INDICES
+from ...ops.activation.activation import activation_op
+from ...ops.attention.attention import attention
+from ...ops.norm.norm import norm_op
+from ...ops.ragged.reducing import embedding_op
 
 _ACTIVATIONS = {"nn.gelu": ("gelu",), "nn.gelu_tanh": ("gelu_tanh",), "nn.silu": ("silu", 1.0)}
 _CAUSAL: dict[str | None, bool | str] = {None: False, "TopLeft": True, "BottomRight": "end"}
@@ -57,8 +58,7 @@ def group_norm(node: Node) -> Node | None:
         return None
     groups = found.get("num_groups", channels)
     rows = reshape(data, [data.shape[0], groups, extents.divided(data.shape[1:], [groups])])
-    if rows is None or not (result := reshape(norm_op(rows, epsilon=found["epsilon"]), data.shape)):
-        return None
+    result = reshape(norm_op(rows, epsilon=found["epsilon"]), data.shape)
     scale, shift = (
         stock("expand_dims", each, axis=1, num_newaxis=node.rank - 2) for each in (scale, shift)
     )
@@ -87,7 +87,7 @@ def checked_lookup(node: Node) -> Node | None:
     if (found["mode"], found["axis"]) != ("fast", 0) or table.rank < 2 or ids.dtype not in INDICES:
         return None
     flat = reshape(ids, [product(ids.shape)])
-    return flat and reshape(embedding_op(table, flat), node.shape)
+    return reshape(embedding_op(table, flat), node.shape)
 
 
 #: For any target with kernels. The other two rules are for CPUs, where they cost no launch.

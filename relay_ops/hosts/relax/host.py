@@ -7,18 +7,17 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from relay_ops.host import Expr
-from relay_ops.infer_shape import Type
-from relay_ops.op import Op
-
-from . import kernel, rows, shapes
+from ...host import Expr
+from ...infer_shape import Type
+from ...op import Op
+from . import kernel, rows, shapes, translate
 from .types import from_relax
 
 _STOCK_NAMES = {"cast": "astype", "transpose": "permute_dims"}
 
 
 class RelaxHost:
-    """See `relay_ops.host.Host`."""
+    """See `relay_ops.host.NativeHost`."""
 
     def register(self, op: Op) -> None:
         """Nothing to do: a call carries its kernel with it."""
@@ -55,6 +54,15 @@ class RelaxHost:
 
     def keeps_rows(self, result: Expr, source: Expr) -> bool:
         return rows.keeps_rows(_builder("Ragged.map"), result, source)
+
+    def infer_stock(self, node: Any) -> Any:
+        return translate.infer_stock(node)
+
+    def fold_stock(self, node: Any) -> None:
+        """Relax's own pipeline folds it."""
+
+    def is_elementwise(self, name: str) -> bool:
+        return False
 
 
 def _builder(feature: str) -> relax.BlockBuilder:

@@ -9,15 +9,15 @@ from typing import Any
 import tvm
 from tvm import relax, s_tir, te
 
-from relay_ops import kernel
-from relay_ops.attributes import from_strings, to_strings
-from relay_ops.host import Expr
-from relay_ops.op import Op, registered_ops
 from topi_ext import compat, methods
 from topi_ext.builder.lowering import is_single_pass, lower
 from topi_ext.compat import Buffer, PrimFunc, Stmt, Target, Tensor, tir
 from topi_ext.scalar import Int, dims, fold
 
+from ... import kernel
+from ...attributes import from_strings, to_strings
+from ...host import Expr
+from ...op import Op, registered_ops
 from . import blocks
 from .symbols import Symbols
 from .types import fields_of, has_shape

@@ -7,12 +7,11 @@ import tvm
 from tvm import relax
 from tvm.relax.expr_functor import PyExprMutator, mutator
 
-from relay_ops import host
-from relay_ops.graph.nodes import Builder
-from relay_ops.host import Expr
-from relay_ops.rewrite import pipeline
 from topi_ext.compat import Target
 
+from ...graph.builder import building
+from ...host import Expr
+from ...rewrite import pipeline
 from . import compound, kernel, shapes, translate
 from .kernel import USE, Kernel, Use
 
@@ -88,13 +87,15 @@ class _Optimizer(PyExprMutator):
         return self._finish(block)
 
     def _finish(self, block: relax.BindingBlock) -> relax.BindingBlock:
-        with host.using(Builder(translate.infer_foreign)), self.target:
+        with building():
             graph, kept = translate.read(self.mod, block)
             on_cpu, on_gpu = (pipeline.takes_layers(self.target, x) for x in ("llvm", "cuda"))
-            graph.rewrite([*compound.RULES * (on_cpu or on_gpu), *[compound.activation] * on_cpu])
+            if on_cpu or on_gpu:
+                graph.rewrite([*compound.RULES, compound.activation] if on_cpu else compound.RULES)
             pipeline.optimize(graph, self.target, self.winograd)
-            graph.rewrite([compound.checked_lookup] * on_cpu)
-        self.writer.write(graph, kept)
+            if on_cpu:
+                graph.rewrite([compound.checked_lookup])
+            self.writer.write(graph, kept)
         return self.builder_._end_block()
 
 

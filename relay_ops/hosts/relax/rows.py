@@ -8,10 +8,10 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from relay_ops.host import Expr
 from topi_ext.compat import Analyzer, PrimFunc
 from topi_ext.scalar import provably_equal
 
+from ...host import Expr
 from . import blocks
 from .kernel import Use
 from .types import fields_of, from_relax, has_shape

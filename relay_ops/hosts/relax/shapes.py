@@ -7,16 +7,16 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from relay_ops import kernel
-from relay_ops.graph.extents import same
-from relay_ops.host import Expr
-from relay_ops.infer_shape import Type
-from relay_ops.op import Op, as_list
 from topi_ext import compat
 from topi_ext.builder.nest import Nest
 from topi_ext.compat import Analyzer, tir
 from topi_ext.scalar import Int, as_expr
 
+from ... import kernel
+from ...graph.extents import same
+from ...host import Expr
+from ...infer_shape import Type
+from ...op import Op, as_list
 from .kernel import FINISHED, Use
 from .symbols import Symbols
 from .types import fields_of, from_relax, shaped, to_relax

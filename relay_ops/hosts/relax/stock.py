@@ -9,15 +9,15 @@ import tvm
 import tvm_ffi
 from tvm import relax, topi
 
-from relay_ops.graph import vocabulary
-from relay_ops.graph.nodes import Node
-from relay_ops.host import Expr
-from relay_ops.rewrite import adopt, layers
 from topi_ext.compat import Analyzer, loads_in, tir
-from topi_ext.scalar import fold, known
+from topi_ext.scalar import as_expr, fold, known
 
+from ...graph import extents, vocabulary
+from ...graph.nodes import Node
+from ...host import Expr
+from ...rewrite import adopt, layers
 from . import blocks, compound
-from .types import has_shape, to_relax
+from .types import has_shape, spelled, to_relax
 
 #: Relay's name for each op of Relax that has another.
 _RENAMED = {
@@ -178,7 +178,7 @@ def write(node: Node, inputs: Sequence[Expr]) -> Expr:
     if (source := node.source) is not None:
         return relax.Call(source.op, [*arguments, *source.args[len(arguments) :]], source.attrs)
     if node.op in vocabulary.RESHAPES:
-        return relax.op.reshape(inputs[0], to_relax(node.type).shape)
+        return relax.op.reshape(inputs[0], to_relax(spelled(node.type)).shape)
     if node.op == "clip":
         return relax.op.clip(inputs[0], found["a_min"], found["a_max"])
     if node.op == "nn.dense":
@@ -186,8 +186,11 @@ def write(node: Node, inputs: Sequence[Expr]) -> Expr:
     if node.op == "nn.pad":
         widths = np.ravel(found["pad_width"]).tolist()
         return relax.op.nn.pad(inputs[0], widths, "constant", float(node.inputs[1].number))
-    if node.op == "shape_of":
-        return relax.op.shape_to_tensor(relax.op.shape_of(inputs[0]))
+    if node.op == "broadcast_to":
+        return relax.op.broadcast_to(inputs[0], to_relax(spelled(node.type)).shape)
+    if node.op == "extents":
+        listed = relax.ShapeExpr([as_expr(extents.spelled(each)) for each in found["entries"]])
+        return relax.op.reshape(relax.op.shape_to_tensor(listed), node.shape).astype(node.dtype)
     name = next((theirs for theirs, ours in _RENAMED.items() if ours == node.op), node.op)
     make = functools.reduce(getattr, name.split("."), relax.op)
     return make(

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from relay_ops.host import Expr
 from topi_ext.compat import dtype_of, tir
 from topi_ext.scalar import Int, fold, known, provably_equal
+
+from ...host import Expr
 
 
 class Symbols:

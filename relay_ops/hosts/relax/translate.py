@@ -1,23 +1,36 @@
 """Between a block of Relax bindings and the pipeline's graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tvm
 from tvm import relax
 
-from relay_ops.graph import nodes, vocabulary
-from relay_ops.graph.nodes import Node
-from relay_ops.graph.rewriting import Graph, upstream
-from relay_ops.host import Expr
-from relay_ops.infer_shape import Type
-from relay_ops.op import registered_ops
-
+from ...graph import extents, nodes, vocabulary
+from ...graph.nodes import Node
+from ...graph.rewriting import Graph, upstream
+from ...host import Expr
+from ...infer_shape import Type
+from ...op import registered_ops
 from . import shapes, stock
 from .blocks import op_name
 from .kernel import Use
-from .types import fields_of, from_relax, has_shape, to_relax
+from .types import fields_of, from_relax, has_shape, spelled, to_relax
+
+
+def module_of(graph: Graph) -> tvm.IRModule:
+    """A module whose main is a static graph of stock ops."""
+    builder = relax.BlockBuilder()
+    written = {x: relax.Var(x.attributes["name"], to_relax(x.type)) for x in graph.inputs}
+    with builder.function("main", list(written.values())):
+        with builder.dataflow():
+            for node in (each for each in graph.nodes() if each not in written):
+                inputs = [written[each] for each in node.inputs]
+                written[node] = builder.emit(_stock(node, inputs))
+            result = builder.emit_output(written[graph.result])
+        builder.emit_func_output(result)
+    return builder.get()
 
 
 def read(mod: tvm.IRModule, block: relax.BindingBlock) -> tuple[Graph, list[Any]]:
@@ -26,7 +39,7 @@ def read(mod: tvm.IRModule, block: relax.BindingBlock) -> tuple[Graph, list[Any]
 
     def operand(expr: Expr) -> Node:
         if isinstance(expr, tvm.ir.GenericConst):
-            return Node("constant", type=_type(expr.ty), source=(expr, expr.value.numpy))
+            return nodes.deferred(_type(expr.ty), expr.value.numpy, expr)
         if expr not in found:
             found[expr] = Node("input", type=_type(expr.ty), source=expr)
         return found[expr]
@@ -41,7 +54,7 @@ def read(mod: tvm.IRModule, block: relax.BindingBlock) -> tuple[Graph, list[Any]
     ]
     # Outside a dataflow block, calls may have effects whose order counts.
     flat = isinstance(block, relax.DataflowBlock)
-    return Graph(Node("host.block", [found[each.var] for each in kept]), flat), kept
+    return Graph(Node("host.block", [found[each.var] for each in kept]), flat=flat), kept
 
 
 def _read(mod: tvm.IRModule, binding: Any, operand: Callable[[Expr], Node]) -> Node:
@@ -55,11 +68,13 @@ def _read(mod: tvm.IRModule, binding: Any, operand: Callable[[Expr], Node]) -> N
             return nodes.pack(list(map(operand, value.fields)))
         use = Use.recorded(mod, value)
         if use and not (use.after or any(use.op.reads_values)):
-            return Node(use.op.name, list(map(operand, use.inputs)), use.attributes, kind, value)
+            return Node(
+                use.op.name, list(map(operand, use.inputs)), _named(use.attributes), kind, value
+            )
         if op_name(value) == "relax.shape_to_tensor" and (data := _measured(value, operand)):
             return Node("shape_of", [data], type=kind)
         if (call := stock.read(mod, value)) and (inputs := _operands(call.inputs, operand)):
-            attributes = vocabulary.normalized(call.op, inputs[0].type, call.attributes)
+            attributes = vocabulary.normalized(call.op, inputs[0].type, _named(call.attributes))
             return Node(call.op, inputs, attributes, kind, call.source)
     variables = relax.analysis.free_vars(value)
     return Node("host.binding", list(map(operand, variables)), type=kind, source=binding)
@@ -91,14 +106,28 @@ def _measured(call: Expr, operand: Callable[[Expr], Node]) -> Node | None:
     ):
         return None
     data = operand(shape.source.value.args[0])
-    return data if isinstance(data.type, Type) else None
+    return data if has_shape(shape.source.value.args[0].ty) else None
 
 
 def _type(found: Any) -> Any:
     if isinstance(found, relax.TupleType):
         fields = list(map(_type, found.fields))
         return None if None in fields else fields
-    return from_relax(found)
+    tensor = from_relax(found)
+    if tensor is None or not has_shape(found):
+        return nodes.static_part(tensor)
+    return tensor.with_shape(list(map(extents.of_host, tensor.shape)))
+
+
+def _named(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """`attributes`, with Relax's symbolic integers as extents."""
+
+    def named(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(named, value))
+        return extents.of_host(value, signed=True) if tvm.ir.is_prim_expr(value) else value
+
+    return {key: named(each) for key, each in attributes.items()}
 
 
 class Writer:
@@ -126,7 +155,7 @@ class Writer:
         if node.op == "input":
             return self.mutator.visit_expr(source)
         if node.op == "constant":
-            return source[0] if source else relax.const(np.array(node.value, order="C"), node.dtype)
+            return _stock(node, []) if source is None else source
         if node.op == "host.binding":
             for old, new in zip(relax.analysis.free_vars(source.value), inputs, strict=True):
                 if isinstance(old, relax.DataflowVar):
@@ -136,8 +165,10 @@ class Writer:
             self.mutator.visit_binding(source)
             return self.mutator.visit_expr(source.var)
         if op := registered_ops().get(node.op):
-            like = node.type if node.pinned and all(has_shape(x.ty) for x in inputs) else None
-            use = shapes.typed_use(self.builder, op, inputs, node.attributes, like)
+            named = node.pinned and all(has_shape(x.ty) for x in inputs)
+            attributes = {k: extents.mapped(x, extents.spelled) for k, x in node.attributes.items()}
+            like = spelled(node.type) if named else None
+            use = shapes.typed_use(self.builder, op, inputs, attributes, like)
             operands = [*use.inputs, *use.after]
             stand_in = emit(relax.call_pure_packed(op.name, *operands, ty_args=use.type))
             self.uses[stand_in] = use
@@ -146,6 +177,8 @@ class Writer:
 
 
 def _stock(node: Node, inputs: list[Expr]) -> Expr:
+    if node.op == "constant":
+        return relax.const(np.array(node.value, order="C"), node.dtype)
     if node.op == "tuple":
         return relax.Tuple(inputs)
     if node.op == "item":
@@ -153,7 +186,7 @@ def _stock(node: Node, inputs: list[Expr]) -> Expr:
     return stock.write(node, inputs)
 
 
-def infer_foreign(node: Node) -> Any:
+def infer_stock(node: Node) -> Any:
     """The type that Relax gives a call of a stock op."""
-    inputs = [relax.Var("input", to_relax(each.type)) for each in node.inputs]
+    inputs = [relax.Var("input", to_relax(spelled(each.type))) for each in node.inputs]
     return _type(relax.BlockBuilder().normalize(_stock(node, inputs)).ty)

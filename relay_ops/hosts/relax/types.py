@@ -6,10 +6,12 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from relay_ops.host import Expr
-from relay_ops.infer_shape import MAX_ELEMENTS, Type
 from topi_ext.compat import Analyzer, tir
 from topi_ext.scalar import Int, as_expr, fold, known
+
+from ...graph import extents
+from ...host import Expr
+from ...infer_shape import MAX_ELEMENTS, Type
 
 
 def from_relax(found: Any) -> Type | None:
@@ -27,6 +29,13 @@ def from_relax(found: Any) -> Type | None:
 def to_relax(tensor: Type, vdevice: Any = None) -> relax.TensorType:
     """The inverse of `from_relax`."""
     return relax.TensorType(list(map(_simplified, tensor.shape)), tensor.dtype, vdevice)
+
+
+def spelled(found: Any) -> Any:
+    """The type of a node, with its extents in Relax's own words."""
+    if isinstance(found, list):
+        return list(map(spelled, found))
+    return found.with_shape(list(map(extents.spelled, found.shape)))
 
 
 def _simplified(extent: Int) -> Int:

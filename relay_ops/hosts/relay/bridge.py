@@ -66,7 +66,9 @@ def schedule(
         # GPU, it divides by an extent of 0, or launches a thread for it.
         return tvm.target.get_native_generic_func("schedule_injective")(outputs)
     chosen = kernel.schedule_of(op, target)
-    function = lower(arguments, outputs, anchor, chosen, kernel.machine_of(target), knobs)
+    function = lower(
+        arguments, outputs, anchor, chosen, kernel.machine_of(target), knobs, may_broadcast=True
+    )
     if chosen is not None and not isinstance(chosen, LoopNest):
         function = _UNBLOCK(tvm.IRModule({"main": function}))["main"]
     return _splice(function, [*arguments, *outputs])

@@ -4,19 +4,27 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import tvm
 from tvm import relay
 
+from topi_ext import compat
+
 from ... import kernel
+from ...graph import nodes, rows
+from ...graph.builder import building
+from ...graph.nodes import Node
 from ...host import Expr
 from ...infer_shape import Type
 from ...op import Op
-from . import attrs, register, rows
+from . import attrs, reading, register
 from .calls import make_call
-from .types import type_of
+from .expressions import children_of, nodes_of
+from .types import to_relay, type_of
+from .writing import Writer, stock_call
 
 
 class RelayHost:
-    """See `relay_ops.host.Host`."""
+    """See `relay_ops.host.NativeHost`."""
 
     def register(self, op: Op) -> None:
         register.register(op)
@@ -57,7 +65,36 @@ class RelayHost:
         return getattr(relay, name)(*args)
 
     def keeps_rows(self, result: Expr, source: Expr) -> bool:
-        return rows.keeps_rows(result, source)
+        def kind(expr: Expr) -> Any:
+            if isinstance(expr, relay.Call):
+                type_of(expr)  # which infers the type of a tuple too
+            return reading.type_in_graph(expr._checked_type_) or nodes.static_part(type_of(expr))
+
+        def operand(expr: Expr) -> Node:
+            return found.get(expr) or Node("input", type=kind(expr))
+
+        with building():
+            found = {source: Node("input", type=kind(source))}
+            for expr in nodes_of(result):
+                if any(each in found for each in children_of(expr)):
+                    found[expr] = reading.node_of(expr, kind(expr), operand)
+            return rows.keeps_rows(operand(result), found[source])
+
+    def infer_stock(self, node: Node) -> Any:
+        inputs = [relay.Var("input", to_relay(each.type)) for each in node.inputs]
+        return reading.type_in_graph(relay.transform.InferTypeLocal(stock_call(node, inputs)))
+
+    def fold_stock(self, node: Node) -> Node | None:
+        call = stock_call(node, list(map(Writer().write, node.inputs)))
+        result = relay.transform.FoldConstantExpr(call, tvm.IRModule())
+        if not isinstance(result, relay.Constant | relay.Tuple):
+            return None
+        fields = [nodes.const(compat.to_array(x.data)) for x in getattr(result, "fields", [result])]
+        return fields[0] if isinstance(result, relay.Constant) else nodes.pack(fields)
+
+    def is_elementwise(self, name: str) -> bool:
+        pattern = None if name.startswith("host.") else relay.op.get(name).get_attr("TOpPattern")
+        return pattern is not None and pattern <= relay.op.OpPattern.BROADCAST
 
 
 class _Fields(relay.TupleWrapper):

@@ -1,6 +1,5 @@
 """The pipeline, on a Relay module."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,11 +8,11 @@ from tvm import relay
 from tvm.relay.build_module import bind_params_by_name
 from tvm.target import Target
 
-from ... import host
-from ...graph.nodes import Builder
+from ...graph.builder import building
 from ...rewrite import pipeline
-from . import translate
-from .folding import fold_constants
+from . import reading
+from .expressions import is_open
+from .writing import Writer
 
 
 def optimize(
@@ -25,26 +24,24 @@ def optimize(
     # Which device runs an op is decided later, so the one with the fewest kernels speaks for all.
     target = max(targets, key=lambda each: {"llvm": 0, "cuda": 1}.get(each.kind.name, 2))
     mod = relay.transform.InferType()(mod)
-    if "main" in (name.name_hint for name in mod.get_global_vars()):
-        main = bind_params_by_name(mod["main"], params) if params else mod["main"]
-        body = fold_constants(main.body, mod)
-        mod["main"] = relay.function.FunctionWithFields(main, body=body)
+    if params and "main" in (name.name_hint for name in mod.get_global_vars()):
+        mod["main"] = bind_params_by_name(mod["main"], params)
     return _rewritten(mod, target, winograd)
 
 
 def simplify(mod: tvm.IRModule) -> tvm.IRModule:
-    """A typed module after the steps that need no target. The importers end with this."""
+    """A typed module after the steps that need no target."""
     return _rewritten(mod, None, False)
 
 
 def _rewritten(mod: tvm.IRModule, target: Target | None, winograd: bool) -> tvm.IRModule:
     mod = relay.transform.InferType()(mod)
     for name, function in list(mod.functions.items()):
-        if translate.is_open(function):
-            graph = translate.read(function.body)
-            graph.fills_buffers = name.name_hint == "main"
-            with host.using(Builder(translate.infer_foreign)), target or contextlib.nullcontext():
+        if is_open(function):
+            with building():
+                graph = reading.read(function)
+                graph.fills_buffers = name.name_hint == "main"
                 pipeline.optimize(graph, target, winograd)
-            body = translate.write(graph.result)
+                body = Writer().write(graph.result)
             mod.update_func(name, relay.function.FunctionWithFields(function, body=body))
     return relay.transform.InferType()(mod)

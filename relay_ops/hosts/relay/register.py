@@ -12,6 +12,7 @@ from tvm.relay.op import op as registry
 
 from topi_ext.builder.lowering import Anchor, LoopNest
 from topi_ext.compat import Target, Tensor
+from topi_ext.scalar import dims
 
 from ... import kernel
 from ...host import Expr
@@ -154,7 +155,8 @@ def _strategy(op: Op, attributes: Mapping[str, Any], target: Target) -> OpStrate
         nonlocal anchor, key
         allocated = [field.shape for field in fields_of(out_type)]
         anchor = kernel.apply(op, list(inputs), attributes, allocated)
-        if key := templates.workload(op, anchor.inputs, anchor.results, attributes, target):
+        types = ([Type(dims(x), str(x.dtype)) for x in each] for each in (inputs, anchor.results))
+        if key := templates.workload(op, *types, attributes, target):
             templates.announce(key)
         if anchor.checks:
             anchor = dataclasses.replace(anchor, results=bridge.seal(op, anchor))

@@ -20,7 +20,8 @@ from topi_ext.scalar import dims, estimate, known, product
 
 from ... import kernel
 from ...attributes import from_strings, to_strings
-from ...op import Op
+from ...infer_shape import Type
+from ...op import Op, as_list
 from . import bridge
 
 #: Modules that a tuner's worker process imports before it builds a task.
@@ -96,14 +97,14 @@ def template_of(task: autotvm.task.Task) -> Template | None:
 
 def workload(
     op: Op,
-    inputs: Sequence[Tensor],
-    outputs: Sequence[Tensor],
+    inputs: Sequence[Type],
+    outputs: Type | Sequence[Type],
     attributes: Mapping[str, Any],
     target: Target,
 ) -> tuple[Any, ...] | None:
     """The key of this use of `op` in a tuning log; None if it cannot be tuned."""
     schedule = kernel.schedule_of(op, target)
-    sized_by_data = any(op.reads_values) and not all(known(*dims(each)) for each in outputs)
+    sized_by_data = any(op.reads_values) and not all(known(*x.shape) for x in as_list(outputs))
     if sized_by_data or not (isinstance(schedule, LoopNest) and schedule.knobs):
         return None
     # AutoTVM cannot read an empty tuple back.
@@ -111,9 +112,9 @@ def workload(
     return task_name(op, kernel.backend_of(target)), *autotvm.task.serialize_args(described)
 
 
-def _describe(tensor: Tensor) -> Any:
-    shape = tuple(size if known(size) else None for size in dims(tensor))
-    return (_DYNAMIC, shape, str(tensor.dtype)) if None in shape else tensor
+def _describe(tensor: Type) -> tuple[Any, ...]:
+    shape = tuple(size if known(size) else None for size in tensor.shape)
+    return _DYNAMIC if None in shape else "TENSOR", shape, tensor.dtype
 
 
 def is_variant(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:

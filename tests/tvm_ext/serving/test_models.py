@@ -19,7 +19,7 @@ from tests.executors import as_module
 from tests.onnx_models import assert_same, floats, on_runtime, parse
 from tests.served import *  # noqa: F403
 from tests.served import LAYER, aligned, feeds
-from tvm_ext.serving.relay import vm
+from tvm_ext.serving import relay_vm
 from tvm_ext.testing.cuda_emulator import emulated_cuda
 from tvm_ext.toolchain import cuda
 
@@ -59,9 +59,11 @@ def test_ragged_values(ragged):
 
 
 def test_a_failed_check_gives_its_sentence_and_frees_the_machine(ragged, monkeypatch):
-    machines, run = [], vm.VmExecutor.run
+    machines, run = [], relay_vm.VmExecutor.run
     monkeypatch.setattr(
-        vm.VmExecutor, "run", lambda self, x: machines.append(weakref.ref(self)) or run(self, x)
+        relay_vm.VmExecutor,
+        "run",
+        lambda self, x: machines.append(weakref.ref(self)) or run(self, x),
     )
     static = tvm_ext.compile(sums(), shapes={"x": (4, 2), "x.lod0": [3]})
     assert static.executor == "graph"
@@ -146,8 +148,8 @@ def test_control_flow_with_progress_on_a_terminal(monkeypatch, capsys):
 
 @pytest.mark.parametrize("name", ["", "net", "net.PDMODEL"])
 def test_a_paddle_model_by_folder_prefix_or_file(name, tmp_path, monkeypatch):
+    from tvm_ext.build.sources import open_source
     from tvm_ext.importers import paddle
-    from tvm_ext.serving.sources import open_source
 
     saved = pathlib.Path(__file__).parents[2] / "data/paddle_textcnn"
     shutil.copyfile(saved / "model.pdmodel", tmp_path / "net.PDMODEL")

@@ -7,11 +7,11 @@ import onnx
 import pytest
 
 from tests.onnx_models import parse
+from tvm_ext.build.sources import open_source
 from tvm_ext.errors import cause_of
 from tvm_ext.files import replacing
 from tvm_ext.importers import onnx_file
 from tvm_ext.serving import Spec, feeds, signature
-from tvm_ext.serving.sources import open_source
 from tvm_ext.toolchain import targets
 
 DECLARED = [Spec("a", "float32", ("batch", 3, "?")), Spec("b", "int32", ("batch",))]

@@ -3,8 +3,11 @@
 import argparse
 import pathlib
 
+from topi_ext.compat import HAS_RELAY
+
+from ...build.compiling import build_model, tuning_log
+from ...build.dump import Dump
 from ...console import Progress, show
-from ...serving.compiling import build_model, tuning_log
 from ...serving.library import expect_library_name
 from ...toolchain import compiler, cross, targets
 from ..model import log_summary, open_model
@@ -13,7 +16,8 @@ _PLAIN_LOADERS = {
     "graph": "from tvm.contrib.graph_executor import GraphModule; "
     'model = GraphModule({}["default"](tvm.cpu()))',
     "vm": "model = tvm.runtime.vm.VirtualMachine({}, tvm.cpu())",
-    "relax_vm": "from tvm.runtime.vm import VirtualMachine; model = VirtualMachine({}, tvm.cpu())",
+    "relax_vm": f"from tvm.runtime.{'relax_vm' if HAS_RELAY else 'vm'} import VirtualMachine; "
+    "model = VirtualMachine({}, tvm.cpu())",
 }
 
 
@@ -28,8 +32,10 @@ def execute(options: argparse.Namespace) -> None:
     compiler.find_compiler(cross.triple_of(target))  # a missing one should not wait for the build
     with tuning_log(options.log) as records:
         with progress.step(f"Importing {source.name}"):
-            mod = source.convert(fixed)
-        built = build_model(source, fixed, mod, target, options.winograd, progress)
+            graph = source.convert(fixed)
+        built = build_model(
+            source, fixed, graph, target, options.winograd, progress, Dump(options.dump)
+        )
     manifest = built.manifest
     manifest.applied_records = records and records.applied
     with progress.step("Linking"):

@@ -7,20 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops import kernel
+
 from ... import files
+from ...build.compiling import build, build_model, tuning_log
+from ...build.sources import Source
 from ...console import Progress, shape_text, show, table
 from ...serving import signature
-from ...serving.compiling import build_model, build_module, tuning_log
+from ...serving.signature import Spec
 from ...toolchain import targets
-from .. import baseline, inputs, peer
-from ..baseline import Session, Use
+from .. import baseline, inputs, peer, stock, uses
+from ..baseline import Session
 from ..model import log_summary, open_model
+from ..uses import Use
 
 
 def execute(options: argparse.Namespace) -> None:
     """Import, build, run and report."""
-    progress, tools = Progress(options.quiet), baseline.for_this_tvm()
-    target = targets.resolve(None)
+    progress, target = Progress(options.quiet), targets.resolve(None)
     source, fixed = open_model(
         options, writes=[options.outputs, options.trace], reads=[options.inputs, options.log]
     )
@@ -28,13 +32,14 @@ def execute(options: argparse.Namespace) -> None:
     fixed = inputs.fix_batch(signature.fix(fixed, {name: a.shape for name, a in given.items()}))
     with tuning_log(options.log) as records:
         with progress.step(f"Importing {source.name}"):
-            mod = source.convert(fixed)
-        arrays = inputs.make_up(fixed, tools.sample_values(mod, options.seed), options.seed) | given
+            graph = source.convert(fixed)
+        arrays = (
+            inputs.make_up(fixed, inputs.declared_samples(graph, options.seed), options.seed)
+            | given
+        )
         if given and (others := sorted(set(arrays) - set(given))):
             progress.note(f"{options.inputs} lacks {', '.join(others)}: using random data")
-        uses = tools.Uses(mod, target)
-        with uses.watching():
-            built = build_model(source, fixed, mod, target, options.winograd, progress)
+        built = build_model(source, fixed, graph, target, options.winograd, progress)
         applied, summary = log_summary(records), [str(records)] * bool(records)
         with progress.step("Running"):
             ours = Session(built, list(arrays.values()))
@@ -45,8 +50,12 @@ def execute(options: argparse.Namespace) -> None:
             profile.save_trace(options.trace)
         if options.stock:
             with progress.step("Comparing with stock TVM"):
-                whole = baseline.with_stock(ours, mod, target, options.repeat, source.proto)
-            rows = _alone(uses.distinct(arrays), target, options.repeat, progress)
+                whole = baseline.with_stock(
+                    ours, lambda: _by_stock(source, fixed), target, options.repeat
+                )
+            rows = _alone(
+                uses.distinct(graph, ours.arrays, target), target, options.repeat, progress
+            )
         else:
             whole, rows = baseline.without_stock(ours, options.repeat, "--no-stock was given"), []
     onnx = source.proto and (str(options.model or "") or source.proto.SerializeToString())
@@ -66,15 +75,32 @@ def execute(options: argparse.Namespace) -> None:
     show(result, "\n\n".join(parts), options.json)
 
 
+def _by_stock(source: Source, fixed: Sequence[Spec]) -> Any:
+    """The model as stock imports an ONNX one, or else op for op."""
+    stock.expect_no_empty_tensor(graph := source.convert(fixed))
+    if source.proto is None:
+        return stock.in_stock_ops(graph)
+    return stock.imported_by_stock(source.proto, {each.name: each.shape for each in fixed})
+
+
 def _alone(
-    uses: Sequence[Use], target: Any, rounds: int, progress: Progress
+    listed: Sequence[Use], target: Any, rounds: int, progress: Progress
 ) -> list[dict[str, Any]]:
     rows = []
-    for number, each in enumerate(uses, 1):
-        with progress.step(f"Timing {each.op} ({number} of {len(uses)})"):
-            ours = Session(build_module(each.ours, target), each.arguments)
-            facts = {key: getattr(each, key) for key in ("op", "detail", "implementation", "count")}
-            rows.append(facts | baseline.with_stock(ours, each.plain, target, rounds))
+    for number, use in enumerate(listed, 1):
+        with progress.step(f"Timing {use.op.label} ({number} of {len(listed)})"):
+            ours = Session(build(use.alone(), target), use.arguments)
+            name = f"{use.op.name}.{kernel.backend_of(target)}"
+            facts = {
+                "op": use.op.label,
+                "detail": use.detail,
+                "implementation": name,
+                "count": use.count,
+            }
+            theirs = baseline.with_stock(
+                ours, lambda: stock.in_stock_ops(use.alone()), target, rounds
+            )
+            rows.append(facts | theirs)
     return rows
 
 

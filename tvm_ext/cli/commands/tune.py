@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import environment
+from ...build.compiling import build_model, tuning_log
+from ...build.sources import Source
 from ...console import Progress, show
-from ...serving.compiling import build_model, tuning_log
+from ...importers.modules import as_relay
 from ...serving.signature import Spec
-from ...serving.sources import Source
 from ...toolchain import targets
 from .. import baseline, inputs
 from ..model import open_model
@@ -29,7 +30,7 @@ def execute(options: argparse.Namespace) -> None:
             "stock's tasks need static shapes: fix them with --dim or --shape", stacklevel=1
         )
     with progress.step(f"Importing {source.name}"):
-        mod = source.convert(fixed)
+        mod, _ = as_relay(source.convert(fixed), {})
     report = tune(
         mod,
         target,
@@ -48,7 +49,7 @@ def execute(options: argparse.Namespace) -> None:
     whole, lines = None, [str(report)]
     if options.tracker is None and any(row.tuned_us < row.default_us for row in report.rows):
         if all(each.is_static for each in fixed):
-            whole = _race(source, fixed, mod, target, options, progress)
+            whole = _race(source, fixed, target, options, progress)
             verdict = "kept" if whole["kept"] else "withdrawn, since it gains nothing"
             times = "{default_us:.1f} us by default, {tuned_us:.1f} tuned".format(**whole)
             lines.append(f"The whole model takes {times}: the tuning is {verdict}.")
@@ -61,16 +62,17 @@ def execute(options: argparse.Namespace) -> None:
 def _race(
     source: Source,
     fixed: Sequence[Spec],
-    mod: Any,
     target: Any,
     options: argparse.Namespace,
     progress: Progress,
 ) -> dict[str, Any]:
     """Time the model without the log and with it: a kernel may win alone, and lose in there."""
-    arrays = inputs.make_up(fixed, baseline.for_this_tvm().sample_values(mod, 0), 0)
+    arrays = inputs.make_up(fixed, inputs.declared_samples(source.convert(fixed), 0), 0)
 
     def timer() -> Callable[[], float]:
-        built = build_model(source, fixed, mod, target, options.winograd, progress)
+        built = build_model(
+            source, fixed, source.convert(fixed), target, options.winograd, progress
+        )
         return baseline.Session(built, list(arrays.values())).time
 
     timers = [timer()]

@@ -1,4 +1,4 @@
-"""ONNX to Relay."""
+"""The ONNX importer."""
 
 from . import ops  # noqa: F401  (they register their converters)
 from .converters import OnnxNode as Node

@@ -4,14 +4,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tvm import relay
-
-from relay_ops.host import Expr
+from relay_ops import host
+from relay_ops.graph.nodes import Node
 from relay_ops.infer_shape import Type
+from topi_ext.scalar import Int
 
 from .. import tensors
-from ..integers import Extent
-from ..lookups import type_of
 
 #: The built-in converters follow ONNX's definitions up to this opset.
 NEWEST_OPSET = 29
@@ -19,59 +17,58 @@ NEWEST_OPSET = 29
 
 @dataclass(frozen=True)
 class OnnxNode:
-    """One ONNX node, with its inputs already in Relay.
+    """One ONNX node, with its inputs already converted.
 
     Attributes
     ----------
     op_type : Such as ``"MaxPool"``.
-    inputs : An expression per input; None where an optional one is left out.
+    inputs : A node of the graph per input; None where an optional one is left out. On TVM 0.19,
+        a user's converter gets Relay expressions.
     attributes : Numbers, strings, tuples of them, and protos for tensors and graphs.
     outputs : How many outputs the node has.
     opset : The model's version of the standard ops.
-    params : The weights that are not frozen into constants, by name.
+    params : The constant for each weight that is not frozen.
     name : The node's name in the model.
     enter : ``enter(graph, inputs)`` gives the outputs of a graph among the attributes.
     """
 
     op_type: str
-    inputs: Sequence[Expr | None]
+    inputs: Sequence[Any]
     attributes: Mapping[str, Any]
     outputs: int
     opset: int
-    params: Mapping[str, Any]
+    params: Mapping[Node, Node]
     name: str = ""
     enter: Any = None
 
-    def input(self, index: int) -> Expr | None:
+    def input(self, index: int) -> Any:
         """An optional input."""
         return self.inputs[index] if index < len(self.inputs) else None
 
     def type(self, index: int = 0) -> Type:
         """The shape and dtype of an input."""
         expr = self.input(index)
-        found = None if expr is None else type_of(expr)
+        found = None if expr is None else host.current().type_of(expr)
         if found is None:
             raise ValueError(f"input {index} must be a tensor")
         return found
 
-    def known(self, index: int) -> Expr | None:
+    def known(self, index: int) -> Any:
         """As `input`, with a weight as a constant even if it is not frozen."""
-        expr = self.input(index)
-        is_weight = isinstance(expr, relay.Var) and expr.name_hint in self.params
-        return relay.Constant(self.params[expr.name_hint]) if is_weight else expr  # type: ignore
+        return self.params.get(expr := self.input(index), expr)
 
     def argument(self, index: int, name: str = "") -> Any:
         """An input that older opsets gave as the attribute `name`; None if there is neither.
 
         A constant comes as a number or a list, anything else as its expression.
         """
-        expr = self.known(index)
-        if isinstance(expr, relay.Constant):
-            return expr.data.numpy().tolist()
-        return self.attributes.get(name) if expr is None else expr
+        if (expr := self.known(index)) is None:
+            return self.attributes.get(name)
+        value = expr.value if isinstance(expr, Node) else host.current().value_of(expr)
+        return expr if value is None else value.tolist()
 
-    def integers(self, index: int, name: str = "") -> list[Extent] | None:
-        """As `argument`, for a short list: ints, or int64 vectors of one element where unknown."""
+    def integers(self, index: int, name: str = "") -> list[Int] | None:
+        """As `argument`, for a short list: ints, or extents where they are dynamic."""
         expr = self.known(index)
         if expr is not None:
             return tensors.elements(expr)
@@ -81,7 +78,7 @@ class OnnxNode:
     def constant(self, index: int, name: str) -> Any:
         """As `argument`, for one that must be known before run time."""
         value = self.argument(index, name)
-        if isinstance(value, relay.Expr):
+        if host.current().is_expr(value):
             raise ValueError(f"{name} must be a constant")
         return value
 
@@ -115,7 +112,7 @@ class Converter:
     @property
     def is_built_in(self) -> bool:
         """Whether it is the plugin's own."""
-        return self.convert.__module__.startswith(f"{__package__}.")
+        return self.convert.__module__.startswith("tvm_ext.")
 
 
 #: By domain and op type, the latest first.

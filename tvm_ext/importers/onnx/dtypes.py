@@ -1,11 +1,10 @@
 """ONNX's element types and tensors, as far as TVM can compute with them."""
 
 import onnx
-from tvm import relay
 
+from relay_ops.graph import nodes
+from relay_ops.graph.nodes import Node
 from relay_ops.infer_shape import NUMBERS
-
-from .. import partial
 
 _NAMES = {"FLOAT": "float32", "DOUBLE": "float64"} | {
     each.upper(): each for each in ("bool", *NUMBERS)
@@ -25,10 +24,10 @@ def element_of(dtype: str) -> int:
     return onnx.TensorProto.DataType.Value(next(k for k, v in _NAMES.items() if v == dtype))
 
 
-def constant_of(tensor: onnx.TensorProto) -> relay.Expr:
-    """A tensor as a Relay constant."""
+def constant_of(tensor: onnx.TensorProto) -> Node:
+    """A tensor as a constant."""
     try:
         dtype_named(tensor.data_type)
-        return partial.constant(onnx.numpy_helper.to_array(tensor))
+        return nodes.const(onnx.numpy_helper.to_array(tensor))
     except (ValueError, TypeError, KeyError) as error:
         raise ValueError(f"cannot read the tensor {tensor.name!r}: {error}") from None

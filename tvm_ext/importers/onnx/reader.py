@@ -9,16 +9,17 @@ from typing import Any
 import onnx
 import tvm
 
-from relay_ops.host import Expr
+from relay_ops.graph import nodes
+from relay_ops.graph.nodes import Node
+from topi_ext.compat import HAS_RELAY
 
 from .. import tensors
-from ..onnx_file import declared_shape, graphs_in, opset_of
+from ..onnx_file import declared_shape, nodes_in, opset_of
 from . import functions, refusals
 from .converters import CONVERTERS, Converter, OnnxNode
 from .dtypes import constant_of
-from .results import Results
 
-#: By name: an expression, or why there is none.
+#: By name: a node, or why there is none.
 Values = MutableMapping[str, Any]
 #: The version of each domain.
 Opsets = Mapping[str, int]
@@ -37,15 +38,14 @@ def opsets_of(source: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 class Reader:
     """Converts the graphs of one model."""
 
-    def __init__(self, model: onnx.ModelProto, params: Mapping[str, Any]) -> None:
+    def __init__(self, model: onnx.ModelProto, params: Mapping[Node, Node]) -> None:
         self._functions = {(each.domain, each.name): each for each in model.functions}
         self._params = params
         self._counts: collections.Counter[str] = collections.Counter()
-        self.results = Results()
 
-    def expect_supported(self, graph: onnx.GraphProto, opsets: Opsets) -> None:
+    def expect_supported(self, listed: Sequence[onnx.NodeProto], opsets: Opsets) -> None:
         """Refuse a graph with ops that nothing converts, naming them all."""
-        used = {key_of(node) for each in graphs_in(graph) for node in each.node}
+        used = set(map(key_of, nodes_in(listed)))
         missing = [
             ".".join(filter(None, key))
             for key in used - {*CONVERTERS, *self._functions}
@@ -55,21 +55,29 @@ class Reader:
             raise tvm.error.OpNotImplemented(f"unsupported ONNX ops: {', '.join(sorted(missing))}")
 
     def read(
-        self, graph: onnx.GraphProto, values: Values, opsets: Opsets, layer: str = ""
-    ) -> list[Expr]:
-        """The outputs of `graph`. Within a function, all ops count as the `layer` that calls it."""
+        self,
+        graph: onnx.GraphProto,
+        values: Values,
+        opsets: Opsets,
+        layer: str = "",
+        listed: Sequence[onnx.NodeProto] | None = None,
+    ) -> list[Node]:
+        """The outputs of `graph`. Within a function, all ops count as the `layer` that calls it.
+
+        `listed` takes the place of its nodes.
+        """
         declared = {each.name: each for each in [*graph.value_info, *graph.output]}
-        for proto in graph.node:
+        for proto in graph.node if listed is None else listed:
             if not proto.name and not layer:
                 proto.name = f"{proto.op_type}_{self._counts[proto.op_type]}"
                 self._counts[proto.op_type] += 1
-            name, inputs = layer or proto.name, []
+            name, inputs, start = layer or proto.name, [], nodes.next_serial()
             try:
                 inputs = [_value(values, each) if each else None for each in proto.input]
                 results = self._convert(proto, inputs, values, opsets, name)
                 if proto.op_type in ("Reshape", "Expand") and proto.output[0] in declared:
                     results = [_with_declared_extents(results[0], declared[proto.output[0]])]
-                results = self.results.finish(results[: len(proto.output)], name)
+                nodes.name_layer(results, start, name)
             except Exception as error:
                 where = f"in its {proto.op_type}" if layer else f"{proto.op_type} node {name!r}"
                 raise ValueError(f"{where}: {refusals.explained(error, inputs)}") from error
@@ -106,8 +114,8 @@ class Reader:
                 continue
             if schema and converter.is_built_in:
                 refusals.expect_form(proto, schema)
-            if (result := converter.convert(node)) is not None:
-                return [result] if isinstance(result, tvm.relay.Expr) else list(result)
+            if (results := _converted(converter, node)) is not None:
+                return results
         if function is None and schema and functions.is_function(schema):
             if reason := refusals.strangers(proto, schema.attributes):
                 raise ValueError(reason)
@@ -121,8 +129,8 @@ class Reader:
         return [next(results) if output else None for output in proto.output]
 
     def _enter(
-        self, outer: Values, opsets: Opsets, graph: onnx.GraphProto, inputs: Sequence[Expr]
-    ) -> list[Expr]:
+        self, outer: Values, opsets: Opsets, graph: onnx.GraphProto, inputs: Sequence[Node]
+    ) -> list[Node]:
         if len(inputs) != len(graph.input):
             raise ValueError(f"its graph takes {len(graph.input)} inputs, not {len(inputs)}")
         own = {each.name: constant_of(each) for each in graph.initializer}
@@ -130,7 +138,22 @@ class Reader:
         return self.read(graph, collections.ChainMap(own, outer), opsets)
 
 
-def _value(values: Values, name: str) -> Expr:
+def _converted(converter: Converter, node: OnnxNode) -> list[Any] | None:
+    """On TVM 0.19, a user's converter works on Relay expressions."""
+    if converter.is_built_in or not HAS_RELAY:
+        result = converter.convert(node)
+        return [result] if isinstance(result, Node) else result and list(result)
+    from relay_ops.hosts.relay.crossing import in_relay
+
+    def convert(inputs: Sequence[Any]) -> Any:
+        pairs = zip(inputs, node.inputs, strict=True)
+        params = {new: node.params[old] for new, old in pairs if old in node.params}
+        return converter.convert(dataclasses.replace(node, inputs=inputs, params=params))
+
+    return in_relay(convert, node.inputs)
+
+
+def _value(values: Values, name: str) -> Node:
     found = values.get(name, f"nothing computes the value {name!r}")
     if isinstance(found, str):
         raise ValueError(found)
@@ -143,7 +166,7 @@ def _decoded(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _with_declared_extents(result: Expr, info: onnx.ValueInfoProto) -> Expr:
+def _with_declared_extents(result: Node, info: onnx.ValueInfoProto) -> Node:
     """The model may know extents of a shape that is computed at run time.
 
     A declared shape with no dynamic axis is left over from before the inputs were made dynamic.

@@ -3,10 +3,9 @@
 from collections.abc import Collection, Sequence
 
 import onnx
-import tvm
-from tvm import relay
 
-from relay_ops.hosts.relay.types import type_of
+from relay_ops.graph.nodes import Node
+from relay_ops.infer_shape import Type
 from topi_ext.scalar import known
 
 from .. import tensors
@@ -56,23 +55,23 @@ def expect_form(node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
             raise ValueError(f"the attribute {each.name} must be of type {formal.type.name}")
 
 
-def type_proto(value: relay.Expr | None) -> onnx.TypeProto:
+def type_proto(value: Node | None) -> onnx.TypeProto:
     """The type of a tensor in ONNX's terms; an empty one for anything else."""
-    found = None if value is None else type_of(value)
-    if found is None:
+    found = value and value.type
+    if not isinstance(found, Type):
         return onnx.TypeProto()
-    extents = [each if known(each) else None for each in found.shape]
-    return onnx.helper.make_tensor_type_proto(element_of(found.dtype), extents)
+    sizes = [each if known(each) else None for each in found.shape]
+    return onnx.helper.make_tensor_type_proto(element_of(found.dtype), sizes)
 
 
-def explained(error: Exception, inputs: Sequence[relay.Expr | None]) -> str:
-    """The cause of a converter's failure. Stock and Relay refuse with any type of exception."""
-    if isinstance(error, ValueError | TypeError) and not isinstance(error, tvm.TVMError):
+def explained(error: Exception, inputs: Sequence[Node | None]) -> str:
+    """The cause of a converter's failure. A user's may refuse with any type of exception."""
+    if isinstance(error, ValueError | TypeError) and not isinstance(error, RuntimeError):
         return str(error)
     types = [
         f"{tensors.dtype(each)}{tensors.shown(tensors.shape(each))}"
         for each in inputs
-        if each is not None and type_of(each)
+        if each is not None and isinstance(each.type, Type)
     ]
     detail = (str(error).strip().splitlines() or [type(error).__name__])[-1]
     return f"it does not take these attributes with inputs of {', '.join(types)} ({detail:.200})"

@@ -3,12 +3,12 @@
 import os
 import pathlib
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-import tvm
+from relay_ops.graph.rewriting import Graph
 
-from relay_ops.hosts.relay.optimize import simplify
-
-from .. import lookups
+from ...installed import expect
+from ..modules import as_relay
 from . import conversion, files
 from .parameters import read_parameters
 
@@ -21,7 +21,7 @@ def from_paddle(
     *,
     params_path: str | os.PathLike[str] | None = None,
     return_lod: bool = False,
-) -> tuple[tvm.IRModule, dict[str, tvm.nd.NDArray]]:
+) -> tuple[Any, dict[str, Any]]:
     """A Paddle model as a Relay module and its parameters.
 
     An input x with LoD becomes the inputs "x", "x.lod0", ..., as in `relay_ops.Ragged.feed`.
@@ -33,6 +33,18 @@ def from_paddle(
     params_path : The .pdiparams file; by default the one next to the model.
     return_lod : Follow each output that has LoD by its offsets, outermost first.
     """
+    expect("Relay", "from_paddle")
+    return as_relay(*graph_of(path, shape_dict or {}, params_path, return_lod, freeze=False))
+
+
+def graph_of(
+    path: str | os.PathLike[str],
+    shapes: Mapping[str, Sequence[int]],
+    params_path: str | os.PathLike[str] | None = None,
+    return_lod: bool = False,
+    freeze: bool = True,
+) -> tuple[Graph, dict[str, Any]]:
+    """The graph of a model, and the weights that are its last inputs."""
     model = files.model_file(pathlib.Path(path))
     try:
         program = files.read_program(model)
@@ -40,10 +52,8 @@ def from_paddle(
         values = read_parameters(
             pathlib.Path(params_path or model.with_suffix(".pdiparams")), program.parameters
         )
-        with lookups.remembering():
-            mod = conversion.convert(program, shape_dict or {}, return_lod)
+        graph = conversion.convert(program, shapes, return_lod, values if freeze else None)
     except ValueError as error:
         raise ValueError(f"from_paddle: {error}") from error.__cause__
-    used = {each.name_hint for each in mod["main"].params}
-    params = {name: tvm.nd.array(value) for name, value in values.items() if name in used}
-    return simplify(mod), params
+    names = (each.attributes["name"] for each in graph.inputs)
+    return graph, {name: values[name] for name in names if name in values}

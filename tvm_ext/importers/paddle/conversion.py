@@ -1,14 +1,21 @@
-"""Turns a program into a Relay module, op by op."""
+"""Turns a program into a graph, op by op."""
 
 import collections
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import tvm
-from tvm import relay
 
 from relay_ops import Ragged
 from relay_ops.arguments import integers
-from relay_ops.hosts.relay.rows import keeps_rows
+from relay_ops.graph import nodes
+from relay_ops.graph.builder import building
+from relay_ops.graph.nodes import Node
+from relay_ops.graph.rewriting import Graph
+from relay_ops.graph.rows import keeps_rows
+from relay_ops.infer_shape import Type
+from relay_ops.nested import rows_of
 
 from .. import tensors
 from . import ops  # noqa: F401  (the ops register their converters)
@@ -28,40 +35,44 @@ def expect_supported(program: Program) -> None:
 
 
 def convert(
-    program: Program, shapes: Mapping[str, Sequence[int]], return_lod: bool
-) -> tvm.IRModule:
-    """The module whose main takes the program's inputs, then the parameters that it uses."""
-    values = {each.name: _declare(each, shapes) for each in program.parameters}
-    weights = list(values.values())
-    inputs: dict[str, relay.Var] = {}
-    for name in program.inputs:
-        if name not in program.variables or name in values:
-            raise ValueError(f"input {name} is not declared as a tensor of its own")
-        values[name] = value = _declare(program.variables[name], shapes)
-        inputs |= value.feed(name) if isinstance(value, Ragged) else {name: value}
-    if strangers := sorted(set(shapes) - set(inputs)):
-        raise ValueError(f"shape_dict names {strangers}, but the inputs are {list(inputs)}")
-    for operation in program.operations:
-        values |= _apply(operation, values)
-    fields = []
-    for value in (value_named(values, name) for name in program.outputs):
-        ragged = isinstance(value, Ragged)
-        fields += [value.data, *(value.offsets if return_lod else ())] if ragged else [value]
-    body = fields[0] if len(fields) == 1 else relay.Tuple(fields)
-    used = set(relay.analysis.free_vars(body))
-    function = relay.Function([*inputs.values(), *(w for w in weights if w in used)], body)
-    return relay.transform.InferType()(tvm.IRModule.from_expr(function))
+    program: Program,
+    shapes: Mapping[str, Sequence[int]],
+    return_lod: bool,
+    weights: Mapping[str, np.ndarray] | None = None,
+) -> Graph:
+    """The graph of a program. Without `weights`, the parameters in use are its last inputs."""
+    with building():
+        values = {each.name: _declare(each, shapes) for each in program.parameters}
+        parameters = list(values.values())
+        values |= {name: nodes.const(each) for name, each in (weights or {}).items()}
+        inputs: dict[str, Node] = {}
+        for name in program.inputs:
+            if name not in program.variables or name in values:
+                raise ValueError(f"input {name} is not declared as a tensor of its own")
+            values[name] = value = _declare(program.variables[name], shapes)
+            inputs |= value.feed(name) if isinstance(value, Ragged) else {name: value}
+        if strangers := sorted(set(shapes) - set(inputs)):
+            raise ValueError(f"shape_dict names {strangers}, but the inputs are {list(inputs)}")
+        for operation in program.operations:
+            values |= _apply(operation, values)
+        fields = []
+        for value in (value_named(values, name) for name in program.outputs):
+            ragged = isinstance(value, Ragged)
+            fields += [value.data, *(value.offsets if return_lod else ())] if ragged else [value]
+        graph = Graph(fields[0] if len(fields) == 1 else nodes.pack(fields), [*inputs.values()])
+    graph.inputs += [each for each in parameters if each.readers]
+    return graph
 
 
-def _declare(variable: Variable, shapes: Mapping[str, Sequence[int]]) -> Value:
-    def var(name: str, declared: Sequence[int], dtype: str) -> relay.Var:
-        extents = [size if size >= 0 else relay.Any() for size in declared]
+def _declare(variable: Variable, shapes: Mapping[str, Sequence[int]]) -> Any:
+    def var(name: str, declared: Sequence[int], dtype: str) -> Node:
+        sizes = [size if size >= 0 else None for size in declared]
         if name in shapes:
             given = list(integers("shape_dict", name, shapes[name]))
-            tensors.expect_equal(f"the given and the saved shape of {name},", given, extents)
-            extents = [a if a >= 0 else b for a, b in zip(given, extents, strict=True)]
-        tensors.expect_shape(extents)
-        return relay.var(name, shape=extents, dtype=dtype)
+            tensors.expect_equal(f"the given and the saved shape of {name},", given, sizes)
+            sizes = [a if a >= 0 else b for a, b in zip(given, sizes, strict=True)]
+        tensors.expect_shape(sizes)
+        return nodes.inputs_named({name: Type(sizes, dtype)})[0]
 
     name, levels = variable.name, 0 if variable.persistable else variable.levels
     if not 0 <= levels <= (MAX_LEVELS if variable.shape else 0):
@@ -75,6 +86,7 @@ def _apply(operation: Operation, values: Mapping[str, Value]) -> dict[str, Value
     """The values of the variables that an op sets."""
     converter, node = CONVERTERS[operation.kind], PaddleOp(operation, values)
     names = [name for slot in converter.outputs for name in operation.outputs.get(slot, ())]
+    start = nodes.next_serial()
     try:
         result = converter.convert(node)
         results = [result] if isinstance(result, Value) else list(result)
@@ -82,12 +94,11 @@ def _apply(operation: Operation, values: Mapping[str, Value]) -> dict[str, Value
             raise ValueError(f"inputs {sorted(node.unread)} are not supported")
         if len(results) != len(names):
             raise ValueError(f"it has {len(results)} results for {len(names)} variables")
+        nodes.name_layer(map(rows_of, results), start, "".join(names[:1]))
         source = node.values(converter.lod_from)[0] if converter.lod_from else None
         return {name: _finish(each, source) for name, each in zip(names, results, strict=True)}
     except (OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"op {operation.kind} for {names}: {error}") from None
-    except tvm.TVMError as error:
-        raise ValueError(f"op {operation.kind} for {names}: Relay refuses its types") from error
 
 
 def _finish(result: Value, source: Value | None) -> Value:

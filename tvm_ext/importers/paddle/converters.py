@@ -4,18 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from tvm import relay
-
 from relay_ops import Ragged
+from relay_ops.graph.nodes import Node
 from relay_ops.infer_shape import FLOATS
 from relay_ops.nested import rows_of
+from topi_ext.scalar import Int
 
 from .. import tensors
-from ..tensors import Extent
 from . import schema
 from .program import Operation
 
-Value: TypeAlias = relay.Expr | Ragged
+Value: TypeAlias = Node | Ragged
 
 
 class PaddleOp:
@@ -44,11 +43,11 @@ class PaddleOp:
             raise ValueError(f"input {slot} must be one tensor, not {1 + len(others)}")
         return first
 
-    def tensor(self, slot: str = "X") -> relay.Expr:
+    def tensor(self, slot: str = "X") -> Node:
         """The one input in a slot, without its LoD."""
         return rows_of(self.value(slot))
 
-    def floats(self, slot: str = "X") -> relay.Expr:
+    def floats(self, slot: str = "X") -> Node:
         """As `tensor`, for an input that must hold floats."""
         if (dtype := tensors.dtype(self.tensor(slot))) not in FLOATS:
             raise ValueError(f"input {slot} must hold floats, not {dtype}")
@@ -90,7 +89,7 @@ class PaddleOp:
         code = self.attribute(name, -1 if default else int)
         return default if default and code == -1 else schema.dtype_named(code, f"attribute {name}")
 
-    def extents(self, name: str, *slots: str) -> list[Extent]:
+    def extents(self, name: str, *slots: str) -> list[Int]:
         """Integers from the first of the input `slots` that is given, else from an attribute."""
         given = [self.values(slot) for slot in slots if self.has(slot)]
         if not given:

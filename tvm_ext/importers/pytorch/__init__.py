@@ -5,15 +5,8 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-import tvm
-from tvm import relay
-from tvm.relay.frontend import pytorch as stock
-
-from relay_ops.hosts.relay.optimize import simplify
-
 from .. import onnx_file, torch_export
 from ..onnx import from_onnx
-from .converter import Converter
 from .programs import KEPT
 
 __all__ = ["from_pytorch"]
@@ -23,7 +16,7 @@ InputInfos = Sequence[tuple[str, Any]]
 
 def from_pytorch(
     script_module: Any, input_infos: InputInfos | None = None, *args: Any, **kwargs: Any
-) -> tuple[tvm.IRModule, dict[str, tvm.nd.NDArray]]:
+) -> tuple[Any, dict[str, Any]]:
     """An exported or traced model as a Relay module and its parameters.
 
     Parameters
@@ -35,6 +28,11 @@ def from_pytorch(
     """
     torch_export.expect_installed("torch")
     import torch
+    from tvm.relay.frontend import pytorch as stock
+
+    from relay_ops.hosts.relay.optimize import simplify
+
+    from .trace_converter import Converter
 
     if isinstance(script_module, torch.export.ExportedProgram):
         return _from_program(script_module, input_infos, *args, **kwargs)
@@ -75,7 +73,9 @@ def traced_inputs(trace: Any, example: Any = None) -> InputInfos:
 
 def _from_program(
     program: Any, infos: InputInfos | None, **options: Any
-) -> tuple[tvm.IRModule, dict[str, tvm.nd.NDArray]]:
+) -> tuple[Any, dict[str, Any]]:
+    from tvm import relay
+
     model = torch_export.to_onnx(program, kept=KEPT)
     if infos is None:
         return from_onnx(model, **options)

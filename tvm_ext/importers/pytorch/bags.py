@@ -3,29 +3,29 @@
 from collections.abc import Callable
 from typing import Any
 
-from tvm import relay
-
 import relay_ops
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 
-from ..integers import vector
-from .values import extent
+from .. import tensors
+from ..tensors import tensor_of
 
 _MODES = ("sum", "mean", "max")
 
 
 def _embedding_bag(
-    weight: relay.Expr,
-    ids: relay.Expr,
-    offsets: relay.Expr,
+    weight: Node,
+    ids: Node,
+    offsets: Node,
     _scale_grad_by_freq: bool,
     mode: int,
     _sparse: bool,
-    per_sample_weights: relay.Expr | None,
+    per_sample_weights: Node | None,
     include_last_offset: bool,
     padding_idx: int | None = None,
-) -> tuple[relay.Expr | None, ...]:
+) -> tuple[Node | None, ...]:
     if not include_last_offset:
-        offsets = vector([relay.cast(offsets, "int64"), extent(ids, 0)])
+        offsets = tensors.concatenate([stock.cast(offsets, "int64"), tensor_of(ids.shape[:1])], 0)
     bags = relay_ops.embedding_bag(
         weight,
         ids,

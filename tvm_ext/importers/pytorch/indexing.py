@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tvm import relay
-
 import relay_ops
+from relay_ops.graph import nodes, stock
+from relay_ops.graph.nodes import Node
 
-from .. import partial, tensors
-from ..integers import vector
+from .. import tensors
 from ..recipes import indexing
-from ..tensors import scalar, shape
+from ..tensors import scalar, shape, vector
 from .values import constants
 
 _SUMS, _PRODUCTS = ("add", "sum", "mean"), ("multiply", "prod")
@@ -18,51 +17,47 @@ _REDUCTIONS: dict[Any, str] = {None: "none", "amax": "max", "amin": "min"}
 _REDUCTIONS |= dict.fromkeys(_SUMS, "add") | dict.fromkeys(_PRODUCTS, "mul")
 
 
-def _select(x: relay.Expr, axis: int, index: Any) -> relay.Expr:
-    return indexing.take(
-        x, index if isinstance(index, relay.Expr) else partial.constant(index), axis
-    )
+def _select(x: Node, axis: int, index: Any) -> Node:
+    return indexing.take(x, index if isinstance(index, Node) else nodes.const(index), axis)
 
 
-def _index_select(x: relay.Expr, axis: int, indices: relay.Expr) -> relay.Expr:
+def _index_select(x: Node, axis: int, indices: Node) -> Node:
     return indexing.take(x, tensors.reshape(indices, [-1]), axis, from_end=False)
 
 
-def _take(x: relay.Expr, indices: relay.Expr) -> relay.Expr:
+def _take(x: Node, indices: Node) -> Node:
     return indexing.take(tensors.reshape(x, [-1]), indices, 0)
 
 
-def _embedding(weight: relay.Expr, ids: relay.Expr, *_for_training: Any) -> relay.Expr:
+def _embedding(weight: Node, ids: Node, *_for_training: Any) -> Node:
     return indexing.take(weight, ids, 0, from_end=False)
 
 
-def _gather(x: relay.Expr, axis: int, indices: relay.Expr, _sparse_grad: bool) -> relay.Expr:
+def _gather(x: Node, axis: int, indices: Node, _sparse_grad: bool) -> Node:
     return indexing.gather(x, indices, "elements", axis, from_end=False)
 
 
-def _tensor(values: Any, like: relay.Expr) -> relay.Expr:
-    if isinstance(values, relay.Expr):
+def _tensor(values: Any, like: Node) -> Node:
+    if isinstance(values, Node):
         return tensors.cast(values, tensors.dtype(like))
     return scalar(values, like)
 
 
-def _index_put(
-    x: relay.Expr, indices: Sequence[Any], values: Any, accumulate: bool = False
-) -> relay.Expr:
+def _index_put(x: Node, indices: Sequence[Any], values: Any, accumulate: bool = False) -> Node:
     return indexing.put(x, indices, _tensor(values, x), bool(accumulate))
 
 
 def _scatter(
-    x: relay.Expr,
+    x: Node,
     axis: int,
-    indices: relay.Expr,
+    indices: Node,
     values: Any,
     reduce: str | None = None,
     include_self: bool = True,
-) -> relay.Expr:
+) -> Node:
     """`values` is one number, or a tensor that is at least as large as `indices`."""
 
-    def scattered(into: relay.Expr, given: Any, reduction: str) -> relay.Expr:
+    def scattered(into: Node, given: Any, reduction: str) -> Node:
         given = _tensor(given, x)
         if tensors.rank(given):
             given = relay_ops.slice(given, [0] * tensors.rank(given), vector(shape(indices)))
@@ -77,21 +72,21 @@ def _scatter(
     if reduce != "mean":
         return total
     counts = scattered(tensors.broadcast_to(scalar(include_self, x), shape(x)), 1, "add")
-    counts = relay.maximum(counts, scalar(1, x))
-    return total / counts if "float" in tensors.dtype(x) else relay.floor_divide(total, counts)
+    counts = stock.maximum(counts, scalar(1, x))
+    return total / counts if "float" in tensors.dtype(x) else stock.floor_divide(total, counts)
 
 
-def _scatter_add(x: relay.Expr, axis: int, indices: relay.Expr, values: relay.Expr) -> relay.Expr:
+def _scatter_add(x: Node, axis: int, indices: Node, values: Node) -> Node:
     return _scatter(x, axis, indices, values, "add")
 
 
-def _one_hot(indices: relay.Expr, classes: Any) -> relay.Expr:
+def _one_hot(indices: Node, classes: Any) -> Node:
     (count,) = constants("one_hot", "num_classes", classes)
     if count < 0:
         raise ValueError("from_pytorch: one_hot needs num_classes")
-    inside = relay.logical_and(indices >= scalar(0, indices), indices < scalar(count, indices))
+    inside = stock.logical_and(indices >= scalar(0, indices), indices < scalar(count, indices))
     indices = tensors.guarded(indices, inside, "one_hot: an index is out of range")
-    return relay.cast(relay.equal(relay.expand_dims(indices, -1), tensors.count_to(count)), "int64")
+    return stock.cast(stock.equal(stock.expand_dims(indices, -1), tensors.count_to(count)), "int64")
 
 
 OPS: dict[str, Callable[..., Any]] = {

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tvm import relay
-
 import relay_ops
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 
 from .values import constants
 
@@ -22,7 +22,7 @@ def _window(rank: int, kernel: Any, stride: Any, padding: Any) -> dict[str, Any]
     return {"kernel": kernel, "strides": strides, "padding": _per_axis(rank, "padding", padding)}
 
 
-def _max_pool(rank: int, x: relay.Expr, *arguments: Any, indices: bool) -> Any:
+def _max_pool(rank: int, x: Node, *arguments: Any, indices: bool) -> Any:
     *window, dilation, ceil_mode = arguments
     result = relay_ops.max_pool(
         x,
@@ -36,14 +36,14 @@ def _max_pool(rank: int, x: relay.Expr, *arguments: Any, indices: bool) -> Any:
 
 def _avg_pool(
     rank: int,
-    x: relay.Expr,
+    x: Node,
     kernel: Any,
     stride: Any,
     padding: Any,
     ceil_mode: bool,
     count_include_pad: bool,
     divisor: Any = None,
-) -> relay.Expr:
+) -> Node:
     (divisor,) = [0] if divisor is None else constants("avg_pool", "divisor_override", divisor)
     result = relay_ops.avg_pool(
         x,
@@ -52,19 +52,19 @@ def _avg_pool(
         count_include_pad=count_include_pad,
         divisor_override=abs(divisor) or None,
     )
-    return relay.negative(result) if divisor < 0 else result
+    return stock.negative(result) if divisor < 0 else result
 
 
-def _adaptive_max_pool(rank: int, x: relay.Expr, size: Any) -> tuple[relay.Expr, ...]:
+def _adaptive_max_pool(rank: int, x: Node, size: Any) -> tuple[Node, ...]:
     sizes = _per_axis(rank, "output_size", size)
     return tuple(relay_ops.adaptive_max_pool(x, sizes, return_indices=True))
 
 
-def _adaptive_avg_pool(rank: int, x: relay.Expr, size: Any) -> relay.Expr:
+def _adaptive_avg_pool(rank: int, x: Node, size: Any) -> Node:
     return relay_ops.adaptive_avg_pool(x, _per_axis(rank, "output_size", size))
 
 
-def _max_unpool(rank: int, x: relay.Expr, indices: relay.Expr, size: Any, *_: Any) -> relay.Expr:
+def _max_unpool(rank: int, x: Node, indices: Node, size: Any, *_: Any) -> Node:
     sizes = _per_axis(rank, "output_size", size)  # with these, the window plays no part
     return relay_ops.max_unpool(x, indices, [1] * rank, output_shape=sizes)
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from tvm import relay
+from relay_ops.graph import stock
 
 from ..onnx.converters import OnnxNode, converter
 from ..torch_export import DOMAIN
@@ -18,5 +18,5 @@ def _aten(node: OnnxNode) -> Any:
     text = node.attributes["arguments"]
     result = KEPT[node.op_type](*json.loads(text, object_hook=lambda at: node.inputs[at["input"]]))
     if isinstance(result, tuple):
-        return [relay.const(0) if each is None else each for each in result]
+        return [stock.const(0) if each is None else each for each in result]
     return result

@@ -4,41 +4,40 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from tvm import relay
-
 import relay_ops
+from relay_ops.graph import extents
+from relay_ops.graph.nodes import Node
+from topi_ext.scalar import known
 
-from ..integers import vector
-from .values import constants, extent, integers, shape_of
+from ..tensors import vector
+from .values import constants, integers
 
 
-def _slice(x: relay.Expr, axis: int, start: Any, end: Any, step: Any = 1) -> relay.Expr:
+def _slice(x: Node, axis: int, start: Any, end: Any, step: Any = 1) -> Node:
     start, end = (None if each is None else vector(integers(each)) for each in (start, end))
     return relay_ops.slice(x, start, end, constants("slice", "step", step), [axis])
 
 
-def _narrow(x: relay.Expr, axis: int, start: Any, length: Any) -> relay.Expr:
-    first, count, size = *integers([start, length]), extent(x, axis)
-    if all(isinstance(each, int) for each in (first, count, size)):
-        first += size * (first < 0)
+def _narrow(x: Node, axis: int, start: Any, length: Any) -> Node:
+    (first, count), size = integers([start, length]), x.shape[axis]
+    first = extents.select(extents.at_most(0, first), first, first + size)
+    if known(first, count, size):
         return relay_ops.slice(x, first, first + count, axes=axis)
-    first, size = (relay.const([n], "int64") if isinstance(n, int) else n for n in (first, size))
-    first = relay.where(first < relay.const(0, "int64"), first + size, first)
     # Unlike a slice, a split refuses a part that does not fit.
     return relay_ops.split(x, vector([first, count, -1]), axis)[1]
 
 
-def _static_extent(op: str, x: relay.Expr, axis: int) -> int:
-    if (size := shape_of(x)[axis]) is None:
+def _static_extent(op: str, x: Node, axis: int) -> int:
+    if not known(size := x.shape[axis]):
         raise ValueError(f"from_pytorch: {op} needs a static extent along axis {axis}")
     return size
 
 
-def _split_with_sizes(x: relay.Expr, sizes: Any, axis: int) -> list[relay.Expr]:
+def _split_with_sizes(x: Node, sizes: Any, axis: int) -> list[Node]:
     return list(relay_ops.split(x, vector(integers(sizes)), axis))
 
 
-def _split(x: relay.Expr, size: Any, axis: int) -> list[relay.Expr]:
+def _split(x: Node, size: Any, axis: int) -> list[Node]:
     if isinstance(size, list):
         return _split_with_sizes(x, size, axis)
     total, (step,) = _static_extent("split", x, axis), constants("split", "the size", size)
@@ -46,14 +45,14 @@ def _split(x: relay.Expr, size: Any, axis: int) -> list[relay.Expr]:
     return _split_with_sizes(x, sizes or [0], axis)
 
 
-def _chunk(x: relay.Expr, chunks: Any, axis: int) -> list[relay.Expr]:
+def _chunk(x: Node, chunks: Any, axis: int) -> list[Node]:
     """Parts of the rounded-up size, so there may be fewer than asked for."""
     total, (count,) = _static_extent("chunk", x, axis), constants("chunk", "the count", chunks)
     return _split(x, -(-total // count), axis) if total else [x] * count
 
 
-def _tensor_split(x: relay.Expr, sections: Any, axis: int) -> list[relay.Expr]:
-    if isinstance(sections, list) or (isinstance(sections, relay.Expr) and shape_of(sections)):
+def _tensor_split(x: Node, sections: Any, axis: int) -> list[Node]:
+    if isinstance(sections, list) or (isinstance(sections, Node) and sections.rank):
         cuts = [None, *integers(sections), None]  # as slices, they may be negative or descend
         return [_slice(x, axis, start, end) for start, end in itertools.pairwise(cuts)]
     (count,) = constants("tensor_split", "the count", sections)
@@ -73,6 +72,6 @@ OPS: dict[str, Callable[..., Any]] = {
     "unsafe_chunk": _chunk,
     "tensor_split": _tensor_split,
     "vsplit": lambda x, sections: _tensor_split(x, sections, 0),
-    "hsplit": lambda x, sections: _tensor_split(x, sections, min(len(shape_of(x)) - 1, 1)),
+    "hsplit": lambda x, sections: _tensor_split(x, sections, min(x.rank - 1, 1)),
     "dsplit": lambda x, sections: _tensor_split(x, sections, 2),
 }

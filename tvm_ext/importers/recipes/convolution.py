@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from tvm import relay
-
 import relay_ops
+from relay_ops.graph import nodes
+from relay_ops.graph.nodes import Node
 from topi_ext.builder.checks import requirements_of
 from topi_ext.reduce.reductions import working_type
 from topi_ext.window import Slide, Window
@@ -13,14 +13,14 @@ from .. import tensors
 from ..tensors import shape, static
 
 
-def slides_of(x: relay.Expr, window: Window) -> list[Slide]:
+def slides_of(x: Node, window: Window) -> list[Slide]:
     """How `window` moves along each of its axes of `x`."""
     with requirements_of("its window"):
         axes = window.axes(tensors.type_of_tensor(x).shape)
     return [each for each in axes.values() if isinstance(each, Slide)]
 
 
-def kernel_of(x: relay.Expr, weight: relay.Expr) -> tuple[int, ...]:
+def kernel_of(x: Node, weight: Node) -> tuple[int, ...]:
     """The spatial extents of a weight that suits the channels-first `x`."""
     if not (3 <= tensors.rank(x) == tensors.rank(weight) <= 5 and static(*shape(weight))):
         shapes = tensors.shown(shape(x)), tensors.shown(shape(weight))
@@ -28,7 +28,7 @@ def kernel_of(x: relay.Expr, weight: relay.Expr) -> tuple[int, ...]:
     return tuple(shape(weight)[2:])
 
 
-def convolve(x: relay.Expr, weight: relay.Expr, window: Window, groups: int) -> relay.Expr:
+def convolve(x: Node, weight: Node, window: Window, groups: int) -> Node:
     """`x` of [batch, channels, ...] by a weight of [filters, channels / groups, *kernel]."""
     window = dataclasses.replace(window, kernel=kernel_of(x, weight))
     (filters, depth, *_), (batch, channels, *sizes) = shape(weight), shape(x)
@@ -46,7 +46,9 @@ def convolve(x: relay.Expr, weight: relay.Expr, window: Window, groups: int) -> 
         steps = window.strides or 1, window.padding or 0, window.dilation or 1
         return relay_ops.conv(x, weight, None, *steps, groups)
     dtype = tensors.dtype(x)
-    result = getattr(relay.nn, f"conv{window.rank}d")(
+    letters = "DHW"[-window.rank :]
+    result = nodes.stock(
+        f"nn.conv{window.rank}d",
         x,
         weight,
         strides=[each.stride for each in slides],
@@ -55,15 +57,18 @@ def convolve(x: relay.Expr, weight: relay.Expr, window: Window, groups: int) -> 
         groups=groups,
         channels=filters,
         kernel_size=window.kernel,
+        data_layout=f"NC{letters}",
+        kernel_layout=f"OI{letters}",
+        out_layout="",
         out_dtype="" if working_type(dtype) == dtype else working_type(dtype),
     )
     return tensors.cast(result, dtype)
 
 
-def add_bias(x: relay.Expr, bias: relay.Expr | None) -> relay.Expr:
+def add_bias(x: Node, bias: Node | None) -> Node:
     """Channels-first `x`, plus a value per channel if there is a `bias`."""
     if bias is None:
         return x
     tensors.expect_same_dtype(x, bias)
     tensors.expect_equal("the shape of the bias and the channels,", shape(bias), shape(x)[1:2])
-    return relay.nn.bias_add(x, bias)
+    return x + tensors.along(bias, 1, tensors.rank(x))

@@ -2,31 +2,32 @@
 
 from collections.abc import Sequence
 
-from tvm import relay
-
 import relay_ops
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 
 from .. import tensors
 from ..tensors import shape
 
 
-def batch_norm(
-    x: relay.Expr, parameters: Sequence[relay.Expr], axis: int, epsilon: float
-) -> relay.Expr:
+def batch_norm(x: Node, parameters: Sequence[Node], axis: int, epsilon: float) -> Node:
     """As in inference. `parameters` are the scale, shift, mean and variance of each channel."""
     wide = tensors.widened(x)
-    extents = shape(x)
+    sizes = shape(x)
     for each in parameters:
         tensors.expect_equal(
-            "the shape of a parameter and the channels,", shape(each), [extents[axis]]
+            "the shape of a parameter and the channels,", shape(each), [sizes[axis]]
         )
-    extents[axis] = shape(parameters[0])[0]
-    vectors = [tensors.cast(each, tensors.dtype(wide)) for each in parameters]
-    normalized = relay.nn.batch_norm(tensors.assume(wide, extents), *vectors, axis, epsilon)[0]
-    return tensors.cast(normalized, tensors.dtype(x))
+    sizes[axis] = shape(parameters[0])[0]
+    exact = "float64" if all(each.value is not None for each in parameters) else wide.dtype
+    gain, shift, mean, variance = (tensors.cast(each, exact) for each in parameters)
+    scale = gain / stock.sqrt(variance + epsilon)
+    line = [tensors.cast(each, wide.dtype) for each in (scale, shift - mean * scale)]
+    scale, shift = (tensors.along(each, axis, len(sizes)) for each in line)
+    return tensors.cast(tensors.assume(wide, sizes) * scale + shift, tensors.dtype(x))
 
 
-def group_norm(x: relay.Expr, groups: int, epsilon: float) -> relay.Expr:
+def group_norm(x: Node, groups: int, epsilon: float) -> Node:
     """Channels-first `x`, with mean 0 and variance 1 in each group of channels of each item."""
     batch, channels, *sizes = shape(x)
     if not tensors.static(channels, groups) or groups <= 0 or channels % groups:

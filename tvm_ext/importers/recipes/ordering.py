@@ -1,71 +1,101 @@
-"""Ranges, running totals, and the largest values."""
+"""Ranges, running totals, the largest values, and the distinct ones."""
 
-from collections.abc import Callable, Sequence
-
-from tvm import relay
+from collections.abc import Sequence
 
 import relay_ops
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
+from relay_ops.ops.order.ordering import accumulate_op, argsort_op
+from topi_ext.scalar import Int
 
-from .. import integers, partial, tensors
-from ..integers import Extent
-from ..tensors import cast, dtype, scalar, shape, static
-from . import control, indexing
+from .. import tensors
+from ..tensors import cast, dtype, scalar, shape, static, tensor_of
+from . import indexing
+
+#: `unique` sorts once for each element of a slice.
+_WIDEST_SLICE = 64
 
 
-def arange(*given: relay.Expr) -> relay.Expr:
+def arange(*given: Node) -> Node:
     """The numbers from a start up to a limit, by a delta. Each of the three has one element."""
     tensors.expect_same_dtype(*given)
     given = tuple(tensors.reshape(each, []) for each in given)
     exact = "float64" if "float" in dtype(given[0]) else "int64"
     start, limit, delta = (cast(each, exact) for each in given)
-    zero, from_zero, by_one = scalar(0, delta), _is_always(start, 0), _is_always(delta, 1)
-    delta = tensors.guarded(delta, relay.abs(delta) > zero, "range: its delta is 0 or NaN")
+    zero, from_zero, by_one = scalar(0, delta), start.number == 0, delta.number == 1
+    delta = tensors.guarded(delta, stock.abs(delta) > zero, "range: its delta is 0 or NaN")
     if exact == "float64":
         length = tensors.widened(given[1]) - tensors.widened(given[0])
-        count = relay.ceil(cast(length, exact) / delta)
+        count = stock.ceil(cast(length, exact) / delta)
     elif by_one:
         count = limit if from_zero else limit - start
     else:
-        count = -relay.floor_divide(start - limit, delta)
-    steps = tensors.count_to(tensors.elements(cast(relay.maximum(count, zero), "int64"))[0])
+        count = -stock.floor_divide(start - limit, delta)
+    steps = tensors.count_to(tensors.elements(cast(stock.maximum(count, zero), "int64"))[0])
     steps = cast(steps, exact)
     return cast(steps if from_zero and by_one else start + steps * delta, dtype(given[0]))
 
 
-def _is_always(x: relay.Expr, value: int) -> bool:
-    found = partial.evaluate(x)
-    return bool(found and not found.unknown and found.values == value)
-
-
 @tensors.in_float32
-def accumulate(
-    x: relay.Expr, op: Callable[..., relay.Expr], axis: int, exclusive: bool, backward: bool
-) -> relay.Expr:
-    """`relay.cumsum` or `relay.cumprod`, from either end."""
+def accumulate(x: Node, kind: str, axis: int, exclusive: bool, backward: bool) -> Node:
+    """The running ``"sum"`` or ``"product"``, from either end."""
     axis = tensors.axis(x, axis)
-    x = op(control.reversed_along(x, axis) if backward else x, axis, exclusive=exclusive)
-    return control.reversed_along(x, axis) if backward else x
+    return accumulate_op(x, axis=axis, kind=kind, exclusive=exclusive, backward=backward)
 
 
-def top_k(x: relay.Expr, count: Sequence[Extent], axis: int, largest: bool) -> list[relay.Expr]:
-    """Values and int64 indices. Equal elements keep their order, and NaN counts as the largest."""
+def order(x: Node, axis: int, largest: bool = False, count: int = -1) -> Node:
+    """The int64 indices that sort `x`. Equal elements keep their order, and NaN is the largest."""
+    keys = _sort_keys(x)
+    return argsort_op(stock.bitwise_not(keys) if largest else keys, axis=axis, count=count)
+
+
+def top_k(x: Node, count: Sequence[Int], axis: int, largest: bool) -> list[Node]:
+    """The first values in `order`, and their indices."""
     if len(count) != 1:
         raise ValueError("k must be one integer")
-    axis, k = tensors.axis(x, axis), integers.tensor_of(count)
-    fits = relay.logical_and(k >= scalar(0, k), k <= integers.tensor_of([shape(x)[axis]]))
-    k = tensors.guarded(k, fits, "top_k: k is negative, or past its axis")
-    keys = _sort_keys(x)
-    order = relay.argsort(relay.bitwise_not(keys) if largest else keys, axis, dtype="int64")
-    ends = integers.vector(count) if static(*count, shape(x)[axis]) else k
-    indices = relay_ops.slice(order, [0], ends, None, [axis])
+    axis, k = tensors.axis(x, axis), tensor_of(count)
+    fits = stock.logical_and(k >= 0, k <= tensor_of([shape(x)[axis]]))
+    x = tensors.guarded(x, fits, "top_k: k is negative, or past its axis")
+    if static(*count):
+        indices = order(x, axis, largest, count[0])
+    else:
+        indices = relay_ops.slice(order(x, axis, largest), [0], k, None, [axis])
     return [indexing.gather(x, indices, "elements", axis), indices]
 
 
-def _sort_keys(x: relay.Expr) -> relay.Expr:
-    """Signed integers in the order of `x`. Stock's sort lacks most dtypes, and fails on NaN."""
+def unique(x: Node, axis: int, sort: bool) -> list[Node]:
+    """The distinct slices, where each first occurs, which one each slice is, and their counts."""
+    length, width = shape(x)[axis], tensors.product(shape(x)[:axis] + shape(x)[axis + 1 :])
+    if not static(width) or width > _WIDEST_SLICE:
+        raise ValueError(f"its slices need a static size, of {_WIDEST_SLICE} elements at most")
+    rows = tensors.reshape(tensors.move_axis(_sort_keys(x), axis, 0), [length, width])
+    sources = steps = tensors.count_to(length)
+    for at in reversed(range(width)):
+        column = stock.take(stock.take(rows, stock.const(at), 1), sources, 0)
+        sources = stock.take(sources, order(column, 0), 0)
+    rows = stock.take(rows, sources, 0)
+    differs = stock.any(stock.not_equal(rows, stock.take(rows, steps - 1, 0)), 1)
+    is_new = stock.logical_or(differs, steps < 1)
+    starts = tensors.reshape(indexing.nonzero(is_new), [-1])
+    ends = tensors.concatenate([starts, tensor_of([length])], 0)
+    counts = stock.take(ends, tensors.count_to(shape(starts)[0]) + 1, 0) - starts
+    groups = accumulate(stock.cast(is_new, "int64"), "sum", 0, False, False) - 1
+    firsts, which = (
+        stock.take(sources, starts, 0),
+        indexing.scatter(steps, sources, groups, "elements"),
+    )
+    if not sort:
+        found = order(firsts, 0)
+        firsts, counts = stock.take(firsts, found, 0), stock.take(counts, found, 0)
+        which = stock.take(order(found, 0), which, 0)
+    return [stock.take(x, firsts, axis), firsts, which, counts]
+
+
+def _sort_keys(x: Node) -> Node:
+    """Signed integers in the order of `x`. Both zeros are equal."""
     x = tensors.widened(x)
     if "float" not in dtype(x):
         keys = cast(x, "int64")
-        return relay.bitwise_xor(keys, scalar(-(2**63), keys)) if dtype(x) == "uint64" else keys
-    size = relay.reinterpret(relay.abs(x), dtype(x).replace("float", "int"))
-    return relay.where(x < scalar(0, x), -size, size)
+        return stock.bitwise_xor(keys, scalar(-(2**63), keys)) if dtype(x) == "uint64" else keys
+    size = stock.reinterpret(stock.abs(x), dtype(x).replace("float", "int"))
+    return stock.where(x < scalar(0, x), -size, size)

@@ -2,27 +2,25 @@
 
 from collections.abc import Sequence
 
-from tvm import relay
-
 import relay_ops
+from relay_ops.graph import extents, stock
+from relay_ops.graph.nodes import Node
+from topi_ext.scalar import Int
 
-from .. import integers, tensors
-from ..integers import Extent, tensor_of, vector
-from ..tensors import shape, static
+from .. import tensors
+from ..tensors import shape, static, tensor_of, vector
 
 MODES = ("constant", "reflect", "edge", "wrap")
 
-Widths = Sequence[tuple[Extent, Extent]]
+Widths = Sequence[tuple[Int, Int]]
 
 
-def pad(
-    x: relay.Expr, widths: Widths, mode: str = "constant", value: relay.Expr | None = None
-) -> relay.Expr:
+def pad(x: Node, widths: Widths, mode: str = "constant", value: Node | None = None) -> Node:
     """`x` with (before, after) more elements along each axis. Negative widths cut.
 
     They cut before anything is repeated, but may reach into a constant border.
     """
-    added = [(integers.maximum(a, 0), integers.maximum(b, 0)) for a, b in widths]
+    added = [(extents.maximum(a, 0), extents.maximum(b, 0)) for a, b in widths]
     moved = [at for at, pair in enumerate(added) if not static(*pair) or any(pair)]
     if mode == "constant":
         return _cropped(_bordered(x, added, value) if moved else x, widths)
@@ -32,41 +30,33 @@ def pad(
     return x
 
 
-def _bordered(x: relay.Expr, widths: Widths, value: relay.Expr | None) -> relay.Expr:
+def _bordered(x: Node, widths: Widths, value: Node | None) -> Node:
     value = tensors.scalar(0, x) if value is None else tensors.reshape(value, [])
     tensors.expect_same_dtype(x, value)
-    flat = [each for pair in widths for each in pair]
-    if static(*flat):
-        return relay.nn.pad(x, widths, value)
-    padded = relay.nn.pad(x, relay.reshape(tensor_of(flat), [-1, 2]), value)
-    return tensors.assume(padded, list(map(_longer, shape(x), widths)))
+    return stock.pad(x, widths, value)
 
 
-def _longer(extent: Extent, pair: tuple[Extent, Extent]) -> Extent:
-    return integers.add(extent, integers.add(*pair))
-
-
-def _cropped(x: relay.Expr, widths: Widths) -> relay.Expr:
+def _cropped(x: Node, widths: Widths) -> Node:
     cut = [at for at, pair in enumerate(widths) if not static(*pair) or min(pair) < 0]
     if not cut:
         return x
     old = shape(x)
-    starts = [integers.maximum(integers.subtract(0, widths[at][0]), 0) for at in cut]
-    ends = [integers.add(old[at], integers.minimum(widths[at][1], 0)) for at in cut]
+    starts = [extents.maximum(-widths[at][0], 0) for at in cut]
+    ends = [old[at] + extents.minimum(widths[at][1], 0) for at in cut]
     fits = tensor_of(starts) <= tensor_of(ends)
-    ends = tensors.guarded(tensor_of(ends), fits, "pad: more is cut off an axis than it holds")
-    return relay_ops.slice(x, vector(starts), vector(tensors.elements(ends)), None, cut)
+    x = tensors.guarded(x, fits, "pad: more is cut off an axis than it holds")
+    return relay_ops.slice(x, vector(starts), vector(ends), None, cut)
 
 
-def _repeated(x: relay.Expr, axis: int, before: Extent, after: Extent, mode: str) -> relay.Expr:
+def _repeated(x: Node, axis: int, before: Int, after: Int, mode: str) -> Node:
     extent, zero, one = shape(x)[axis], tensor_of([0]), tensor_of([1])
     size = tensor_of([extent])
-    size = tensors.guarded(size, size > zero, f"pad: the empty axis {axis} has nothing to repeat")
-    places = tensors.count_to(_longer(extent, (before, after))) - tensor_of([before])
+    x = tensors.guarded(x, size > zero, f"pad: the empty axis {axis} has nothing to repeat")
+    places = tensors.count_to(extent + before + after) - tensor_of([before])
     if mode == "wrap":
-        places = relay.floor_mod(places, size)
+        places = stock.floor_mod(places, stock.maximum(size, one))
     elif mode == "reflect":
-        period = relay.maximum(size + size - one - one, one)
-        places = relay.floor_mod(places, period)
-        places = relay.minimum(places, period - places)
-    return relay.take(x, relay.minimum(relay.maximum(places, zero), size - one), axis)
+        period = stock.maximum(size + size - one - one, one)
+        places = stock.floor_mod(places, period)
+        places = stock.minimum(places, period - places)
+    return stock.take(x, places, axis)

@@ -4,16 +4,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tvm import relay
-
 import relay_ops
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 
 from .. import tensors
-from ..integers import tensor_of
-from ..tensors import scalar, shape
+from ..tensors import scalar, shape, tensor_of
 from . import activations, control, indexing
 
-Function = Callable[[relay.Expr], relay.Expr]
+Function = Callable[[Node], Node]
 
 #: How many gates each kind of cell has, and its usual activations.
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -35,37 +34,37 @@ class Cell:
     """
 
     kind: str
-    weight: relay.Expr
-    recurrence: relay.Expr
+    weight: Node
+    recurrence: Node
     functions: Sequence[Function]
-    biases: Sequence[relay.Expr] | None = None
-    peepholes: Sequence[relay.Expr] | None = None
+    biases: Sequence[Node] | None = None
+    peepholes: Sequence[Node] | None = None
     clip: float | None = None
     resets_product: bool = False
     couples_gates: bool = False
 
-    def step(self, fed: relay.Expr, states: control.Exprs) -> list[relay.Expr]:
+    def step(self, fed: Node, states: control.Nodes) -> list[Node]:
         """The next states, from the product of the input."""
         if self.kind == "GRU":
             return self._gru(fed, states[0])
         sums = fed + self._recurred(states[0], 0, GATES[self.kind])
         return [self._activated(0, sums)] if self.kind == "RNN" else self._lstm(sums, states[1])
 
-    def _gates(self, x: relay.Expr, first: int, stop: int, axis: int) -> relay.Expr:
+    def _gates(self, x: Node, first: int, stop: int, axis: int) -> Node:
         hidden = shape(self.recurrence)[1]
         return relay_ops.slice(x, first * hidden, stop * hidden, None, axis)
 
-    def _recurred(self, state: relay.Expr, first: int, stop: int) -> relay.Expr:
+    def _recurred(self, state: Node, first: int, stop: int) -> Node:
         product = relay_ops.matmul(
             state, self._gates(self.recurrence, first, stop, 0), transpose_b=True
         )
         return product + self._gates(self.biases[1], first, stop, 0) if self.biases else product
 
-    def _activated(self, which: int, x: relay.Expr) -> relay.Expr:
+    def _activated(self, which: int, x: Node) -> Node:
         bounded = x if self.clip is None else activations.clip(x, -self.clip, self.clip)
         return self.functions[which](bounded)
 
-    def _gru(self, fed: relay.Expr, state: relay.Expr) -> list[relay.Expr]:
+    def _gru(self, fed: Node, state: Node) -> list[Node]:
         gates = self._activated(0, self._gates(fed, 0, 2, 1) + self._recurred(state, 0, 2))
         update, reset = (self._gates(gates, at, at + 1, 1) for at in (0, 1))
         if self.resets_product:
@@ -75,8 +74,8 @@ class Cell:
         candidate = self._activated(1, self._gates(fed, 2, 3, 1) + recalled)
         return [(scalar(1, state) - update) * candidate + update * state]
 
-    def _lstm(self, sums: relay.Expr, cell: relay.Expr) -> list[relay.Expr]:
-        def gate(at: int, seen: relay.Expr) -> relay.Expr:
+    def _lstm(self, sums: Node, cell: Node) -> list[Node]:
+        def gate(at: int, seen: Node) -> Node:
             part = self._gates(sums, at, at + 1, 1)
             return self._activated(0, part + self.peepholes[at] * seen if self.peepholes else part)
 
@@ -88,11 +87,11 @@ class Cell:
 
 def run(
     cell: Cell,
-    x: relay.Expr,
-    states: control.Exprs,
-    lengths: relay.Expr | None = None,
+    x: Node,
+    states: control.Nodes,
+    lengths: Node | None = None,
     backward: bool = False,
-) -> tuple[relay.Expr, control.Exprs]:
+) -> tuple[Node, control.Nodes]:
     """The outputs for `x` of [time, batch, inputs], and the last states.
 
     Past its length, a sequence keeps its states and gives zeros.
@@ -103,14 +102,12 @@ def run(
         times = tensors.along(tensors.count_to(shape(x)[0]), 0, 3)
         sequences.append(times < tensors.along(_checked(lengths, x), 1, 3))
 
-    def step(rows: control.Exprs, old: control.Exprs) -> tuple[control.Exprs, control.Exprs]:
+    def step(rows: control.Nodes, old: control.Nodes) -> tuple[control.Nodes, control.Nodes]:
         new = cell.step(rows[0], old)
         output = new[0]
         if rows[1:]:
-            output = relay.where(rows[1], output, scalar(0, output))
-            new = [relay.where(rows[1], *pair) for pair in zip(new, old, strict=True)]
-        for each in new:  # so that inference never walks back through earlier turns
-            tensors.type_of_tensor(each)
+            output = stock.where(rows[1], output, scalar(0, output))
+            new = [stock.where(rows[1], *pair) for pair in zip(new, old, strict=True)]
         return new, [output]
 
     if backward:
@@ -119,17 +116,17 @@ def run(
     return control.reversed_along(outputs, 0) if backward else outputs, last
 
 
-def _checked(lengths: relay.Expr, x: relay.Expr) -> relay.Expr:
+def _checked(lengths: Node, x: Node) -> Node:
     """One length for each sequence of `x`, whose first two axes are time and batch."""
     (time, batch, *_), lengths = shape(x), tensors.cast(lengths, "int64")
     tensors.expect_equal("the shape of the lengths and the batch,", shape(lengths), [batch])
-    fits = relay.logical_and(lengths >= tensor_of([0]), lengths <= tensor_of([time]))
+    fits = stock.logical_and(lengths >= tensor_of([0]), lengths <= tensor_of([time]))
     return tensors.guarded(lengths, fits, "a sequence's length is negative or past its axis")
 
 
-def reverse_sequences(x: relay.Expr, lengths: relay.Expr) -> relay.Expr:
+def reverse_sequences(x: Node, lengths: Node) -> Node:
     """`x` of [time, batch, ...], with each sequence reversed up to its length."""
     times, ends = tensors.along(tensors.count_to(shape(x)[0]), 0, 2), _checked(lengths, x)
-    sources = relay.where(times < ends, ends - tensor_of([1]) - times, times)
-    rows = relay.expand_dims(relay.transpose(sources), 2)
+    sources = stock.where(times < ends, ends - tensor_of([1]) - times, times)
+    rows = stock.expand_dims(stock.transpose(sources), 2)
     return tensors.move_axis(indexing.gather(tensors.move_axis(x, 1, 0), rows, "tuples", 1), 0, 1)

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 
-from tvm import relay
-
-from relay_ops.host import Expr
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 
 from ... import tensors
 from ...recipes import activations
 from ..converters import OnnxNode, microsoft, standard
 
 #: Each function, and its attributes in the order in which recurrent ops list their values.
-FUNCTIONS: dict[str, tuple[Callable[..., Expr], str]] = {
+FUNCTIONS: dict[str, tuple[Callable[..., Node], str]] = {
     "Affine": (activations.affine, "alpha beta"),
     "Elu": (activations.elu, "alpha"),
     "HardSigmoid": (activations.hard_sigmoid, "alpha beta"),
@@ -21,16 +20,16 @@ FUNCTIONS: dict[str, tuple[Callable[..., Expr], str]] = {
     "Relu": (activations.relu, ""),
     "ScaledTanh": (activations.scaled_tanh, "alpha beta"),
     "Selu": (activations.selu, "alpha gamma"),
-    "Sigmoid": (tensors.in_float32(relay.sigmoid), ""),
+    "Sigmoid": (tensors.in_float32(stock.sigmoid), ""),
     "Softplus": (activations.softplus, ""),
     "Softsign": (activations.softsign, ""),
     "Swish": (activations.swish, "alpha"),
-    "Tanh": (tensors.in_float32(relay.tanh), ""),
+    "Tanh": (tensors.in_float32(stock.tanh), ""),
     "ThresholdedRelu": (activations.thresholded_relu, "alpha"),
 }
 
 
-def _activation(node: OnnxNode) -> Expr:
+def _activation(node: OnnxNode) -> Node:
     function, names = FUNCTIONS[node.op_type]
     return function(node.inputs[0], **{k: v for k, v in node.attributes.items() if k in names})
 
@@ -40,7 +39,7 @@ for _op_type, (_, _attributes) in FUNCTIONS.items():
 
 
 @standard("Clip", "min max")
-def _clip(node: OnnxNode) -> Expr:
+def _clip(node: OnnxNode) -> Node:
     low, high = (
         node.attributes.get(name) if bound is None else tensors.reshape(bound, [])
         for name, bound in (("min", node.known(1)), ("max", node.known(2)))
@@ -51,28 +50,28 @@ def _clip(node: OnnxNode) -> Expr:
 @standard("Gelu", "approximate")
 @microsoft("Gelu", inputs=1)
 @microsoft("BiasGelu FastGelu", inputs=2)
-def _gelu(node: OnnxNode) -> Expr:
+def _gelu(node: OnnxNode) -> Node:
     x, bias = node.inputs[0], node.input(1)
     rough = node.choice("approximate", ("none", "tanh")) == "tanh" or node.op_type == "FastGelu"
-    return activations.gelu(x if bias is None else tensors.broadcasting(relay.add, x, bias), rough)
+    return activations.gelu(x if bias is None else stock.add(x, bias), rough)
 
 
 @standard("PRelu")
-def _prelu(node: OnnxNode) -> Expr:
+def _prelu(node: OnnxNode) -> Node:
     """Before opset 7, a vector has a slope per channel."""
     x, slope = node.inputs
     if node.opset < 7 and node.type(1).rank == 1:
         slope = tensors.along(slope, 1, node.type().rank)
-    return relay.where(x < tensors.scalar(0, x), tensors.broadcasting(relay.multiply, x, slope), x)
+    return stock.where(x < tensors.scalar(0, x), stock.multiply(x, slope), x)
 
 
 @standard("ParametricSoftplus", "alpha beta")
-def _parametric_softplus(node: OnnxNode) -> Expr:
+def _parametric_softplus(node: OnnxNode) -> Node:
     x = node.inputs[0]
     alpha, beta = (tensors.scalar(node.attributes.get(name, 1), x) for name in ("alpha", "beta"))
     return activations.softplus(x * beta) * alpha
 
 
 @standard("Scale", "scale")
-def _scale(node: OnnxNode) -> Expr:
+def _scale(node: OnnxNode) -> Node:
     return node.inputs[0] * tensors.scalar(node.attributes.get("scale", 1), node.inputs[0])

@@ -4,154 +4,154 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-from tvm import relay
 
-from relay_ops.host import Expr
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 from topi_ext.vectors import bits_of
 
 from ... import tensors
 from ...recipes import activations, arithmetic
-from ...tensors import broadcasting, cast, dtype, in_float32, scalar
+from ...tensors import cast, dtype, in_float32, scalar
 from ..converters import OnnxNode, standard
 from ..dtypes import dtype_named
 
 
-def _is_float(x: Expr) -> bool:
+def _is_float(x: Node) -> bool:
     return "float" in dtype(x)
 
 
-def _sign(x: Expr) -> Expr:
-    return relay.where(relay.isnan(x), x, relay.sign(x)) if _is_float(x) else relay.sign(x)
+def _sign(x: Node) -> Node:
+    return stock.where(stock.isnan(x), x, stock.sign(x)) if _is_float(x) else stock.sign(x)
 
 
-def _equal(a: Expr, b: Expr) -> Expr:
+def _equal(a: Node, b: Node) -> Node:
     """Models look for NaN with ``x == x``, which TVM would take to be true."""
-    return tensors.negated(relay.isnan(a)) if a.same_as(b) and _is_float(a) else relay.equal(a, b)
+    return tensors.negated(stock.isnan(a)) if a is b and _is_float(a) else stock.equal(a, b)
 
 
 _OF_FLOATS = "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Floor Log Sin Sinh Sqrt Tan"
-_UNARY: dict[str, Callable[[Expr], Expr]] = {
-    **{name: in_float32(getattr(relay, name.lower())) for name in _OF_FLOATS.split()},
-    "Abs": relay.abs,
-    "BitwiseNot": relay.bitwise_not,
+_UNARY: dict[str, Callable[[Node], Node]] = {
+    **{name: in_float32(getattr(stock, name.lower())) for name in _OF_FLOATS.split()},
+    "Abs": stock.abs,
+    "BitwiseNot": stock.bitwise_not,
     "Erf": lambda x: cast(
-        relay.erf(tensors.widened(x) if _is_float(x) else cast(x, "float64")), dtype(x)
+        stock.erf(tensors.widened(x) if _is_float(x) else cast(x, "float64")), dtype(x)
     ),
     "Expm1": activations.expm1,
-    "IsNaN": lambda x: relay.isnan(tensors.widened(x)),
+    "IsNaN": lambda x: stock.isnan(tensors.widened(x)),
     "Log1p": activations.log1p,
-    "Neg": relay.negative,
+    "Neg": stock.negative,
     "Not": tensors.negated,
     "Reciprocal": lambda x: scalar(1, x) / x,
     "Round": activations.round_to_even,
     "Sign": in_float32(_sign),
 }
 #: Those that, before opset 7, could line their second operand up with an axis of the first.
-_ALIGNING: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "Add": relay.add,
-    "And": relay.logical_and,
+_ALIGNING: dict[str, Callable[[Node, Node], Node]] = {
+    "Add": stock.add,
+    "And": stock.logical_and,
     "Div": arithmetic.divide,
     "Equal": _equal,
-    "Greater": relay.greater,
-    "Less": relay.less,
-    "Mul": relay.multiply,
-    "Or": relay.logical_or,
-    "Sub": relay.subtract,
-    "Xor": relay.logical_xor,
+    "Greater": stock.greater,
+    "Less": stock.less,
+    "Mul": stock.multiply,
+    "Or": stock.logical_or,
+    "Sub": stock.subtract,
+    "Xor": stock.logical_xor,
 }
-_OTHERS: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "BitwiseAnd": relay.bitwise_and,
-    "BitwiseOr": relay.bitwise_or,
-    "BitwiseXor": relay.bitwise_xor,
-    "GreaterOrEqual": relay.greater_equal,
-    "LessOrEqual": relay.less_equal,
+_OTHERS: dict[str, Callable[[Node, Node], Node]] = {
+    "BitwiseAnd": stock.bitwise_and,
+    "BitwiseOr": stock.bitwise_or,
+    "BitwiseXor": stock.bitwise_xor,
+    "GreaterOrEqual": stock.greater_equal,
+    "LessOrEqual": stock.less_equal,
     "Max": activations.extreme,
     "Min": functools.partial(activations.extreme, smallest=True),
-    "Sum": relay.add,
+    "Sum": stock.add,
 }
 
 
 @standard(" ".join(_UNARY))
-def _unary(node: OnnxNode) -> Expr:
+def _unary(node: OnnxNode) -> Node:
     return _UNARY[node.op_type](node.inputs[0])
 
 
-def _operands(node: OnnxNode) -> list[Expr]:
+def _operands(node: OnnxNode) -> list[Node]:
     if node.attributes.get("broadcast") and "axis" in node.attributes:
         a, b = node.inputs
         behind = tensors.rank(a) - tensors.axis(a, node.attributes["axis"]) - tensors.rank(b)
-        return [a, relay.expand_dims(b, tensors.rank(b), behind) if behind > 0 else b]
+        return [a, stock.expand_dims(b, tensors.rank(b), behind) if behind > 0 else b]
     return list(node.inputs)
 
 
 @standard(" ".join(_ALIGNING), "axis broadcast")
 @standard(" ".join(_OTHERS))
-def _fold(node: OnnxNode) -> Expr:
+def _fold(node: OnnxNode) -> Node:
     tensors.expect_same_dtype(*node.inputs)
     op = _ALIGNING.get(node.op_type) or _OTHERS[node.op_type]
-    return functools.reduce(functools.partial(broadcasting, op), _operands(node))
+    return functools.reduce(op, _operands(node))
 
 
 @standard("Mean")
-def _mean(node: OnnxNode) -> Expr:
+def _mean(node: OnnxNode) -> Node:
     parts = map(tensors.widened, node.inputs)
-    total = functools.reduce(functools.partial(broadcasting, relay.add), parts)
+    total = functools.reduce(stock.add, parts)
     return cast(total / scalar(len(node.inputs), total), node.type().dtype)
 
 
 @standard("Where")
-def _where(node: OnnxNode) -> Expr:
+def _where(node: OnnxNode) -> Node:
     tensors.expect_same_dtype(*node.inputs[1:])
-    return broadcasting(relay.where, *node.inputs)
+    return stock.where(*node.inputs)
 
 
 @standard("Pow", "axis broadcast")
-def _pow(node: OnnxNode) -> Expr:
-    return broadcasting(arithmetic.power, *_operands(node))
+def _pow(node: OnnxNode) -> Node:
+    return arithmetic.power(*_operands(node))
 
 
 @standard("Mod", "fmod")
-def _mod(node: OnnxNode) -> Expr:
+def _mod(node: OnnxNode) -> Node:
     tensors.expect_same_dtype(*node.inputs)
     remainder = functools.partial(arithmetic.remainder, floors=not node.choice("fmod", (0, 1)))
-    return broadcasting(remainder, *node.inputs)
+    return remainder(*node.inputs)
 
 
 @standard("BitShift", "direction")
-def _bit_shift(node: OnnxNode) -> Expr:
+def _bit_shift(node: OnnxNode) -> Node:
     """A shift past either end leaves only the sign."""
     node.required("direction")
     left, bits = node.choice("direction", ("LEFT", "RIGHT")) == "LEFT", bits_of(node.type().dtype)
 
-    def shift(x: Expr, by: Expr) -> Expr:
+    def shift(x: Node, by: Node) -> Node:
         zero, last = scalar(0, x), scalar(bits - 1, x)
-        usual = relay.logical_and(by >= zero, by <= last)
-        moved = (relay.left_shift if left else relay.right_shift)(x, relay.where(usual, by, last))
-        return relay.where(usual, moved, zero) if left or dtype(x).startswith("u") else moved
+        usual = stock.logical_and(by >= zero, by <= last)
+        moved = (stock.left_shift if left else stock.right_shift)(x, stock.where(usual, by, last))
+        return stock.where(usual, moved, zero) if left or dtype(x).startswith("u") else moved
 
     tensors.expect_same_dtype(*node.inputs)
-    return broadcasting(shift, *node.inputs)
+    return shift(*node.inputs)
 
 
 @standard("IsInf", "detect_negative detect_positive")
-def _is_inf(node: OnnxNode) -> Expr:
+def _is_inf(node: OnnxNode) -> Node:
     x = tensors.widened(node.inputs[0])
     ends = {"detect_negative": -np.inf, "detect_positive": np.inf}
-    hits = [relay.equal(x, scalar(end, x)) for k, end in ends.items() if node.attributes.get(k, 1)]
-    return functools.reduce(relay.logical_or, hits or [x > scalar(np.inf, x)])
+    hits = [stock.equal(x, scalar(end, x)) for k, end in ends.items() if node.attributes.get(k, 1)]
+    return functools.reduce(stock.logical_or, hits or [x > scalar(np.inf, x)])
 
 
 @standard("Cast", "to round_mode saturate")
 @standard("CastLike", "round_mode saturate")
-def _cast(node: OnnxNode) -> Expr:
+def _cast(node: OnnxNode) -> Node:
     """The other attributes concern floats of 8 bits or fewer, which are refused."""
     to = node.type(1).dtype if node.op_type == "CastLike" else dtype_named(node.required("to"))
     return cast(node.inputs[0], to)
 
 
 @standard("BitCast", "to")
-def _bit_cast(node: OnnxNode) -> Expr:
+def _bit_cast(node: OnnxNode) -> Node:
     x, to = node.inputs[0], dtype_named(node.required("to"))
     if bits_of(to) != bits_of(dtype(x)):
         raise ValueError(f"{dtype(x)} and {to} differ in their width")
-    return cast(x, to) if "bool" in (to, dtype(x)) else relay.reinterpret(x, to)
+    return cast(x, to) if "bool" in (to, dtype(x)) else stock.reinterpret(x, to)

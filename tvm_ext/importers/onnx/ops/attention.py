@@ -1,14 +1,13 @@
 """The converter of the common forms of Attention. ONNX's function for it has the others."""
 
 import numpy as np
-from tvm import relay
 
 import relay_ops
-from relay_ops.host import Expr
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 
 from ... import tensors
-from ...integers import tensor_of
-from ...tensors import count_to, shape, static
+from ...tensors import count_to, shape, static, tensor_of
 from ..converters import OnnxNode, standard
 
 #: The fused op has no other values of these.
@@ -16,19 +15,20 @@ _USUAL = {"left_window_size": -1, "right_window_size": -1, "softcap": 0, "softma
 _OTHERS = "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale"
 
 
-def _by_head(x: Expr, heads: int) -> Expr:
+def by_head(x: Node, heads: int) -> Node:
+    """As [batch, heads, rows, size]."""
     if tensors.rank(x) == 4:
         return x
-    return relay.transpose(tensors.reshape(x, [*shape(x)[:2], heads, -1]), [0, 2, 1, 3])
+    return stock.transpose(tensors.reshape(x, [*shape(x)[:2], heads, -1]), [0, 2, 1, 3])
 
 
-def _with_causal(mask: Expr | None, query: Expr, key: Expr, past: Expr) -> Expr:
+def _with_causal(mask: Node | None, query: Node, key: Node, past: Node) -> Node:
     """Each query sees the past, and the new keys up to its own number."""
     last = tensors.along(count_to(shape(query)[-2]), 0, 2) + tensor_of([shape(past)[2]])
     seen = count_to(shape(key)[2]) <= last
     if mask is None or tensors.dtype(mask) == "bool":
-        return seen if mask is None else relay.logical_and(seen, mask)
-    return relay.where(seen, mask, tensors.scalar(-np.inf, mask))
+        return seen if mask is None else stock.logical_and(seen, mask)
+    return stock.where(seen, mask, tensors.scalar(-np.inf, mask))
 
 
 def _is_common(node: OnnxNode) -> bool:
@@ -53,7 +53,7 @@ def _is_common(node: OnnxNode) -> bool:
 
 
 @standard("Attention", f"{' '.join(_USUAL)} {_OTHERS}", since=23)
-def _attention(node: OnnxNode) -> list[Expr] | None:
+def _attention(node: OnnxNode) -> list[Node] | None:
     if not _is_common(node):
         return None
     query, key, value, mask, past_key, past_value, lengths = map(node.input, range(7))
@@ -62,7 +62,7 @@ def _attention(node: OnnxNode) -> list[Expr] | None:
     if (past_key is None) != (past_value is None):
         raise ValueError("past_key and past_value must come together")
     if past_key is not None or node.outputs > 1:
-        key, value = _by_head(key, key_heads), _by_head(value, key_heads)
+        key, value = by_head(key, key_heads), by_head(value, key_heads)
     if past_key is not None:
         key, value = (
             tensors.concatenate(each, 2) for each in ([past_key, key], [past_value, value])

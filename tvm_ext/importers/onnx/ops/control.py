@@ -2,45 +2,48 @@
 
 from typing import Any
 
-from tvm import relay
-
-from relay_ops.host import Expr
+from relay_ops.graph import nodes, stock
+from relay_ops.graph.control import branch
+from relay_ops.graph.nodes import Node
 
 from ... import tensors
 from ...recipes import control
-from ...recipes.control import Exprs
+from ...recipes.control import Nodes
 from ..converters import OnnxNode, converter, standard
 
 #: A Scan of up to this many static turns is spelled out.
 _MOST_UNROLLED = 16
 
 
-def _expect_tensors(values: Exprs, what: str) -> Exprs:
-    if any(isinstance(each, relay.Tuple) for each in values):
+def _expect_tensors(values: Nodes, what: str) -> Nodes:
+    if any(each.op == "tuple" for each in values):
         raise ValueError(f"{what} a sequence is not supported")
     return values
 
 
 @standard("If", "then_branch else_branch")
-def _if(node: OnnxNode) -> Exprs:
-    graphs, flag = [node.required(f"{each}_branch") for each in ("then", "else")], node.known(0)
-    if isinstance(flag, relay.Constant):  # the other branch need not fit the shapes at hand
-        return node.enter(graphs[not flag.data.numpy().item()], [])
-    yes, no = (_expect_tensors(node.enter(each, []), "a branch that gives") for each in graphs)
-    return control.branch(tensors.reshape(flag, []), yes, no)
+def _if(node: OnnxNode) -> Nodes:
+    def built(name: str) -> Nodes:
+        results = node.enter(node.required(f"{name}_branch"), [])
+        return (
+            results if flag.value is not None else _expect_tensors(results, "a branch that gives")
+        )
+
+    flag = _one(node.known(0))
+    return branch(flag, lambda: built("then"), lambda: built("else"))
 
 
 @standard("Loop", "body")
-def _loop(node: OnnxNode) -> Exprs:
+def _loop(node: OnnxNode) -> Nodes:
     """Without a first condition, those of the body do not count."""
     body, count, first = node.required("body"), node.input(0), node.input(1)
     initial = _expect_tensors(node.inputs[2:], "a loop that carries")
-    flag = relay.const(True) if first is None else first
+    flag = stock.const(True) if first is None else first
 
-    def goes_on(index: Expr, states: Exprs) -> Expr:
-        return states[0] if count is None else relay.logical_and(states[0], index < _one(count))
+    def goes_on(index: Node, states: Nodes) -> Node:
+        return states[0] if count is None else stock.logical_and(states[0], index < _one(count))
 
-    def step(index: Expr, states: Exprs) -> tuple[Exprs, Exprs]:
+    def step(index: Node, states: Nodes) -> tuple[Nodes, Nodes]:
         given = [tensors.reshape(states[0], tensors.shape(flag)), *states[1:]]
         again, *results = node.enter(body, [index, *given])
         again = states[0] if first is None else _one(again)
@@ -50,29 +53,26 @@ def _loop(node: OnnxNode) -> Exprs:
     return [*states[1:], *stacks]
 
 
-def _one(x: Expr) -> Expr:
+def _one(x: Node) -> Node:
     return tensors.reshape(x, [])
 
 
-def _scan(node: OnnxNode, inputs: Exprs, directions: str) -> Exprs:
+def _scan(node: OnnxNode, inputs: Nodes, directions: str) -> Nodes:
     body, kept = node.required("body"), len(inputs) - node.required("num_scan_inputs")
     if not 0 <= kept < len(inputs):
         raise ValueError(f"num_scan_inputs does not fit its {len(inputs)} inputs")
 
-    def listed(values: Exprs, *names: str) -> Any:
+    def listed(values: Nodes, *names: str) -> Any:
         settings = (node.attributes.get(name) or [0] * len(values) for name in names)
         return zip(values, *settings, strict=True)
 
-    def turned(x: Expr, backward: int) -> Expr:
+    def turned(x: Node, backward: int) -> Node:
         return control.reversed_along(x, 0) if backward else x
 
-    def step(rows: Exprs, states: Exprs) -> tuple[Exprs, Exprs]:
+    def step(rows: Nodes, states: Nodes) -> tuple[Nodes, Nodes]:
         results = node.enter(body, [*states, *rows])
-        # Fused turns would be one expression, whose size is exponential in their number.
-        apart = [
-            each if isinstance(each, relay.Constant) else relay.annotation.stop_fusion(each)
-            for each in results
-        ]
+        # Relay would fuse the turns into one expression, whose size is exponential in theirs.
+        apart = [nodes.stock("annotation.stop_fusion", each) for each in results]
         return apart[:kept], apart[kept:]
 
     scanned = listed(inputs[kept:], "scan_input_axes", directions)
@@ -86,16 +86,16 @@ _SETTINGS = "scan_input_axes scan_input_directions scan_output_axes scan_output_
 
 
 @standard("Scan", f"body num_scan_inputs {_SETTINGS}", since=9)
-def _plain_scan(node: OnnxNode) -> Exprs:
+def _plain_scan(node: OnnxNode) -> Nodes:
     return _scan(node, node.inputs, "scan_input_directions")
 
 
 @converter("Scan", opsets=range(8, 9), attributes=["body", "directions", "num_scan_inputs"])
-def _batched_scan(node: OnnxNode) -> Exprs:
+def _batched_scan(node: OnnxNode) -> Nodes:
     if node.input(0) is not None:
         raise ValueError("the input sequence_lens is not supported")
 
-    def item(rows: Exprs, _: Exprs) -> tuple[Exprs, Exprs]:
+    def item(rows: Nodes, _: Nodes) -> tuple[Nodes, Nodes]:
         return [], _scan(node, rows, "directions")
 
     return control.scan(item, [], node.inputs[1:], _MOST_UNROLLED)[1]

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 import relay_ops
-from relay_ops.host import Expr
+from relay_ops.graph import nodes
+from relay_ops.graph.nodes import Node
 from relay_ops.ops.sample.sampling import grid_sample_op
 from topi_ext.window import Window
 
-from ... import integers, partial, tensors
+from ... import tensors
 from ...recipes import convolution
 from ...tensors import reshape, shape, static
 from ..converters import OnnxNode, standard
@@ -23,7 +24,7 @@ def _auto_pad(node: OnnxNode) -> str:
     return "" if mode == "NOTSET" else mode
 
 
-def window_of(node: OnnxNode, x: Expr, weight: Expr) -> Window:
+def window_of(node: OnnxNode, x: Node, weight: Node) -> Window:
     """How the kernel of a convolution moves."""
     kernel, get = convolution.kernel_of(x, weight), node.attributes.get
     if get("kernel_shape", kernel) != kernel:
@@ -33,14 +34,14 @@ def window_of(node: OnnxNode, x: Expr, weight: Expr) -> Window:
 
 
 @standard("Conv", GEOMETRY)
-def _conv(node: OnnxNode) -> Expr:
+def _conv(node: OnnxNode) -> Node:
     (x, weight), groups = node.inputs[:2], node.attributes.get("group", 1)
     result = convolution.convolve(x, weight, window_of(node, x, weight), groups)
     return convolution.add_bias(result, node.input(2))
 
 
 @standard("ConvTranspose", f"{GEOMETRY} output_padding output_shape")
-def _conv_transpose(node: OnnxNode) -> Expr:
+def _conv_transpose(node: OnnxNode) -> Node:
     (x, weight), get = node.inputs[:2], node.attributes.get
     window, wanted, mode = window_of(node, x, weight), get("output_shape"), _auto_pad(node)
     rank, strides, dilation = window.rank, window.strides, window.dilation
@@ -64,7 +65,7 @@ def _conv_transpose(node: OnnxNode) -> Expr:
 
 
 @standard("DeformConv", "dilations group kernel_shape offset_group pads strides")
-def _deform_conv(node: OnnxNode) -> Expr:
+def _deform_conv(node: OnnxNode) -> Node:
     """Sample each tap where its offset puts it; then the taps are channels of a plain product."""
     (x, weight, offsets), mask = node.inputs[:3], node.input(4)
     window, sets = window_of(node, x, weight), node.attributes.get("offset_group", 1)
@@ -74,9 +75,9 @@ def _deform_conv(node: OnnxNode) -> Expr:
         raise ValueError(f"it needs static extents, and channels that form {sets} offset groups")
     grid = np.indices([*window.kernel, *outputs])
     usual = [s.start(grid[rank + i]) + grid[i] * s.dilation for i, s in enumerate(slides)]
-    planes, count = integers.multiply(batch, sets), int(np.prod(outputs))
+    planes, count = batch * sets, int(np.prod(outputs))
     moved = tensors.move_axis(reshape(tensors.widened(offsets), [planes, taps, rank, count]), 2, 3)
-    points = moved + partial.constant(
+    points = moved + nodes.const(
         np.stack(usual, -1).reshape(taps, count, rank).astype(tensors.dtype(moved))
     )
     points = reshape(

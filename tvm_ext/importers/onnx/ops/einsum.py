@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import relay_ops
-from relay_ops.host import Expr
+from relay_ops.graph import extents
+from relay_ops.graph.nodes import Node
 
 from ... import tensors
 from ...recipes import indexing, reductions
@@ -18,13 +19,13 @@ _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 class _Operand(NamedTuple):
     """A tensor, with a label for each axis."""
 
-    value: Expr
+    value: Node
     labels: list[str]
 
-    def ordered(self, labels: Sequence[str]) -> Expr:
+    def ordered(self, labels: Sequence[str]) -> Node:
         return tensors.transpose(self.value, [self.labels.index(each) for each in labels])
 
-    def extents(self, labels: Sequence[str]) -> list[Expr]:
+    def extents(self, labels: Sequence[str]) -> list[Node]:
         return [shape(self.value)[self.labels.index(each)] for each in labels]
 
 
@@ -60,9 +61,9 @@ def _joined(a: _Operand, b: _Operand, needed: Collection[str]) -> _Operand:
     batch = [each for each in a.labels if each in b.labels and each in needed]
     inner = [each for each in a.labels if each in b.labels and each not in needed]
     rows, columns = ([k for k in x.labels if k not in y.labels] for x, y in ((a, b), (b, a)))
-    depth = tensors.broadcast_shape(a.extents(inner), b.extents(inner))
+    depth = extents.broadcast(a.extents(inner), b.extents(inner))
 
-    def matrices(x: _Operand, own: Sequence[str]) -> Expr:
+    def matrices(x: _Operand, own: Sequence[str]) -> Node:
         whole, lead = x.ordered([*batch, *own, *inner]), x.extents([*batch, *own])
         if any(static(each) and each == 1 for each in x.extents(inner)):
             whole = tensors.broadcast_to(whole, [*lead, *depth])
@@ -71,12 +72,12 @@ def _joined(a: _Operand, b: _Operand, needed: Collection[str]) -> _Operand:
         )
 
     result = relay_ops.matmul(matrices(a, rows), matrices(b, columns), transpose_b=True)
-    extents = [*shape(result)[:-2], *a.extents(rows), *b.extents(columns)]
-    return _Operand(reshape(result, extents), [*batch, *rows, *columns])
+    sizes = [*shape(result)[:-2], *a.extents(rows), *b.extents(columns)]
+    return _Operand(reshape(result, sizes), [*batch, *rows, *columns])
 
 
 @standard("Einsum", "equation")
-def _einsum(node: OnnxNode) -> Expr:
+def _einsum(node: OnnxNode) -> Node:
     left, arrow, right = node.required("equation").replace(" ", "").partition("->")
     if len(terms := left.split(",")) != len(node.inputs):
         raise ValueError(f"the equation has {len(terms)} terms for {len(node.inputs)} inputs")

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import onnx
-from tvm import relay
 
 import relay_ops
-from relay_ops.host import Expr
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 
 from ...onnx_file import subgraphs
 from ..converters import OnnxNode, converter
@@ -61,22 +61,23 @@ def _padded_bags() -> Iterator[tuple[str, Any]]:
         yield mode, ("If", ("Equal", ("Size", listed), 0), _ZEROS, row)
 
 
-def replace_loops(graph: onnx.GraphProto) -> None:
-    """Turn the node that ends each such loop into an EmbeddingBag node, leaving the loop unused."""
-    ends = [node for node in graph.node if node.op_type == "ConcatFromSequence"]
-    if not ends:
-        return
+def replace_loops(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The nodes, with an EmbeddingBag for each that ends such a loop. The loop is then unused."""
+    if not any(node.op_type == "ConcatFromSequence" for node in graph.node):
+        return list(graph.node)
     scope, matcher = producers(graph), Matcher(graph)
-    for node in ends:
-        loop = scope.get(node.input[0])
-        along_rows = not any(attribute.i for attribute in node.attribute)
-        if along_rows and loop is not None and (bag := _read_loop(loop, scope, matcher)):
-            inputs, attributes = bag
-            node.CopyFrom(
-                onnx.helper.make_node(
-                    "EmbeddingBag", inputs, node.output, node.name, domain=_DOMAIN, **attributes
-                )
-            )
+
+    def replaced(node: onnx.NodeProto) -> onnx.NodeProto:
+        along_rows = node.op_type == "ConcatFromSequence" and not any(x.i for x in node.attribute)
+        loop = scope.get(node.input[0]) if along_rows else None
+        if loop is None or not (bag := _read_loop(loop, scope, matcher)):
+            return node
+        inputs, attributes = bag
+        return onnx.helper.make_node(
+            "EmbeddingBag", inputs, node.output, node.name, domain=_DOMAIN, **attributes
+        )
+
+    return list(map(replaced, graph.node))
 
 
 def _read_loop(
@@ -131,16 +132,16 @@ def _gathered(
 
 
 @converter("EmbeddingBag", domain=_DOMAIN, opsets=range(1, 2), attributes=["mode", "padding_idx"])
-def _embedding_bag(node: OnnxNode) -> Expr:
+def _embedding_bag(node: OnnxNode) -> Node:
     table, offsets, _, ids, factors = node.inputs
     if isinstance(bags := node.argument(2), int):
         offsets = relay_ops.slice(offsets, 0, bags + 1)
     if ids is None:  # the exporter has gathered constant ids already
         result = relay_ops.sequence_pool(table, offsets, node.attributes["mode"])
     else:
-        weights = None if factors is None else relay.reshape(factors, [-1])
+        weights = None if factors is None else stock.reshape(factors, [-1])
         result = relay_ops.embedding_bag(
             table, ids, offsets, per_sample_weights=weights, **node.attributes
         )
     # The exported loop works in float32, whatever the table holds.
-    return result if node.type().dtype == "float32" else relay.cast(result, "float32")
+    return result if node.type().dtype == "float32" else stock.cast(result, "float32")

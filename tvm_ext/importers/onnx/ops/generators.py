@@ -1,56 +1,53 @@
 """Converters of the ops that make a tensor of little: constants, shapes, ranges and masks."""
 
 import numpy as np
-from tvm import relay
 
-import relay_ops
-from relay_ops.host import Expr
+from relay_ops.graph import extents, nodes, stock
+from relay_ops.graph.nodes import Node
+from topi_ext.scalar import Int
 
-from ... import partial, tensors
-from ...integers import Extent, tensor_of
+from ... import tensors
 from ...recipes import ordering, reductions
-from ...tensors import along, cast, count_to, dtype, scalar, shape, static
+from ...tensors import along, cast, count_to, dtype, scalar, shape, tensor_of
 from ..converters import OnnxNode, microsoft, standard
 from ..dtypes import constant_of, dtype_named
 
 
 @standard("Constant", "value value_float value_floats value_int value_ints")
-def _constant(node: OnnxNode) -> Expr:
+def _constant(node: OnnxNode) -> Node:
     if len(node.attributes) != 1:
         raise ValueError(f"it needs one value, not {len(node.attributes)}")
     ((name, value),) = node.attributes.items()
     if name == "value":
         return constant_of(value)
-    return partial.constant(np.array(value, "int64" if "int" in name else "float32"))
+    return nodes.const(np.array(value, "int64" if "int" in name else "float32"))
 
 
 @standard("ConstantOfShape", "value")
-def _constant_of_shape(node: OnnxNode) -> Expr:
+def _constant_of_shape(node: OnnxNode) -> Node:
     value = node.attributes.get("value")
-    fill = np.float32(0) if value is None else constant_of(value).data.numpy().reshape(())
-    return tensors.broadcast_to(partial.constant(fill), node.integers(0) or [])
+    fill = np.float32(0) if value is None else constant_of(value).value.reshape(())
+    return tensors.broadcast_to(nodes.const(fill), node.integers(0) or [])
 
 
 @standard("Shape", "start end")
-def _shape(node: OnnxNode) -> Expr:
+def _shape(node: OnnxNode) -> Node:
     start, end = node.attributes.get("start", 0), node.attributes.get("end")
-    if static(*(extents := node.type().shape[start:end])):
-        return tensor_of(extents)
-    return relay_ops.slice(relay.shape_of(node.inputs[0], "int64"), start, end)
+    return tensor_of(node.type().shape[start:end])
 
 
 @standard("Size")
-def _size(node: OnnxNode) -> Expr:
-    return relay.reshape(tensor_of([tensors.product(shape(node.inputs[0]))]), [])
+def _size(node: OnnxNode) -> Node:
+    return stock.reshape(tensor_of([tensors.product(shape(node.inputs[0]))]), [])
 
 
 @standard("Range", "stash_type")
-def _range(node: OnnxNode) -> Expr:
+def _range(node: OnnxNode) -> Node:
     node.choice("stash_type", (1,))
     return ordering.arange(*map(node.known, range(3)))
 
 
-def _diagonals(x: Expr) -> Expr:
+def _diagonals(x: Node) -> Node:
     """How far each element of the last two axes lies above the main diagonal."""
     if tensors.rank(x) < 2:
         raise ValueError(f"it needs a matrix, not shape {tensors.shown(shape(x))}")
@@ -59,39 +56,39 @@ def _diagonals(x: Expr) -> Expr:
 
 
 @standard("EyeLike", "dtype k")
-def _eye_like(node: OnnxNode) -> Expr:
+def _eye_like(node: OnnxNode) -> Node:
     x, wanted = node.inputs[0], node.attributes.get("dtype")
-    ones = relay.equal(_diagonals(x), tensor_of([node.attributes.get("k", 0)]))
+    ones = stock.equal(_diagonals(x), tensor_of([node.attributes.get("k", 0)]))
     return cast(ones, dtype_named(wanted) if wanted else dtype(x))
 
 
 @standard("Trilu", "upper")
 @microsoft("Trilu", "upper", inputs=2)
-def _trilu(node: OnnxNode) -> Expr:
+def _trilu(node: OnnxNode) -> Node:
     x, k = node.inputs[0], tensor_of(node.integers(1) or [0])
     kept = _diagonals(x) >= k if node.attributes.get("upper", 1) else _diagonals(x) <= k
-    return relay.where(kept, x, scalar(0, x))
+    return stock.where(kept, x, scalar(0, x))
 
 
-def _is_hot(indices: Expr, depth: Extent, axis: int) -> Expr:
+def _is_hot(indices: Node, depth: Int, axis: int) -> Node:
     """Whether each place on a new `axis` is the one that `indices` name."""
     places = along(count_to(depth), axis, tensors.rank(indices) + 1)
-    return relay.equal(relay.expand_dims(indices, axis), places)
+    return stock.equal(stock.expand_dims(indices, axis), places)
 
 
 @standard("OneHot", "axis")
-def _one_hot(node: OnnxNode) -> Expr:
+def _one_hot(node: OnnxNode) -> Node:
     indices, values = cast(node.inputs[0], "int64"), node.inputs[2]
     size = tensors.reshape(cast(node.known(1), "int64"), [])
-    size = tensors.guarded(size, size > scalar(0, size), "one_hot: its depth must be positive")
-    indices = relay.where(indices < scalar(0, size), indices + size, indices)
+    indices = tensors.guarded(indices, size > 0, "one_hot: its depth must be positive")
+    indices = stock.where(indices < scalar(0, size), indices + size, indices)
     axis = tensors.axis(indices, node.attributes.get("axis", -1), 1)
-    off, on = (relay.take(tensors.reshape(values, [2]), relay.const(at), 0) for at in (0, 1))
-    return relay.where(_is_hot(indices, tensors.elements(size)[0], axis), on, off)
+    off, on = (stock.take(tensors.reshape(values, [2]), stock.const(at), 0) for at in (0, 1))
+    return stock.where(_is_hot(indices, extents.maximum(*tensors.elements(size), 0), axis), on, off)
 
 
 @standard("Hardmax", "axis")
-def _hardmax(node: OnnxNode) -> Expr:
+def _hardmax(node: OnnxNode) -> Node:
     """Before opset 13, all axes from `axis` on count as one."""
     x = rows = node.inputs[0]
     axis = tensors.axis(x, node.attributes.get("axis", -1 if node.opset >= 13 else 1))

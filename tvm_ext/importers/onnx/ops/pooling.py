@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-from tvm import relay
-
 import relay_ops
-from relay_ops.host import Expr
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 from topi_ext.scalar import Int, known
 from topi_ext.window import Window
 
@@ -44,39 +43,39 @@ def _max_pool(node: OnnxNode) -> Any:
 
 
 @standard("AveragePool", f"{_WINDOW} count_include_pad")
-def _average_pool(node: OnnxNode) -> Expr:
+def _average_pool(node: OnnxNode) -> Node:
     counts_padding = bool(node.attributes.get("count_include_pad"))
     return relay_ops.avg_pool(node.inputs[0], **_sliding(node), count_include_pad=counts_padding)
 
 
 @standard("LpPool", f"{_WINDOW} p")
-def _lp_pool(node: OnnxNode) -> Expr:
+def _lp_pool(node: OnnxNode) -> Node:
     return relay_ops.lp_pool(node.inputs[0], **_sliding(node), p=node.attributes.get("p", 2))
 
 
-def _global_input(node: OnnxNode) -> Expr:
+def _global_input(node: OnnxNode) -> Node:
     if node.type().rank < 3:
         raise ValueError(f"data of rank {node.type().rank} has no axis to pool")
     return node.inputs[0]
 
 
 @standard("GlobalMaxPool")
-def _global_max_pool(node: OnnxNode) -> Expr:
+def _global_max_pool(node: OnnxNode) -> Node:
     return relay_ops.adaptive_max_pool(_global_input(node), 1)
 
 
 @standard("GlobalAveragePool")
-def _global_average_pool(node: OnnxNode) -> Expr:
+def _global_average_pool(node: OnnxNode) -> Node:
     return relay_ops.adaptive_avg_pool(_global_input(node), 1)
 
 
 @standard("GlobalLpPool", "p")
-def _global_lp_pool(node: OnnxNode) -> Expr:
+def _global_lp_pool(node: OnnxNode) -> Node:
     return relay_ops.lp_pool(_global_input(node), p=node.attributes.get("p", 2))
 
 
 @standard("MaxUnpool", "kernel_shape pads strides")
-def _max_unpool(node: OnnxNode) -> Expr:
+def _max_unpool(node: OnnxNode) -> Node:
     (data, indices), window, shape = node.inputs[:2], _window(node), node.argument(2)
     if len(window["kernel"]) <= 3:
         return relay_ops.max_unpool(data, indices, **window, output_shape=shape, numbering="tensor")
@@ -84,11 +83,11 @@ def _max_unpool(node: OnnxNode) -> Expr:
     shape = node.constant(2, "output_shape") or _unpooled_shape(node)
     if not known(*shape[2:]):
         raise ValueError("over more than 3 axes, it needs static extents")
-    rows = [relay.reshape(each, [0, 0, -1]) for each in (data, indices)]
+    rows = [stock.reshape(each, [0, 0, -1]) for each in (data, indices)]
     flat = relay_ops.max_unpool(
         rows[0], rows[1], 1, output_shape=[math.prod(shape[2:])], numbering="tensor"
     )
-    return relay.reshape(flat, [0, 0, *shape[2:]])
+    return stock.reshape(flat, [0, 0, *shape[2:]])
 
 
 def _unpooled_shape(node: OnnxNode) -> list[Int]:

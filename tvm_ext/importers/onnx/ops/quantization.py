@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from tvm import relay
 
 import relay_ops
-from relay_ops.host import Expr
+from relay_ops.graph import extents, nodes, stock
+from relay_ops.graph.nodes import Node
 from relay_ops.ops.quantize.linear import dequantize_op, dynamic_quantize_op, quantize_op
 from relay_ops.ops.quantize.products import integer_conv_op, integer_matmul_op
 
-from ... import partial, tensors
+from ... import tensors
 from ...recipes import convolution
 from ...tensors import cast, dtype, reshape, shape, static
 from ..converters import CONVERTERS, OnnxNode, microsoft, standard
@@ -20,18 +20,18 @@ from ..dtypes import dtype_named
 from .convolution import GEOMETRY, window_of
 
 
-def _plain(values: Expr) -> Expr:
+def _plain(values: Node) -> Node:
     """A parameter that has one element, as a scalar."""
     return reshape(values, []) if all(static(n) and n == 1 for n in shape(values)) else values
 
 
-def _zeros(zero_point: Expr | None, kind: str) -> Expr:
-    return partial.constant(np.zeros((), kind)) if zero_point is None else _plain(zero_point)
+def _zeros(zero_point: Node | None, kind: str) -> Node:
+    return nodes.const(np.zeros((), kind)) if zero_point is None else _plain(zero_point)
 
 
 def _linear(
-    op: Any, x: Expr, scale: Expr, zero_point: Expr, axis: int = 0, block_size: int = 0
-) -> Expr:
+    op: Any, x: Node, scale: Node, zero_point: Node, axis: int = 0, block_size: int = 0
+) -> Node:
     scale = _plain(scale)
     if not tensors.rank(scale):
         return op(x, scale, zero_point)
@@ -46,7 +46,7 @@ def _where(node: OnnxNode) -> tuple[int, int]:
 
 @standard("QuantizeLinear", "axis block_size output_dtype precision saturate")
 @microsoft("QuantizeLinear", "axis", inputs=3)
-def _quantize(node: OnnxNode) -> Expr:
+def _quantize(node: OnnxNode) -> Node:
     """`saturate` concerns floats of 8 bits, which are refused."""
     (x, scale), get = node.inputs[:2], node.attributes.get
     zero_point = _zeros(node.input(2), dtype_named(get("output_dtype") or "UINT8"))
@@ -59,7 +59,7 @@ def _quantize(node: OnnxNode) -> Expr:
 
 @standard("DequantizeLinear", "axis block_size output_dtype")
 @microsoft("DequantizeLinear", "axis", inputs=3)
-def _dequantize(node: OnnxNode) -> Expr:
+def _dequantize(node: OnnxNode) -> Node:
     (x, scale), wanted = node.inputs[:2], node.attributes.get("output_dtype")
     scale = tensors.widened(scale) if wanted else scale
     result = _linear(dequantize_op, x, scale, _zeros(node.input(2), dtype(x)), *_where(node))
@@ -71,16 +71,16 @@ def _dynamic_quantize(node: OnnxNode) -> Any:
     return dynamic_quantize_op(node.inputs[0])
 
 
-def _matmul(a: Expr, b: Expr, a_zero: Expr | None, b_zero: Expr | None) -> Expr:
+def integer_product(a: Node, b: Node, a_zero: Node | None, b_zero: Node | None) -> Node:
     """NumPy's matmul. A zero point is a scalar, a vector, or shaped to broadcast to its operand."""
     ranks, zeros = (tensors.rank(a), tensors.rank(b)), []
     for x, given, depth_axis in ((a, a_zero, -1), (b, b_zero, -2)):
         zero = _zeros(given, dtype(x))
         zeros.append(tensors.squeeze(zero, [depth_axis]) if tensors.rank(zero) > 1 else zero)
-    b = relay.expand_dims(b, 1) if ranks[1] == 1 else b
+    b = stock.expand_dims(b, 1) if ranks[1] == 1 else b
     if ranks[1] > 2:
-        a = relay.expand_dims(a, 0) if ranks[0] == 1 else a
-        batch = tensors.broadcast_shape(shape(a)[:-2], shape(b)[:-2])
+        a = stock.expand_dims(a, 0) if ranks[0] == 1 else a
+        batch = extents.broadcast(shape(a)[:-2], shape(b)[:-2])
         a, b = (tensors.broadcast_to(x, [*batch, *shape(x)[-2:]]) for x in (a, b))
     per = shape(a)[:-1], [*shape(b)[:-2], shape(b)[-1]]
     spread = (
@@ -92,46 +92,46 @@ def _matmul(a: Expr, b: Expr, a_zero: Expr | None, b_zero: Expr | None) -> Expr:
 
 
 def _conv(
-    node: OnnxNode, x: Expr, weight: Expr, x_zero: Expr | None, weight_zero: Expr | None
-) -> Expr:
+    node: OnnxNode, x: Node, weight: Node, x_zero: Node | None, weight_zero: Node | None
+) -> Node:
     zeros = _zeros(x_zero, dtype(x)), _zeros(weight_zero, dtype(weight))
     groups = node.attributes.get("group", 1)
     return integer_conv_op(x, weight, *zeros, window=window_of(node, x, weight), groups=groups)
 
 
-def _requantized(total: Expr, factor: Expr, scale: Expr, zero_point: Expr) -> Expr:
+def _requantized(total: Node, factor: Node, scale: Node, zero_point: Node) -> Node:
     """Integer sums, in steps of `factor`, as integers in steps of `scale`."""
     ratio = factor / tensors.widened(_plain(scale))
-    steps = tensors.broadcasting(relay.multiply, relay.cast(total, "float32"), ratio)
-    return quantize_op(steps, relay.const(1.0), _plain(zero_point))
+    steps = stock.multiply(stock.cast(total, "float32"), ratio)
+    return quantize_op(steps, stock.const(1.0), _plain(zero_point))
 
 
 @standard("MatMulInteger")
-def _matmul_integer(node: OnnxNode) -> Expr:
-    return _matmul(*map(node.input, range(4)))
+def _matmul_integer(node: OnnxNode) -> Node:
+    return integer_product(*map(node.input, range(4)))
 
 
 @microsoft("MatMulInteger16", inputs=2)
-def _matmul_integer16(node: OnnxNode) -> Expr:
+def _matmul_integer16(node: OnnxNode) -> Node:
     wide = "uint32" if all(dtype(each) == "uint16" for each in node.inputs) else "int32"
-    return relay_ops.matmul(*(relay.cast(each, wide) for each in node.inputs))
+    return relay_ops.matmul(*(stock.cast(each, wide) for each in node.inputs))
 
 
 @standard("ConvInteger", GEOMETRY)
-def _conv_integer(node: OnnxNode) -> Expr:
+def _conv_integer(node: OnnxNode) -> Node:
     return _conv(node, *map(node.input, range(4)))
 
 
 @standard("QLinearMatMul")
-def _qlinear_matmul(node: OnnxNode) -> Expr:
+def _qlinear_matmul(node: OnnxNode) -> Node:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = node.inputs
     rows, columns = (tensors.widened(_plain(each)) for each in (a_scale, b_scale))
-    rows = relay.expand_dims(rows, 1) if tensors.rank(rows) == 1 else rows
-    return _requantized(_matmul(a, b, a_zero, b_zero), rows * columns, scale, zero_point)
+    rows = stock.expand_dims(rows, 1) if tensors.rank(rows) == 1 else rows
+    return _requantized(integer_product(a, b, a_zero, b_zero), rows * columns, scale, zero_point)
 
 
 @standard("QLinearConv", GEOMETRY)
-def _qlinear_conv(node: OnnxNode) -> Expr:
+def _qlinear_conv(node: OnnxNode) -> Node:
     x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero_point = node.inputs[:8]
     total = convolution.add_bias(_conv(node, x, weight, x_zero, weight_zero), node.input(8))
     factors = tensors.along(reshape(weight_scale, [-1]), 1, tensors.rank(x)) * reshape(x_scale, [])
@@ -139,21 +139,21 @@ def _qlinear_conv(node: OnnxNode) -> Expr:
 
 
 @microsoft("QGemm", "alpha transA transB", inputs=9)
-def _qgemm(node: OnnxNode) -> Expr:
+def _qgemm(node: OnnxNode) -> Node:
     a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero_point = map(node.input, range(9))
     a, b = (
-        relay.transpose(x) if node.attributes.get(k) else x
+        stock.transpose(x) if node.attributes.get(k) else x
         for x, k in ((a, "transA"), (b, "transB"))
     )
-    total = _matmul(a, b, a_zero, b_zero)
-    total = total if bias is None else tensors.broadcasting(relay.add, total, bias)
-    factor = relay.const(node.attributes.get("alpha", 1.0)) * _plain(a_scale) * _plain(b_scale)
+    total = integer_product(a, b, a_zero, b_zero)
+    total = total if bias is None else stock.add(total, bias)
+    factor = stock.const(node.attributes.get("alpha", 1.0)) * _plain(a_scale) * _plain(b_scale)
     if scale is None:
-        return relay.cast(total, "float32") * factor
+        return stock.cast(total, "float32") * factor
     return _requantized(total, factor, scale, _zeros(zero_point, dtype(a)))
 
 
-def _on_floats(node: OnnxNode, first: int, count: int, result: int, **changes: Any) -> Expr:
+def _on_floats(node: OnnxNode, first: int, count: int, result: int, **changes: Any) -> Node:
     """A ``QLinear`` op as the plain op of that name, on `count` inputs of three each."""
     inputs = []
     for at in range(first, first + 3 * count, 3):
@@ -163,7 +163,7 @@ def _on_floats(node: OnnxNode, first: int, count: int, result: int, **changes: A
         )
     op_type, last = node.op_type.removeprefix("QLinear"), node.attributes.get("channels_last")
     inputs = [tensors.move_axis(x, -1, 1) if last else x for x in inputs]
-    convert: Callable[[OnnxNode], Expr] = CONVERTERS["", op_type][-1].convert
+    convert: Callable[[OnnxNode], Node] = CONVERTERS["", op_type][-1].convert
     y = convert(dataclasses.replace(node, op_type=op_type, inputs=inputs, **changes))
     y = tensors.move_axis(y, 1, -1) if last else y
     zero_point = _zeros(node.input(result + 1), node.type(first).dtype)
@@ -178,15 +178,15 @@ _POOL = "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads st
 @microsoft("QLinearSoftmax", "axis opset", inputs=5)
 @microsoft("QLinearAveragePool", _POOL, inputs=5)
 @microsoft("QLinearGlobalAveragePool", "channels_last", inputs=5)
-def _qlinear_unary(node: OnnxNode) -> Expr:
+def _qlinear_unary(node: OnnxNode) -> Node:
     return _on_floats(node, 0, 1, 3, opset=node.attributes.get("opset", node.opset))
 
 
 @microsoft("QLinearAdd QLinearMul", inputs=8)
-def _qlinear_binary(node: OnnxNode) -> Expr:
+def _qlinear_binary(node: OnnxNode) -> Node:
     return _on_floats(node, 0, 2, 6)
 
 
 @microsoft("QLinearConcat", "axis", inputs=None)
-def _qlinear_concat(node: OnnxNode) -> Expr:
+def _qlinear_concat(node: OnnxNode) -> Node:
     return _on_floats(node, 2, len(node.inputs) // 3, 0)

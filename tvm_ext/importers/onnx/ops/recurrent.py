@@ -3,10 +3,9 @@
 import functools
 from collections.abc import Sequence
 
-from tvm import relay
-
 import relay_ops
-from relay_ops.host import Expr
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 
 from ... import tensors
 from ...recipes import recurrent
@@ -36,7 +35,7 @@ def _functions(node: OnnxNode, directions: int) -> list[recurrent.Function]:
     return found
 
 
-def _expect_shapes(node: OnnxNode, inputs: Sequence[Expr | None], directions: int) -> None:
+def _expect_shapes(node: OnnxNode, inputs: Sequence[Node | None], directions: int) -> None:
     x, recurrence = inputs[0], inputs[2]
     if (
         tensors.rank(x) != 3
@@ -63,7 +62,7 @@ def _expect_shapes(node: OnnxNode, inputs: Sequence[Expr | None], directions: in
 @standard("RNN", _SHARED)
 @standard("GRU", f"{_SHARED} linear_before_reset")
 @standard("LSTM", f"{_SHARED} input_forget")
-def _layer(node: OnnxNode) -> list[Expr]:
+def _layer(node: OnnxNode) -> list[Node]:
     direction = node.choice("direction", ("forward", "reverse", "bidirectional"))
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     batch_first, get = node.choice("layout", (0, 1)), node.attributes.get
@@ -79,7 +78,7 @@ def _layer(node: OnnxNode) -> list[Expr]:
     results = []
     for at, backward in enumerate(backwards):
         weight, recurrence, bias, state, memory, peepholes = (
-            None if inputs[index] is None else relay.take(inputs[index], relay.const(at), 0)
+            None if inputs[index] is None else stock.take(inputs[index], stock.const(at), 0)
             for index in (1, 2, 3, 5, 6, 7)
         )
         cell = recurrent.Cell(

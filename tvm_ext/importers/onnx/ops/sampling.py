@@ -4,33 +4,34 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tvm import relay
-
-from relay_ops.host import Expr
+from relay_ops.graph import nodes, stock
+from relay_ops.graph.nodes import Node
 from relay_ops.ops.sample.sampling import grid_sample_op, roi_align_op
 from topi_ext.sample.grid import PADDINGS
+from topi_ext.scalar import Int
 
-from ... import partial, tensors
-from ...integers import Extent, tensor_of
+from ... import tensors
 from ...recipes import resizing
 from ...recipes.resizing import Filter, Target
-from ...tensors import cast, shape
+from ...tensors import cast, shape, tensor_of
 from ..converters import OnnxNode, converter, microsoft, standard
 
 #: Older opsets have other names for the methods.
 _METHODS = {"bilinear": "linear", "bicubic": "cubic"}
 
 
-def _reals(values: Expr | None) -> list[Any]:
+def _reals(values: Node | None) -> list[Any]:
     """The floats in a short vector: numbers, or where they are not known vectors of one."""
     if values is None:
         return []
-    if (found := partial.evaluate(values)) is None:
+    if not tensors.static(*shape(values)) or tensors.product(shape(values)) > nodes.MOST_FOLLOWED:
         raise ValueError(f"shape {tensors.shown(shape(values))} is not that of a short list")
-    return [
-        relay.take(values, tensor_of([at]), 0) if found.unknown[at] else float(found.values[at])
-        for at in range(found.values.size)
-    ]
+    if values.op == "concatenate" and values.rank == 1:
+        return [each for part in values.inputs for each in _reals(part)]
+    entries = (
+        stock.take(values, tensor_of([at]), 0) for at in range(tensors.product(values.shape))
+    )
+    return [each if each.value is None else float(each.number) for each in entries]
 
 
 def _expect_count(name: str, values: Sequence[Any], count: int) -> None:
@@ -38,15 +39,15 @@ def _expect_count(name: str, values: Sequence[Any], count: int) -> None:
         raise ValueError(f"{name} has {len(values)} entries, not {count}")
 
 
-def _fitted(extents: Sequence[Extent], sizes: Sequence[Extent], policy: str) -> list[Target]:
+def _fitted(before: Sequence[Int], sizes: Sequence[Int], policy: str) -> list[Target]:
     """One scale for all axes, at which they just fit into `sizes`, or just cover them."""
-    old = cast(tensor_of(extents), "float32")
+    old = cast(tensor_of(before), "float32")
     ratios = cast(tensor_of(sizes), "float32") / old
-    pick = relay.minimum if policy == "not_larger" else relay.maximum
+    pick = stock.minimum if policy == "not_larger" else stock.maximum
     scale = functools.reduce(
-        pick, (relay.take(ratios, tensor_of([at]), 0) for at in range(len(sizes)))
+        pick, (stock.take(ratios, tensor_of([at]), 0) for at in range(len(sizes)))
     )
-    rounded = tensors.elements(cast(scale * old + relay.const(0.5), "int64"))
+    rounded = tensors.elements(cast(scale * old + stock.const(0.5), "int64"))
     return [Target(size, *_reals(scale)) for size in rounded]
 
 
@@ -55,7 +56,7 @@ extrapolation_value keep_aspect_ratio_policy mode nearest_mode"""
 
 
 @standard("Resize", _RESIZE, since=11)
-def _resize(node: OnnxNode) -> Expr:
+def _resize(node: OnnxNode) -> Node:
     x, get = node.inputs[0], node.attributes.get
     how = Filter(
         node.choice("mode", resizing.METHODS),
@@ -83,7 +84,7 @@ def _resize(node: OnnxNode) -> Expr:
 
 @converter("Resize", opsets=range(10, 11), attributes=["mode"])
 @standard("Upsample", "height_scale mode scales width_scale")
-def _upsample(node: OnnxNode) -> Expr:
+def _upsample(node: OnnxNode) -> Node:
     """When shrinking, the nearest pixel is the next one, as in ONNX Runtime."""
     x, mode = node.inputs[0], node.choice("mode", ("nearest", "linear", "bilinear"))
     scales = _reals(node.known(1)) or node.attributes.get("scales")
@@ -95,7 +96,7 @@ def _upsample(node: OnnxNode) -> Expr:
         and not all(isinstance(s, float) for s in scales)
     ):
         x = tensors.guarded(
-            x, node.inputs[1] >= relay.const(1.0), "resize: a run-time scale below 1 needs opset 11"
+            x, node.inputs[1] >= stock.const(1.0), "resize: a run-time scale below 1 needs opset 11"
         )
     for rounding in ("ceil", "floor"):
         shrinks = [isinstance(each, float) and each < 1 for each in scales]
@@ -110,7 +111,7 @@ def _upsample(node: OnnxNode) -> Expr:
 
 @standard("GridSample", "align_corners mode padding_mode")
 @microsoft("GridSample", "align_corners mode padding_mode", inputs=2)
-def _grid_sample(node: OnnxNode) -> Expr:
+def _grid_sample(node: OnnxNode) -> Node:
     mode = node.choice("mode", ("linear", "nearest", "cubic", *_METHODS))
     return grid_sample_op(
         *node.inputs,
@@ -125,7 +126,7 @@ spatial_scale"""
 
 
 @standard("RoiAlign", _ROI_ALIGN)
-def _roi_align(node: OnnxNode) -> Expr:
+def _roi_align(node: OnnxNode) -> Node:
     get, modes = node.attributes.get, ("half_pixel", "output_half_pixel")
     mode = node.choice("coordinate_transformation_mode", modes if node.opset >= 16 else modes[::-1])
     return roi_align_op(

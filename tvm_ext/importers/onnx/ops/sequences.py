@@ -1,17 +1,16 @@
 """Converters of the ops on sequences, whose lengths are static, and on optional values."""
 
-from tvm import relay
-
-from relay_ops.host import Expr
+from relay_ops.graph import nodes, stock
+from relay_ops.graph.nodes import Node
 
 from ... import tensors
 from ..converters import OnnxNode, standard
 
 
-def _items(node: OnnxNode) -> list[Expr]:
-    if not isinstance(node.inputs[0], relay.Tuple):
+def _items(node: OnnxNode) -> list[Node]:
+    if node.inputs[0].op != "tuple":
         raise ValueError("input 0 must be a sequence")
-    return list(node.inputs[0].fields)
+    return list(node.inputs[0].inputs)
 
 
 def _position(node: OnnxNode, index: int, default: int, places: int) -> int:
@@ -25,44 +24,44 @@ def _position(node: OnnxNode, index: int, default: int, places: int) -> int:
 
 @standard("SequenceConstruct")
 @standard("SequenceEmpty", "dtype")
-def _construct(node: OnnxNode) -> Expr:
-    return relay.Tuple(list(node.inputs))
+def _construct(node: OnnxNode) -> Node:
+    return nodes.pack(list(node.inputs))
 
 
 @standard("SequenceLength")
-def _length(node: OnnxNode) -> Expr:
-    return relay.const(len(_items(node)), "int64")
+def _length(node: OnnxNode) -> Node:
+    return stock.const(len(_items(node)), "int64")
 
 
 @standard("SequenceAt")
-def _at(node: OnnxNode) -> Expr:
+def _at(node: OnnxNode) -> Node:
     return _items(node)[_position(node, 1, 0, len(_items(node)))]
 
 
 @standard("SequenceErase")
-def _erase(node: OnnxNode) -> Expr:
+def _erase(node: OnnxNode) -> Node:
     items = _items(node)
     del items[_position(node, 1, -1, len(items))]
-    return relay.Tuple(items)
+    return nodes.pack(items)
 
 
 @standard("SequenceInsert")
-def _insert(node: OnnxNode) -> Expr:
+def _insert(node: OnnxNode) -> Node:
     items = _items(node)
     items.insert(_position(node, 2, len(items), len(items) + 1), node.inputs[1])
-    return relay.Tuple(items)
+    return nodes.pack(items)
 
 
 @standard("SequenceMap", "body")
-def _map(node: OnnxNode) -> list[Expr]:
+def _map(node: OnnxNode) -> list[Node]:
     body, count = node.required("body"), len(_items(node))
-    columns = [list(x.fields) if isinstance(x, relay.Tuple) else [x] * count for x in node.inputs]
+    columns = [x.inputs if x.op == "tuple" else [x] * count for x in node.inputs]
     rows = [node.enter(body, each) for each in zip(*columns, strict=True)]
-    return [relay.Tuple([row[at] for row in rows]) for at in range(node.outputs)]
+    return [nodes.pack([row[at] for row in rows]) for at in range(node.outputs)]
 
 
 @standard("ConcatFromSequence", "axis new_axis")
-def _concat(node: OnnxNode) -> Expr:
+def _concat(node: OnnxNode) -> Node:
     if not _items(node):
         raise ValueError("its sequence is empty")
     join = tensors.stack if node.attributes.get("new_axis") else tensors.concatenate
@@ -71,12 +70,12 @@ def _concat(node: OnnxNode) -> Expr:
 
 @standard("Optional", "type")
 @standard("OptionalGetElement")
-def _present(node: OnnxNode) -> Expr:
+def _present(node: OnnxNode) -> Node:
     if node.input(0) is None:
         raise ValueError("an optional value that is empty is not supported")
     return node.inputs[0]
 
 
 @standard("OptionalHasElement")
-def _has_element(node: OnnxNode) -> Expr:
-    return relay.const(node.input(0) is not None)
+def _has_element(node: OnnxNode) -> Node:
+    return stock.const(node.input(0) is not None)

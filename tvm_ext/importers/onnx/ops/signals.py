@@ -3,15 +3,14 @@
 from typing import Any
 
 import numpy as np
-from tvm import relay
 
 import relay_ops
-from relay_ops.host import Expr
+from relay_ops.graph import extents, nodes, stock
+from relay_ops.graph.nodes import Node
 
-from ... import integers, partial, tensors
-from ...integers import tensor_of
+from ... import tensors
 from ...recipes import indexing
-from ...tensors import reshape, shape, static
+from ...tensors import reshape, shape, static, tensor_of
 from ..converters import OnnxNode, standard
 from ..dtypes import dtype_named
 
@@ -25,7 +24,7 @@ def _length(name: str, value: object) -> int:
     return value
 
 
-def _transform(x: Expr, length: int, inverse: bool, onesided: bool) -> Expr:
+def _transform(x: Node, length: int, inverse: bool, onesided: bool) -> Node:
     """The transform of `x` of [..., samples, parts], with or without an imaginary part."""
     *lead, samples, parts = shape(x)
     if not (static(parts) and parts in (1, 2)):
@@ -35,13 +34,13 @@ def _transform(x: Expr, length: int, inverse: bool, onesided: bool) -> Expr:
     answers = transform(impulses, length)[..., : length // 2 + 1 if onesided > inverse else None]
     matrix = np.stack([answers.real, answers.imag][: 2 - (inverse and onesided)], -1)
     wide = reshape(tensors.widened(x), [*lead, samples * parts])
-    weight = partial.constant(matrix.reshape(samples * parts, -1).astype(tensors.dtype(wide)))
+    weight = nodes.const(matrix.reshape(samples * parts, -1).astype(tensors.dtype(wide)))
     result = reshape(relay_ops.matmul(wide, weight), [*lead, *matrix.shape[2:]])
     return tensors.cast(result, tensors.dtype(x))
 
 
 @standard("DFT", "axis inverse onesided")
-def _dft(node: OnnxNode) -> Expr:
+def _dft(node: OnnxNode) -> Node:
     x, (axis,) = node.inputs[0], node.integers(2, "axis") or [-2 if node.opset >= 20 else 1]
     if not static(axis) or (axis := tensors.axis(x, axis)) == tensors.rank(x) - 1:
         raise ValueError("axis must be a constant, and not the last")
@@ -53,21 +52,21 @@ def _dft(node: OnnxNode) -> Expr:
 
 
 @standard("STFT", "onesided")
-def _stft(node: OnnxNode) -> Expr:
+def _stft(node: OnnxNode) -> Node:
     x, window, (step,) = node.inputs[0], node.input(2), node.integers(1) or [0]
     if tensors.rank(x) != 3 or not static(step) or step <= 0:
         raise ValueError("it needs a signal of rank 3, and a positive constant frame_step")
     (length,) = node.integers(3) or [shape(x)[1] if window is None else shape(window)[0]]
-    room = integers.subtract(shape(x)[1], _length("frame_length", length))
-    count = integers.maximum(integers.add(integers.floor_divide(room, step), 1), 0)
-    starts = relay.expand_dims(tensors.count_to(count) * tensor_of([step]), 1)
+    room = (shape(x)[1]) - (_length("frame_length", length))
+    count = extents.maximum(room // step + 1, 0)
+    starts = stock.expand_dims(tensors.count_to(count) * tensor_of([step]), 1)
     frames = indexing.take(x, starts + tensors.count_to(length), 1)
     frames = frames if window is None else frames * reshape(window, [length, 1])
     return _transform(frames, length, False, bool(node.attributes.get("onesided", 1)))
 
 
 @standard("MelWeightMatrix", "output_datatype")
-def _mel_weight_matrix(node: OnnxNode) -> Expr:
+def _mel_weight_matrix(node: OnnxNode) -> Node:
     """Triangles between frequencies that are evenly spaced in mels, each rounded down to a bin."""
     names = ("num_mel_bins", "dft_length", "sample_rate", "lower_edge_hertz", "upper_edge_hertz")
     count, length, rate, *edges = (np.ravel(node.constant(*each))[0] for each in enumerate(names))
@@ -83,4 +82,4 @@ def _mel_weight_matrix(node: OnnxNode) -> Expr:
         (high - bins) / np.maximum(high - peak, 1),
     )
     weights = np.where(bins == peak, 1, np.maximum(np.where(bins < peak, rising, falling), 0))
-    return partial.constant(weights.astype(dtype_named(node.attributes.get("output_datatype", 1))))
+    return nodes.const(weights.astype(dtype_named(node.attributes.get("output_datatype", 1))))

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tvm import relay
-
 import relay_ops
-from relay_ops.host import Expr
+from relay_ops.graph import nodes, stock
+from relay_ops.graph.nodes import Node
 from relay_ops.ops.copy.split import dynamic_split_op
 from topi_ext.scalar import known
 
@@ -14,7 +13,7 @@ from ..converters import OnnxNode, standard
 
 
 @standard("Slice", "axes ends starts")
-def _slice(node: OnnxNode) -> Expr:
+def _slice(node: OnnxNode) -> Node:
     names = ("starts", "ends", "axes", "steps")
     given = {name: node.argument(index, name) for index, name in enumerate(names, 1)}
     if given["starts"] is None or given["ends"] is None:
@@ -22,10 +21,10 @@ def _slice(node: OnnxNode) -> Expr:
     return relay_ops.slice(node.inputs[0], **given, onnx=True)
 
 
-def _split_into(node: OnnxNode, sizes: Any) -> Sequence[Expr]:
+def _split_into(node: OnnxNode, sizes: Any) -> Sequence[Node]:
     """Unlike `relay_ops.split`, ONNX gives a size of -1 no meaning."""
     data, axis = node.inputs[0], node.attributes.get("axis", 0)
-    if isinstance(sizes, relay.Expr):
+    if isinstance(sizes, Node):
         return dynamic_split_op(data, sizes, axis=axis, infer=False)
     if any(size < 0 for size in sizes):
         raise ValueError(f"sizes {list(sizes)} must not be negative")
@@ -33,9 +32,9 @@ def _split_into(node: OnnxNode, sizes: Any) -> Sequence[Expr]:
 
 
 @standard("Split", "axis num_outputs split")
-def _split(node: OnnxNode) -> Sequence[Expr]:
+def _split(node: OnnxNode) -> Sequence[Node]:
     sizes = node.argument(1, "split")
-    if isinstance(sizes, relay.Expr) or sizes:
+    if isinstance(sizes, Node) or sizes:
         parts = _split_into(node, sizes)
     else:
         count, axis = (
@@ -49,10 +48,10 @@ def _split(node: OnnxNode) -> Sequence[Expr]:
 
 
 @standard("SplitToSequence", "axis keepdims")
-def _split_to_sequence(node: OnnxNode) -> Expr:
+def _split_to_sequence(node: OnnxNode) -> Node:
     data, axis, given = node.type(), node.attributes.get("axis", 0), node.argument(1)
     if given is not None and node.type(1).rank > 0:
-        return relay.Tuple(list(_split_into(node, given)))
+        return nodes.pack(list(_split_into(node, given)))
     if not -data.rank <= axis < data.rank:
         raise ValueError(f"axis {axis} is outside data of rank {data.rank}")
     size, extent = 1 if given is None else node.constant(1, "a single size"), data.shape[axis]
@@ -63,5 +62,5 @@ def _split_to_sequence(node: OnnxNode) -> Expr:
     sizes = [min(size, extent - start) for start in range(0, extent, size)]
     parts = list(_split_into(node, sizes)) if sizes else []
     if given is None and not node.attributes.get("keepdims", 1):
-        parts = [relay.squeeze(part, [axis]) for part in parts]
-    return relay.Tuple(parts)
+        parts = [stock.squeeze(part, [axis]) for part in parts]
+    return nodes.pack(parts)

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from tvm import relay
-
 import relay_ops
+from relay_ops.graph.nodes import Node
 from topi_ext.window import Window
 
 from ... import tensors
@@ -14,7 +13,7 @@ from ..converters import PaddleOp, converter
 from .windows import channels_first, in_layout_of, padding_of
 
 
-def _operands(node: PaddleOp) -> tuple[relay.Expr, relay.Expr, Window]:
+def _operands(node: PaddleOp) -> tuple[Node, Node, Window]:
     """The data with its channels first, the weight, and the window. SAME drops the dilation."""
     x, weight = channels_first(node, node.floats("Input")), node.floats("Filter")
     rank = 3 if "3d" in node.operation.kind else 2
@@ -26,7 +25,7 @@ def _operands(node: PaddleOp) -> tuple[relay.Expr, relay.Expr, Window]:
 
 
 @converter("conv2d", "depthwise_conv2d", "conv3d", outputs=["Output"], lod_from=None)
-def _conv(node: PaddleOp) -> relay.Expr:
+def _conv(node: PaddleOp) -> Node:
     return in_layout_of(node, convolution.convolve(*_operands(node), node.attribute("groups", 1)))
 
 
@@ -35,7 +34,7 @@ def _conv(node: PaddleOp) -> relay.Expr:
     outputs=["Output"],
     lod_from=None,
 )
-def _conv_transpose(node: PaddleOp) -> relay.Expr:
+def _conv_transpose(node: PaddleOp) -> Node:
     """For SAME, Paddle cuts off what a convolution would pad this op's input with."""
     x, weight, window = _operands(node)
     pads: Any = 0 if window.padding == "VALID" else window.padding
@@ -45,7 +44,7 @@ def _conv_transpose(node: PaddleOp) -> relay.Expr:
         if not static(*pads):
             raise ValueError("SAME padding needs a static image size; give it in shape_dict")
 
-    def transposed(extra: Any) -> relay.Expr:
+    def transposed(extra: Any) -> Node:
         steps = window.strides, pads, window.dilation, node.attribute("groups", 1)
         return relay_ops.conv_transpose(x, weight, None, *steps, output_padding=extra)
 

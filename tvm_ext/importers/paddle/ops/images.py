@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tvm import relay
-
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 from relay_ops.ops.sample.sampling import grid_sample_op
+from topi_ext.scalar import Int
 
-from ... import integers, partial, tensors
+from ... import tensors
 from ...recipes import padding, resizing
 from ...recipes.resizing import Filter, Target
-from ...tensors import Extent, cast, reshape, shape, static
+from ...tensors import cast, reshape, shape, static, tensor_of
 from ..converters import PaddleOp, converter
 from .windows import channels_first, in_layout_of
 
@@ -24,9 +25,9 @@ def _targets(node: PaddleOp, rank: int) -> list[Target]:
     """Sizes in a tensor go first, then scales, then sizes in attributes."""
     scales = node.attribute("scale", [])
     if node.has("Scale"):
-        if (given := partial.evaluate(node.tensor("Scale"))) is None or given.unknown.any():
+        if (given := node.tensor("Scale").value) is None:
             raise ValueError("input Scale must be a constant")
-        scales = given.values.ravel().tolist()
+        scales = given.ravel().tolist()
     if not all(isinstance(each, int | float) for each in scales):
         raise ValueError(f"attribute scale must list numbers, not {scales}")
     if node.has("SizeTensor") or node.has("OutSize"):
@@ -40,41 +41,39 @@ def _targets(node: PaddleOp, rank: int) -> list[Target]:
     return found
 
 
-def _unless_alike(x: relay.Expr, targets: dict[int, Target]) -> dict[int, Target]:
+def _unless_alike(x: Node, targets: dict[int, Target]) -> dict[int, Target]:
     """Scales that leave every extent as it is count as 1."""
     scales = [each.scale for each in targets.values()]
     if not all(each is not None and 1 <= each < 2 for each in scales) or set(scales) == {1}:
         return targets
-    extents = cast(integers.tensor_of(shape(x)[2:]), "float32")
-    alike = relay.all(
-        relay.equal(relay.floor(extents * relay.const(scales)), extents), keepdims=True
-    )
-    if (found := partial.evaluate(alike)) and not found.unknown.any():
-        return {} if found.values.all() else targets
-    chosen = (relay.where(alike, relay.const(1.0), relay.const([each])) for each in scales)
+    sizes = cast(tensor_of(shape(x)[2:]), "float32")
+    alike = stock.all(stock.equal(stock.floor(sizes * stock.const(scales)), sizes), keepdims=True)
+    if alike.value is not None:
+        return {} if alike.value.all() else targets
+    chosen = (stock.where(alike, stock.const(1.0), stock.const([each])) for each in scales)
     return {at: Target(scale=each) for at, each in zip(targets, chosen, strict=True)}
 
 
-def _is_multiple(extent: Extent, target: Target) -> bool:
+def _is_multiple(extent: Int, target: Target) -> bool:
     if target.scale is not None:
         return isinstance(target.scale, float) and target.scale.is_integer()
     return static(extent, target.size) and extent > 0 and target.size % extent == 0
 
 
-def _nearest(x: relay.Expr, axis: int, target: Target) -> relay.Expr:
+def _nearest(x: Node, axis: int, target: Target) -> Node:
     """Paddle multiplies by the inverse scale, whose rounding decides between two pixels."""
-    extent = cast(integers.tensor_of([shape(x)[axis]]), "float32")
+    extent = cast(tensor_of([shape(x)[axis]]), "float32")
     if target.scale is None:
-        size, step = target.size, extent / cast(integers.tensor_of([target.size]), "float32")
+        size, step = target.size, extent / cast(tensor_of([target.size]), "float32")
     else:
-        scale = relay.const(target.scale) if isinstance(target.scale, float) else target.scale
-        size, step = tensors.elements(cast(extent * scale, "int64"))[0], relay.const(1.0) / scale
-    x = tensors.guarded(x, extent > relay.const(0.0), f"interpolate: axis {axis} is empty")
-    return relay.take(x, cast(cast(tensors.count_to(size), "float32") * step, "int64"), axis)
+        scale = stock.const(target.scale) if isinstance(target.scale, float) else target.scale
+        size, step = tensors.elements(cast(extent * scale, "int64"))[0], stock.const(1.0) / scale
+    x = tensors.guarded(x, extent > stock.const(0.0), f"interpolate: axis {axis} is empty")
+    return stock.take(x, cast(cast(tensors.count_to(size), "float32") * step, "int64"), axis)
 
 
 @converter(*_INTERPOLATIONS, lod_from=None)
-def _interpolate(node: PaddleOp) -> relay.Expr:
+def _interpolate(node: PaddleOp) -> Node:
     x = channels_first(node, node.tensor(), "data_layout")
     if not 3 <= tensors.rank(x) <= 5:
         raise ValueError(f"X must have rank 3 to 5, not shape {tensors.shown(shape(x))}")
@@ -93,7 +92,7 @@ def _interpolate(node: PaddleOp) -> relay.Expr:
 
 
 @converter("grid_sampler", outputs=["Output"], lod_from=None)
-def _grid_sample(node: PaddleOp) -> relay.Expr:
+def _grid_sample(node: PaddleOp) -> Node:
     return grid_sample_op(
         node.floats(),
         node.floats("Grid"),
@@ -103,21 +102,21 @@ def _grid_sample(node: PaddleOp) -> relay.Expr:
     )
 
 
-def _pairs(sizes: Sequence[Extent], rank: int) -> list[Any]:
+def _pairs(sizes: Sequence[Int], rank: int) -> list[Any]:
     if len(sizes) != 2 * rank:
         raise ValueError(f"{len(sizes)} paddings do not fit {rank} axes")
     return list(zip(sizes[::2], sizes[1::2], strict=True))
 
 
 @converter("pad", lod_from=None)
-def _pad(node: PaddleOp) -> relay.Expr:
+def _pad(node: PaddleOp) -> Node:
     x = node.tensor()
     value = tensors.scalar(node.attribute("pad_value", 0.0), x)
     return padding.pad(x, _pairs(node.integers("paddings"), tensors.rank(x)), value=value)
 
 
 @converter("pad3d", lod_from=None)
-def _pad3d(node: PaddleOp) -> relay.Expr:
+def _pad3d(node: PaddleOp) -> Node:
     """The paddings start with those of the width."""
     x = channels_first(node, node.tensor())
     modes = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -132,27 +131,27 @@ def _pad3d(node: PaddleOp) -> relay.Expr:
     )
 
 
-def _image(node: PaddleOp, parts: int) -> tuple[relay.Expr, list[Extent]]:
+def _image(node: PaddleOp, parts: int) -> tuple[Node, list[Int]]:
     """The input, channels first, and the shape of one of that many `parts` of its channels."""
     x = channels_first(node, node.tensor())
     if tensors.rank(x) != 4 or parts <= 0:
         raise ValueError(f"shape {tensors.shown(shape(x))} is no image of {parts} parts")
     batch, channels, *sizes = shape(x)
-    return x, [batch, integers.floor_divide(channels, parts), *sizes]
+    return x, [batch, channels // parts, *sizes]
 
 
 @converter("channel_shuffle", lod_from=None)
-def _channel_shuffle(node: PaddleOp) -> relay.Expr:
+def _channel_shuffle(node: PaddleOp) -> Node:
     groups = node.attribute("groups", int)
     x, (batch, *part) = _image(node, groups)
-    turned = relay.transpose(reshape(x, [batch, groups, *part]), [0, 2, 1, 3, 4])
+    turned = stock.transpose(reshape(x, [batch, groups, *part]), [0, 2, 1, 3, 4])
     return in_layout_of(node, reshape(turned, shape(x)))
 
 
 @converter("pixel_shuffle", lod_from=None)
-def _pixel_shuffle(node: PaddleOp) -> relay.Expr:
+def _pixel_shuffle(node: PaddleOp) -> Node:
     side = node.attribute("upscale_factor", int)
     x, (batch, channels, *sizes) = _image(node, side * abs(side))
-    blocks = relay.transpose(reshape(x, [batch, channels, side, side, *sizes]), [0, 1, 4, 2, 5, 3])
-    wide = [batch, channels, *(integers.multiply(each, side) for each in sizes)]
+    blocks = stock.transpose(reshape(x, [batch, channels, side, side, *sizes]), [0, 1, 4, 2, 5, 3])
+    wide = [batch, channels, *(each * side for each in sizes)]
     return in_layout_of(node, reshape(blocks, wide))

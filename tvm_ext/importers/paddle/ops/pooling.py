@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from tvm import relay
 
 import relay_ops
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 from topi_ext.scalar import known
 from topi_ext.window import Slide, Window
 
@@ -42,7 +43,7 @@ def _expect_static(slides: Sequence[Slide], feature: str) -> None:
 
 
 @converter("pool2d", "pool3d")
-def _pool(node: PaddleOp) -> relay.Expr:
+def _pool(node: PaddleOp) -> Node:
     x, (window, slides) = node.tensor(), _geometry(node)
     if node.choice("pooling_type", ["max", "avg"]) == "avg":
         if not slides:
@@ -54,12 +55,10 @@ def _pool(node: PaddleOp) -> relay.Expr:
     if not any(each.may_be_empty for each in slides):
         return result
     lowest = tensors.scalar(float(np.finfo("float32").min), x)  # Paddle's maximum of nothing
-    return relay.where(result < lowest, lowest, result)
+    return stock.where(result < lowest, lowest, result)
 
 
-def _average(
-    x: relay.Expr, window: dict[str, Any], slides: Sequence[Slide], exclusive: bool
-) -> relay.Expr:
+def _average(x: Node, window: dict[str, Any], slides: Sequence[Slide], exclusive: bool) -> Node:
     """Paddle's divisor is the usual one, but for empty windows and for uneven padding."""
     if exclusive:
         static = known(*(each.extent for each in slides))
@@ -73,25 +72,25 @@ def _average(
     tensors.expect_shape(tensors.shape(total))
     behind = window["layout"].endswith("C")
     counts = [
-        relay.expand_dims(_counts(each, exclusive, dtype), 1, len(slides) - 1 - i + behind)
+        stock.expand_dims(_counts(each, exclusive, dtype), 1, len(slides) - 1 - i + behind)
         for i, each in enumerate(slides)
     ]
-    return total / functools.reduce(relay.multiply, counts)
+    return total / functools.reduce(stock.multiply, counts)
 
 
-def _counts(slide: Slide, exclusive: bool, dtype: str) -> relay.Expr:
+def _counts(slide: Slide, exclusive: bool, dtype: str) -> Node:
     """The cells that Paddle counts per window. It takes the end to be padded like the start."""
-    const = functools.partial(relay.const, dtype="int64")
-    start = relay.arange(const(slide.outputs), dtype="int64") * const(slide.stride)
+    const = functools.partial(stock.const, dtype="int64")
+    start = tensors.count_to(slide.outputs) * const(slide.stride)
     start -= const(slide.before)
     border = 0 if exclusive else slide.before
-    end = relay.minimum(start + const(slide.kernel), const(slide.extent + border))
-    return relay.cast(end - relay.maximum(start, const(-border)), dtype)
+    end = stock.minimum(start + const(slide.kernel), const(slide.extent + border))
+    return stock.cast(end - stock.maximum(start, const(-border)), dtype)
 
 
 @converter("max_pool2d_with_index", "max_pool3d_with_index", outputs=["Out", "Mask"], lod_from=None)
-def _max_pool_with_index(node: PaddleOp) -> list[relay.Expr]:
+def _max_pool_with_index(node: PaddleOp) -> list[Node]:
     window, slides = _geometry(node)
     pool: Any = relay_ops.max_pool if slides else relay_ops.adaptive_max_pool
     values, indices = pool(node.tensor(), return_indices=True, **window)
-    return [values, relay.cast(indices, "int32")]
+    return [values, stock.cast(indices, "int32")]

@@ -1,7 +1,7 @@
 """The op behind Paddle's LSTM, GRU and SimpleRNN."""
 
-from tvm import relay
-
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 from relay_ops.nested import rows_of
 
 from ... import tensors
@@ -11,15 +11,15 @@ from ..converters import PaddleOp, converter
 
 #: Each mode's kind of cell, its activations, and where Paddle has each of that kind's gates.
 _MODES = {
-    "LSTM": ("LSTM", (relay.sigmoid, relay.tanh, relay.tanh), (0, 3, 1, 2)),
-    "GRU": ("GRU", (relay.sigmoid, relay.tanh), (1, 0, 2)),
-    "RNN_TANH": ("RNN", (relay.tanh,), (0,)),
+    "LSTM": ("LSTM", (stock.sigmoid, stock.tanh, stock.tanh), (0, 3, 1, 2)),
+    "GRU": ("GRU", (stock.sigmoid, stock.tanh), (1, 0, 2)),
+    "RNN_TANH": ("RNN", (stock.tanh,), (0,)),
     "RNN_RELU": ("RNN", (activations.relu,), (0,)),
 }
 
 
 @converter("rnn", outputs=["Out", "State"], lod_from=None)
-def _rnn(node: PaddleOp) -> list[relay.Expr]:
+def _rnn(node: PaddleOp) -> list[Node]:
     """Time comes first. The list has two matrices for each direction of each layer, then biases."""
     x, hidden = node.floats("Input"), node.attribute("hidden_size", int)
     kind, functions, order = _MODES[node.choice("mode", list(_MODES))]
@@ -33,11 +33,11 @@ def _rnn(node: PaddleOp) -> list[relay.Expr]:
     for each in states:
         tensors.expect_equal("the shapes of states", shape(each), [count, shape(x)[1], hidden])
 
-    def reordered(at: int, *tail: int) -> relay.Expr:
+    def reordered(at: int, *tail: int) -> Node:
         wanted = [len(order) * hidden, *tail]
         tensors.expect_equal(f"the shapes of weight {at},", shape(weights[at]), wanted)
         rows = [gate * hidden + row for gate in order for row in range(hidden)]
-        return indexing.take(weights[at], relay.const(rows), 0)
+        return indexing.take(weights[at], stock.const(rows), 0)
 
     lasts = []
     for first in range(0, count, directions):
@@ -46,7 +46,7 @@ def _rnn(node: PaddleOp) -> list[relay.Expr]:
             matrices = reordered(2 * at, shape(x)[2]), reordered(2 * at + 1, hidden)
             biases = [reordered(2 * (count + at) + which) for which in (0, 1)]
             cell = recurrent.Cell(kind, *matrices, functions, biases, resets_product=True)
-            initial = [relay.take(each, relay.const(at), 0) for each in states]
+            initial = [stock.take(each, stock.const(at), 0) for each in states]
             output, last = recurrent.run(cell, x, initial, lengths, backward=at > first)
             outputs.append(output)
             lasts.append(last)

@@ -1,9 +1,9 @@
 """The sequence ops."""
 
-from tvm import relay
-
 import relay_ops
 from relay_ops import Ragged
+from relay_ops.graph import stock
+from relay_ops.graph.nodes import Node
 from relay_ops.nested import rows_of
 
 from ... import tensors
@@ -12,7 +12,7 @@ from ..converters import PaddleOp, Value, converter
 _POOL_TYPES = ["AVERAGE", "SUM", "SQRT", "MAX", "MIN", "FIRST", "LAST"]
 
 
-def _vector(node: PaddleOp, slot: str) -> relay.Expr:
+def _vector(node: PaddleOp, slot: str) -> Node:
     """An input with one number per sequence, which Paddle often shapes as a column."""
     return tensors.reshape(node.tensor(slot), [-1])
 
@@ -57,7 +57,7 @@ def _slice(node: PaddleOp) -> Ragged:
 
 
 @converter("sequence_pad", outputs=["Out", "Length"], lod_from=None)
-def _pad(node: PaddleOp) -> list[relay.Expr]:
+def _pad(node: PaddleOp) -> list[Node]:
     x, length = node.ragged(), node.attribute("padded_length", -1)
     padded = relay_ops.sequence_pad(
         x, pad_value=node.tensor("PadValue"), length=None if length == -1 else length
@@ -68,12 +68,12 @@ def _pad(node: PaddleOp) -> list[relay.Expr]:
 @converter("sequence_unpad")
 def _unpad(node: PaddleOp) -> Ragged:
     x = node.tensor()
-    columns = relay.expand_dims(x, 2) if tensors.rank(x) == 2 else x
+    columns = stock.expand_dims(x, 2) if tensors.rank(x) == 2 else x
     return relay_ops.sequence_unpad(columns, _vector(node, "Length"))
 
 
 @converter("sequence_mask", outputs=["Y"], lod_from=None)
-def _mask(node: PaddleOp) -> relay.Expr:
+def _mask(node: PaddleOp) -> Node:
     length, lead = node.constant("maxlen", "MaxLenTensor", -1), tensors.shape(node.tensor())
     dtype = node.dtype("out_dtype")
     mask = relay_ops.sequence_mask(_vector(node, "X"), None if length < 0 else length, dtype)

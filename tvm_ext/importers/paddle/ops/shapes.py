@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from tvm import relay
 
 import relay_ops
 from relay_ops import Ragged
+from relay_ops.graph import nodes, stock
+from relay_ops.graph.nodes import Node
 from relay_ops.nested import rows_of
 
-from ... import partial, tensors
-from ...integers import tensor_of, vector
+from ... import tensors
 from ...recipes import ordering
-from ...tensors import reshape, shape, static
+from ...tensors import reshape, shape, static, tensor_of, vector
 from ..converters import PaddleOp, Value, converter
 
 
 @converter("is_empty", lod_from=None)
-def _is_empty(node: PaddleOp) -> relay.Expr:
+def _is_empty(node: PaddleOp) -> Node:
     return relay_ops.is_empty(node.tensor())
 
 
@@ -64,7 +64,7 @@ def _concat(node: PaddleOp) -> Value:
     depths = {len(each.offsets) if isinstance(each, Ragged) else 0 for each in values}
     if axis or len(depths) > 1 or depths == {0}:
         return result
-    levels: list[relay.Expr] = []
+    levels: list[Node] = []
     for _ in range(*depths):  # the sequences of one part follow those of the part before
         values = list(map(relay_ops.sequence_lengths, values))
         levels.insert(0, tensors.concatenate(list(map(rows_of, values)), 0))
@@ -72,12 +72,12 @@ def _concat(node: PaddleOp) -> Value:
 
 
 @converter("stack", outputs=["Y"])
-def _stack(node: PaddleOp) -> relay.Expr:
+def _stack(node: PaddleOp) -> Node:
     return tensors.stack(list(map(rows_of, node.values("X"))), node.attribute("axis", 0))
 
 
-def _with_axis(x: relay.Expr, axis: int) -> relay.Expr:
-    return relay.expand_dims(x, tensors.axis(x, axis, 1))
+def _with_axis(x: Node, axis: int) -> Node:
+    return stock.expand_dims(x, tensors.axis(x, axis, 1))
 
 
 @converter("reshape", "reshape2")
@@ -101,7 +101,7 @@ def _reshape(node: PaddleOp) -> Value:
 
 
 @converter("flatten_contiguous_range")
-def _flatten(node: PaddleOp) -> relay.Expr:
+def _flatten(node: PaddleOp) -> Node:
     x, old = node.tensor(), shape(node.tensor())
     first, last = (tensors.axis(x, node.attribute(f"{end}_axis", 1)) for end in ("start", "stop"))
     if first > last:
@@ -110,7 +110,7 @@ def _flatten(node: PaddleOp) -> relay.Expr:
 
 
 @converter("squeeze", "squeeze2")
-def _squeeze(node: PaddleOp) -> relay.Expr:
+def _squeeze(node: PaddleOp) -> Node:
     x, old = node.tensor(), shape(node.tensor())
     named = [tensors.axis(x, each) for each in node.integers("axes", [])]
     # Only an axis that is named is taken to have extent 1 if it is dynamic.
@@ -119,7 +119,7 @@ def _squeeze(node: PaddleOp) -> relay.Expr:
 
 
 @converter("unsqueeze", "unsqueeze2")
-def _unsqueeze(node: PaddleOp) -> relay.Expr:
+def _unsqueeze(node: PaddleOp) -> Node:
     x = node.tensor()
     for axis in node.integers("axes"):
         x = _with_axis(x, axis)
@@ -128,16 +128,16 @@ def _unsqueeze(node: PaddleOp) -> relay.Expr:
 
 
 @converter("transpose", "transpose2", lod_from=None)
-def _transpose(node: PaddleOp) -> relay.Expr:
+def _transpose(node: PaddleOp) -> Node:
     x = node.tensor()
     order = [tensors.axis(x, each) for each in node.integers("axis")]
     if sorted(order) != list(range(tensors.rank(x))):
         raise ValueError(f"axis {order} is no order of {tensors.rank(x)} axes")
-    return relay.transpose(x, order)
+    return stock.transpose(x, order)
 
 
 @converter("expand_v2")
-def _expand(node: PaddleOp) -> relay.Expr:
+def _expand(node: PaddleOp) -> Node:
     x, wanted = node.tensor(), node.extents("shape", "Shape", "expand_shapes_tensor")
     old = [-1] * (len(wanted) - tensors.rank(x)) + shape(x)
     kept = zip(old, wanted, strict=False)
@@ -145,33 +145,33 @@ def _expand(node: PaddleOp) -> relay.Expr:
 
 
 @converter("expand_as_v2")
-def _expand_as(node: PaddleOp) -> relay.Expr:
+def _expand_as(node: PaddleOp) -> Node:
     wanted = shape(node.tensor("Y")) if node.has("Y") else node.integers("target_shape")
     return tensors.broadcast_to(node.tensor(), wanted)
 
 
 @converter("shape", "shape64", lod_from=None)
-def _shape(node: PaddleOp) -> relay.Expr:
+def _shape(node: PaddleOp) -> Node:
     extents = tensor_of(shape(node.tensor("Input")))
     return tensors.cast(extents, "int32" if node.operation.kind == "shape" else "int64")
 
 
 @converter("range", lod_from=None)
-def _range(node: PaddleOp) -> relay.Expr:
+def _range(node: PaddleOp) -> Node:
     given = list(map(node.tensor, ("Start", "End", "Step")))
     dtype = node.dtype("dtype", tensors.dtype(given[0]))
     return ordering.arange(*(tensors.cast(each, dtype) for each in given))
 
 
 @converter("fill_any_like", lod_from=None)
-def _fill_like(node: PaddleOp) -> relay.Expr:
+def _fill_like(node: PaddleOp) -> Node:
     x = node.tensor()
-    like = relay.const(0, node.dtype("dtype", tensors.dtype(x)))
+    like = stock.const(0, node.dtype("dtype", tensors.dtype(x)))
     return tensors.broadcast_to(tensors.scalar(node.attribute("value", 0.0), like), shape(x))
 
 
 @converter("fill_constant_batch_size_like", lod_from=None)
-def _fill_batch(node: PaddleOp) -> relay.Expr:
+def _fill_batch(node: PaddleOp) -> Node:
     x, extents = node.tensor("Input"), list(node.integers("shape"))
     if not 0 <= (at := node.attribute("output_dim_idx", 0)) < len(extents):
         raise ValueError(f"output_dim_idx {at} is outside shape {extents}")
@@ -180,27 +180,27 @@ def _fill_batch(node: PaddleOp) -> relay.Expr:
 
 
 @converter("fill_constant", lod_from=None)
-def _fill_constant(node: PaddleOp) -> relay.Expr:
+def _fill_constant(node: PaddleOp) -> Node:
     filler, extents = _filler(node), node.extents("shape", "ShapeTensor", "ShapeTensorList")
-    if isinstance(filler, relay.Constant) and static(*extents) and extents in ([], [1]):
-        return partial.constant(filler.data.numpy().reshape(extents))
+    if filler.value is not None and static(*extents) and extents in ([], [1]):
+        return nodes.const(filler.value.reshape(extents))
     return tensors.broadcast_to(filler, extents)
 
 
-def _filler(node: PaddleOp) -> relay.Expr:
+def _filler(node: PaddleOp) -> Node:
     if node.has("ValueTensor"):
         return tensors.cast(reshape(node.tensor("ValueTensor"), []), node.dtype("dtype"))
     text = node.attribute("str_value", "")  # holds the digits that a float32 loses
     value: Any = int(text) if text.isdecimal() else float(text or node.attribute("value", 0.0))
-    return tensors.scalar(value, relay.const(0, node.dtype("dtype")))
+    return tensors.scalar(value, stock.const(0, node.dtype("dtype")))
 
 
 @converter("assign_value", lod_from=None)
-def _assign_value(node: PaddleOp) -> relay.Expr:
+def _assign_value(node: PaddleOp) -> Node:
     dtype = node.dtype("dtype")
     values = node.attribute("values", []) or node.attribute(
         f"{dtype.replace('float', 'fp')}_values", []
     )
-    return partial.constant(
+    return nodes.const(
         np.array(values).astype(dtype).reshape(node.integers("shape", [len(values)]))
     )

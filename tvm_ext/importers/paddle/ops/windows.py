@@ -1,6 +1,6 @@
 """The attributes that convolutions and pools share."""
 
-from tvm import relay
+from relay_ops.graph.nodes import Node
 
 from ... import tensors
 from ..converters import PaddleOp
@@ -12,12 +12,12 @@ def is_channels_last(node: PaddleOp, attribute: str) -> bool:
     return node.choice(attribute, layouts).endswith("C")
 
 
-def channels_first(node: PaddleOp, x: relay.Expr, attribute: str = "data_format") -> relay.Expr:
+def channels_first(node: PaddleOp, x: Node, attribute: str = "data_format") -> Node:
     """`x`, which has the layout that an attribute names, with its channels behind the batch."""
     return tensors.move_axis(x, -1, 1) if is_channels_last(node, attribute) else x
 
 
-def in_layout_of(node: PaddleOp, x: relay.Expr, attribute: str = "data_format") -> relay.Expr:
+def in_layout_of(node: PaddleOp, x: Node, attribute: str = "data_format") -> Node:
     """The inverse of `channels_first`."""
     return tensors.move_axis(x, 1, -1) if is_channels_last(node, attribute) else x
 

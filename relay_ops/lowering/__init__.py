@@ -1,0 +1,1 @@
+"""From a graph that the pipeline has finished to kernels: fusion, and a function per group."""

@@ -1,0 +1,1 @@
+"""Work along a line in which each step needs the one before: running totals, sorting."""

@@ -1,0 +1,1 @@
+"""From the graph to one library: kernels, their cache, the host program, and the link."""

@@ -1,0 +1,282 @@
+"""The host program for Relax's VM, which both TVMs have. No pass of Relax runs.
+
+Symbols and the extents that are computed from them lie in the slots of one int64 array, the
+*heap*. A shape function follows each point where a symbol becomes known. It computes what the
+steps up to the next such point need, and checks their conditions, once a call.
+"""
+
+import collections
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tvm
+
+from relay_ops.graph import extents, nodes
+from relay_ops.graph.extents import Atom
+from relay_ops.graph.nodes import Node
+from relay_ops.graph.rewriting import Graph
+from relay_ops.lowering.fusion import Group, is_view, steps_of
+from relay_ops.op import as_list, registered_ops
+from topi_ext import compat
+from topi_ext.scalar import Int, known
+
+from . import storage
+from .instructions import STATE, Instructions, Register
+from .kernels import Kernel
+from .linking import WEIGHT_FUNCTION
+from .program import Program
+from .shape_functions import ShapeFunction
+
+#: The codes of ``match_shape``.
+_EQUALS, _STORE, _IGNORE, _EQUALS_SLOT = range(4)
+_HOST = 1, 0  # DLPack's device type and number
+
+
+def _needed_symbols(graph: Graph) -> set[Atom]:
+    mentioned = [
+        [*nodes.axes_of(x.type), *x.attributes.values()] for x in [*graph.inputs, *graph.nodes()]
+    ]
+    own = extents.symbols_in(extents.within(mentioned))
+    return set(own).union(*map(_needed_symbols, graph.subgraphs()))
+
+
+class Bytecode:
+    """The function main of a model."""
+
+    def __init__(self, graph: Graph, program: Program) -> None:
+        self._program, self._needed = program, _needed_symbols(graph)
+        self._code = code = Instructions([each.attributes["name"] for each in graph.inputs])
+        self._slots: dict[Atom, int] = {}
+        self._free_slots = itertools.count()
+        #: What has been made on every path to the current instruction, by what it stands for.
+        self._made: collections.ChainMap[Any, Any] = collections.ChainMap()
+        self._values: dict[Node, Any] = {}
+        self._shape_functions: list[tuple[ShapeFunction, Any]] = []
+        self._heap = code.register()
+        allocation = code.placeholder()
+        for node, register in zip(graph.inputs, code.parameters, strict=True):
+            what, dtype = f"input {node.attributes['name']}", tvm.DataType(node.dtype)
+            code.run("vm.builtin.check_tensor_info", register, node.rank, dtype, what)
+        results = self._graph(graph, code.parameters, checked=True)
+        code.give(results[0] if len(results) == 1 else code.call("vm.builtin.make_tuple", *results))
+        allocation.fill(
+            "vm.builtin.alloc_shape_heap", STATE, next(self._free_slots) + 1, into=self._heap
+        )
+        for function, (call, arguments) in self._shape_functions:
+            if function.actions:
+                kernel = program.kernels.add(Kernel.emitted("shape_func", function.emit, True))
+                call.fill(kernel.symbol, self._heap, *arguments)
+
+    def module(self, *libraries: Any) -> Any:
+        """The VM's executable, on the modules that hold the kernels."""
+        executable = self._code.executable()
+        for each in libraries:
+            executable.import_module(each)
+        return executable
+
+    def _graph(
+        self, graph: Graph, arguments: Sequence[Register], checked: bool = False
+    ) -> list[Register]:
+        self._made = self._made.new_child()
+        self._values |= zip(graph.inputs, arguments, strict=True)
+        for node in graph.inputs:
+            self._match(node, checked)
+        self._start_shapes()
+        for node in graph.inputs:
+            self._limit(node)
+            self._read_elements(node)
+        steps = steps_of(graph)
+        blocks = storage.plan(graph, steps)
+        for step in steps:
+            if isinstance(step, Group):
+                self._kernel(step, blocks)
+            elif step.op != "input":
+                self._node(step)
+            self._read_elements(step.result if isinstance(step, Group) else step)
+        results = [self._values[each] for each in graph.results]
+        self._made = self._made.parents
+        return results
+
+    # Extents.
+
+    @property
+    def _shapes(self) -> ShapeFunction:
+        return self._shape_functions[-1][0]
+
+    def _start_shapes(self, tensors: Sequence[Node] = ()) -> None:
+        """Start a shape function, which will be given `tensors`."""
+        arguments = [self._value(each) for each in tensors]
+        if self._program.kernels.target.kind.name != "llvm":
+            arguments = [self._code.call("vm.builtin.to_device", x, *_HOST) for x in arguments]
+        call = self._code.placeholder()
+        self._shape_functions.append((ShapeFunction(self._slots), (call, arguments)))
+
+    def _unbound(self, node: Node) -> list[Atom]:
+        return [each for each in node.defines if each in self._needed and each not in self._slots]
+
+    def _bind(self, symbol: Atom) -> int:
+        self._slots[symbol] = next(self._free_slots)
+        return self._slots[symbol]
+
+    def _match(self, node: Node, checked: bool = False) -> None:
+        """Bind the symbols that are axes of a value. If `checked`, compare its other extents."""
+        told, axes = {x.axis: x for x in self._unbound(node)}, itertools.count()
+        for register, found in zip(as_list(self._values[node]), as_list(node.type), strict=True):
+            codes = []
+            for extent in found.shape:
+                symbol = told.get(next(axes)) or (checked and not known(extent) and extent.atom)
+                if symbol and symbol not in self._slots:
+                    codes += [_STORE, self._bind(symbol)]
+                elif checked:
+                    codes += (
+                        [_EQUALS, extent] if known(extent) else [_EQUALS_SLOT, self._slots[symbol]]
+                    )
+                else:
+                    codes += [_IGNORE, 0]
+            if set(codes[::2]) - {_IGNORE}:
+                what = f"input {node.attributes.get('name')}"
+                self._code.run(
+                    "vm.builtin.match_shape", register, self._heap, found.rank, *codes, what
+                )
+
+    def _read_elements(self, node: Node) -> None:
+        """Bind the symbols that `node` tells, now that it has its value."""
+        if any(each.axis is not None for each in self._unbound(node)):
+            self._match(node)
+            self._start_shapes()
+        if symbols := self._unbound(node):
+            self._start_shapes([node] * len(symbols))
+            for each in symbols:
+                self._bind(each)
+                self._shapes.read(each)
+
+    def _cached(self, key: Sequence[Any], make: Callable[[], Any]) -> Any:
+        """What `make` gave for `key` on the way here; it is called if it has not been."""
+        key = tuple((id(each),) if isinstance(each, extents.Extent) else each for each in key)
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def _operand(self, extent: Int) -> tuple[int, int]:
+        """The code and the number by which the VM's builtins find an extent."""
+
+        def computed() -> int:
+            self._shapes.compute(extent, slot := next(self._free_slots))
+            return slot
+
+        if known(extent):
+            return 0, extent
+        return 1, self._slots[extent.atom] if extent.atom in self._slots else self._cached(
+            ["slot", extent], computed
+        )
+
+    def _shape(self, shape: Sequence[Int]) -> Any:
+        def make() -> Register:
+            codes = itertools.chain.from_iterable(map(self._operand, shape))
+            return self._code.call("vm.builtin.make_shape", self._heap, len(shape), *codes)
+
+        return tuple(shape) if known(*shape) else self._cached(["shape", *shape], make)
+
+    def _scalar(self, extent: Int) -> Register:
+        def make() -> Register:
+            return self._code.call("vm.builtin.make_prim_value", self._heap, *self._operand(extent))
+
+        return self._cached(["scalar", extent], make)
+
+    def _check(self, node: Node) -> None:
+        """The conditions of a node's shape rule, and that its results can have their shapes."""
+        if not node.symbols and all(known(*nodes.axes_of(x.type)) for x in [node, *node.inputs]):
+            return
+        layer = f" (in {node.layers[0]})" if node.layers and node.op not in registered_ops() else ""
+        conditions = [(extents.of(x), f"{message}{layer}") for x, message in nodes.infer(node)[1]]
+        if node.op == "ext.guard" and is_view(node):
+            conditions += [
+                (x, f"guard: {node.attributes['message']}") for x in node.inputs[1].entries.flat
+            ]
+        for condition, message in conditions:
+            if not extents.is_one(condition):
+                self._cached(
+                    ["condition", condition], lambda: self._shapes.require(condition, message)
+                )
+        self._limit(node)
+
+    def _limit(self, node: Node) -> None:
+        op = registered_ops().get(node.op)
+        label = op.label_for(node.attributes) if op else node.op
+        for shape in (each.shape for each in as_list(node.type) if not known(*each.shape)):
+            self._cached(["limit", *shape], lambda: self._shapes.limit(shape, label))
+
+    # Tensors.
+
+    def _value(self, node: Node) -> Any:
+        if node.op != "constant":
+            return self._values[node]
+        if not self._program.links_weights:
+            return self._cached(["weight", node], lambda: compat.to_tensor(node.read()))  # type: ignore[misc]
+        number = self._program.weights.setdefault(node, len(self._program.weights))
+        return self._cached(["weight", node], lambda: self._code.call(WEIGHT_FUNCTION, number))
+
+    def _tensor(self, block: storage.Block, shape: Sequence[Int], dtype: str) -> Register:
+        def memory() -> Register:
+            size, byte = self._shape([block.unit * block.count]), tvm.DataType("uint8")
+            return self._code.call("vm.builtin.alloc_storage", STATE, size, 0, byte, "global")
+
+        def tensor() -> Register:
+            arguments = self._cached([block], memory), 0, self._shape(shape), tvm.DataType(dtype)
+            return self._code.call("vm.builtin.alloc_tensor", *arguments)
+
+        return self._cached([block, dtype, *shape], tensor)
+
+    def _kernel(self, group: Group, blocks: dict[storage.Place, storage.Block]) -> None:
+        for node in group.nodes:
+            op = registered_ops().get(node.op)
+            if op and any(op.reads_values):
+                self._run_rule(node)
+            self._check(node)
+        (kernel, function), last = self._program.call(group), group.result
+        types = enumerate(as_list(last.type))
+        results = [self._tensor(blocks[last, at], each.shape, each.dtype) for at, each in types]
+        inputs, scalars = map(self._value, function.inputs), map(self._scalar, function.scalars)
+        self._code.run(kernel.symbol, *inputs, *results, *scalars)
+        self._values[last] = results if isinstance(last.type, list) else results[0]
+
+    def _run_rule(self, node: Node) -> None:
+        slots = registered_ops()[node.op].slots(len(node.inputs), node.attributes)
+        pairs = zip(node.inputs, slots, strict=True)
+        self._start_shapes([each for each, slot in pairs if slot.reads_values])
+        symbols = [each for each in self._unbound(node) if each.axis is not None]
+        for each in symbols:
+            self._bind(each)
+        self._shapes.run_rule(node, symbols)
+
+    def _node(self, node: Node) -> None:
+        if node.op == "item":
+            self._values[node] = self._values[node.inputs[0]][node.attributes["index"]]
+        elif node.op in ("if", "loop"):
+            given = [self._values[each] for each in node.inputs]
+            self._values[node] = (self._branch if node.op == "if" else self._loop)(node, *given)
+            self._match(node)
+            self._start_shapes()
+        elif node.op not in ("constant", "tuple"):
+            self._check(node)
+            data = self._values[node.inputs[0]]
+            if not extents.same_shape(node.shape, node.inputs[0].shape):
+                arguments = "vm.builtin.reshape", data, self._shape(node.shape)
+                data = self._cached([data, *node.shape], lambda: self._code.call(*arguments))
+            self._values[node] = data
+
+    def _branch(self, node: Node, condition: Register, *inputs: Register) -> list[Register]:
+        results = [self._code.register() for _ in node.type]
+        for taken in self._code.branches(condition):
+            graph = node.attributes["then" if taken else "otherwise"]
+            self._code.move(self._graph(graph, inputs), results)
+        return results
+
+    def _loop(self, node: Node, *inputs: Register) -> list[Register]:
+        flag, *states = carried = [self._code.register() for _ in range(len(node.type) + 1)]
+        self._code.move(inputs[: len(carried)], carried)
+        for _ in self._code.repeat_while(flag):
+            results = self._graph(node.attributes["body"], [*states, *inputs[len(carried) :]])
+            self._code.move(results, carried)
+        return states

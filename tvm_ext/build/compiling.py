@@ -1,0 +1,149 @@
+"""`compile`."""
+
+import contextlib
+import numbers
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from relay_ops.graph.rewriting import Graph
+from relay_ops.lowering.preparing import obstacle
+from relay_ops.rewrite import pipeline
+from topi_ext.compat import HAS_RELAY
+
+from .. import environment
+from ..console import Progress, is_watched
+from ..files import PathLike
+from ..installed import installed_ir
+from ..pipeline import optimize
+from ..serving import signature
+from ..serving.library import Build, LibraryFile
+from ..serving.model import Model
+from ..serving.runner import Runner
+from ..serving.signature import Spec
+from ..toolchain import cross, targets
+from .assembling import build_graph
+from .dump import Dump
+from .native import modules
+from .sources import Source, open_source
+
+#: Tuning logs and the handling of type errors are global in TVM.
+_building = threading.RLock()
+
+
+def compile(
+    source: Any,
+    target: Any = None,
+    *,
+    shapes: Mapping[str, Any] | None = None,
+    example: Any = None,
+    log: PathLike | None = None,
+    winograd: bool = True,
+) -> Model:
+    """Compile a model, to call it or to save it. On a terminal it shows its progress.
+
+    Parameters
+    ----------
+    source : The path of an ONNX or Paddle model; an `onnx.ModelProto`; a Relay or Relax module, or
+        a pair of one and its weights; a `torch.export` program, a traced module or an `nn.Module`.
+    target : A TVM target. By default this CPU, with all its vector extensions.
+    shapes : By name, the shape of an input or the extent of a named dimension. In a shape, None or
+        a name leaves an axis dynamic, and makes that of an `nn.Module` so.
+    example : The inputs to export an `nn.Module` with, as a tuple.
+    log : A tuning log to apply.
+    winograd : Let 3×3 convolutions use Winograd's method where it is faster.
+    """
+    progress = Progress(quiet=not is_watched())
+    target, shapes = targets.resolve(target), dict(shapes or {})
+    with _building:
+        with tuning_log(log) as records:
+            with progress.step("Importing"):
+                model = open_source(source, example, shapes)
+                inputs = _fixed(model.inputs, shapes)
+                imported = model.convert(inputs)
+            built = build_model(model, inputs, imported, target, winograd, progress)
+    if records:
+        built.manifest.applied_records = records.applied
+        progress.note(str(records))
+    with progress.step("Linking"):
+        return Model(runner_of(built))
+
+
+def runner_of(built: Build) -> Runner:
+    """Link and load. Without a linker it runs from memory, and `save` will say what is missing."""
+    if not cross.can_link(built.target):
+        return Runner(built)
+    runner = Runner(LibraryFile(built))
+    if not runner.fault():  # one for another machine can only be saved
+        runner.prepare()
+    return runner
+
+
+def _fixed(inputs: Sequence[Spec], shapes: Mapping[str, Any]) -> list[Spec]:
+    extents = {k: int(v) for k, v in shapes.items() if isinstance(v, numbers.Integral)}
+    whole = {name: shape for name, shape in shapes.items() if name not in extents}
+    signature.expect_inputs("shapes", whole, inputs)
+    signature.expect_dimensions("shapes", extents, inputs)
+    return signature.fix(inputs, whole, extents)
+
+
+def tuning_log(path: PathLike | None) -> contextlib.AbstractContextManager[Any]:
+    """A block in which builds use the records of a log, if there is one; see `apply_log`."""
+    if path is None:
+        return contextlib.nullcontext()
+    environment.require("Relay", "a tuning log")
+    from ..tuning import apply_log
+
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"there is no tuning log at {path}")
+    return apply_log(path)
+
+
+def build_model(
+    source: Source,
+    inputs: Sequence[Spec],
+    imported: Any,
+    target: Any,
+    winograd: bool,
+    progress: Progress,
+    dump: Dump | None = None,
+) -> Build:
+    """Run the pipeline on `imported`, which is `source` with the shapes of `inputs`, and build."""
+    dump = dump or Dump()
+    with progress.step("Building"):
+        graph = modules.graph_of(imported) if HAS_RELAY and modules.is_module(imported) else imported
+        if not isinstance(graph, Graph):
+            built = build(optimize(imported, target, winograd=winograd), target, progress)
+        else:
+            dump.graph("imported", graph)
+            with target:
+                pipeline.run(graph, pipeline.steps_for(target, winograd), dump.graph)
+            built = build(graph, target, progress, dump)
+    built.manifest.inputs = list(inputs)
+    built.manifest.outputs = signature.named_outputs(source.outputs, built.manifest.outputs)
+    return built
+
+
+def build(
+    model: Any, target: Any, progress: Progress | None = None, dump: Dump | None = None
+) -> Build:
+    """Build a graph or a module as it is. TVM's own build takes what our kernels do not cover."""
+    progress = progress or Progress()
+    if isinstance(model, Graph) and _is_covered(model, target):
+        built = build_graph(model, target, progress, dump or Dump())
+    else:
+        mod = modules.module_of(model) if isinstance(model, Graph) else model
+        module, manifest = modules.build(mod, target, progress)
+        built = Build(module, target, manifest)
+    manifest, kind = built.manifest, str(target.kind.name)
+    manifest.target, manifest.instruction_sets = str(target), targets.instruction_sets(target)
+    manifest.device = {"llvm": "cpu", "c": "cpu", "nvptx": "cuda"}.get(kind, kind)
+    manifest.ir = str(installed_ir())
+    return built
+
+
+def _is_covered(graph: Graph, target: Any) -> bool:
+    if HAS_RELAY and not any(pipeline.takes_layers(target, kind) for kind in ("llvm", "cuda")):
+        return False
+    return obstacle(graph) is None

@@ -1,1 +1,0 @@
-"""Serving on the official ``apache-tvm``."""

@@ -1,1 +1,0 @@
-"""Serving on TVM 0.19."""

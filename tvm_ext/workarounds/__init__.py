@@ -1,0 +1,1 @@
+"""Faults of TVM's own importers, one to a module. `docs/workarounds.md` lists them all."""
