@@ -15,6 +15,7 @@ if HAS_RELAY and HAS_COMPILER:  # before any op is defined, so that each registe
 from . import patterns
 from .infer_shape import Type, Values
 from .op import Op, define_op
+from .ops import draws  # noqa: F401
 from .ops.attention.attention import attention
 from .ops.conv.conv import conv, conv_transpose
 from .ops.copy.empty import is_empty

@@ -176,10 +176,12 @@ def expect_list(values: Values) -> list[Int]:
     return [values[index] for index in range(values.shape[0])]
 
 
-def expect_supported(tensor: Type) -> None:
+def expect_supported(tensor: Type, if_dynamic: bool = True) -> None:
     """`tensor` is within the limits of every kernel."""
     expect_rank(tensor, 0, MAX_RANK)
     expect_dtype(tensor, ("bool", *NUMBERS))
+    if not (if_dynamic or known(*tensor.shape)):
+        return
     size = 1
     for extent in tensor.shape:  # saturating, so that the product cannot wrap back into range
         size = minimum(size * (extent if known(extent) else minimum(extent, 2**31)), 2**31)

@@ -67,6 +67,8 @@ class Op:
         self.name, self.rule, self.fusion = name, rule, fusion
         self.keeps_rows, self.per_sequence, self.known_as = keeps_rows, per_sequence, known_as
         self.implementation: Implementation | None = None
+        #: Whether calls on equal inputs may differ, so that none is computed in advance.
+        self.is_stateful = False
         #: What the decorators `gradient`, `layout` and so on were given, by their names.
         self.hooks: dict[str, Any] = {}
         self.signature = inspect.signature(rule)
@@ -226,14 +228,17 @@ class Op:
         return rule
 
     def infer(
-        self, inputs: Sequence[Type], attributes: Mapping[str, Any]
+        self, inputs: Sequence[Type], attributes: Mapping[str, Any], limits: bool = True
     ) -> tuple[Type | Sequence[Type], list[tuple[Any, str]]]:
-        """The output types, and the (condition, message) pairs left for run time."""
+        """The output types, and the (condition, message) pairs left for run time.
+
+        Without `limits`, the caller sees to it that dynamic sizes are not too large.
+        """
         with requirements_of(self.label_for(attributes)) as requirements:
             pairs = zip(inputs, self.slots(len(inputs), attributes), strict=True)
             named = [dataclasses.replace(each, name=slot.name) for each, slot in pairs]
             for each in named:
-                expect_supported(each)
+                expect_supported(each, limits)
             arguments, keywords = self.arrange(named, attributes)
             result = self.rule(*arguments, **keywords)
             for each in as_list(result):
@@ -241,7 +246,7 @@ class Op:
                     raise TypeError(f"{self.label}: its rule must return Types, not {each!r:.60}")
                 sound = all(extent >= 0 for extent in each.shape if known(extent))
                 require(sound, "the output would have shape {}", each.shape)
-                expect_supported(dataclasses.replace(each, name="the output"))
+                expect_supported(dataclasses.replace(each, name="the output"), limits)
         return result, requirements.deferred
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

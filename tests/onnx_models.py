@@ -23,10 +23,14 @@ def floats(*shape):
     return np.random.default_rng(sum(shape)).standard_normal(shape).astype("float32")
 
 
-def on_runtime(model, feeds):
+def on_runtime(model, feeds, optimized=True):
     """The outputs of a model, or of a model file."""
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    return onnxruntime.InferenceSession(source).run(None, feeds)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(source, options).run(None, feeds)
 
 
 def assert_same(got, want, rtol=1e-4, atol=1e-5):

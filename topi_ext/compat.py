@@ -44,6 +44,17 @@ PrimFunc: TypeAlias = Any
 Scope: TypeAlias = Callable[[Stmt], Stmt]
 
 
+#: Marks a function whose loops and buffers are final.
+_SPELLED_OUT = "tvm_ext.spelled_out"
+#: These take most of the time to compile such a function, and do nothing that LLVM does not.
+_IDLE_PASSES = [
+    *("tir.CompactBufferAllocation", "tir.CommonSubexprElimTIR", "tir.RemoveNoOp"),
+    *("s_tir.CompactBufferAllocation", "tirx.CommonSubexprElim"),
+]
+#: The most numbers in the message of a `failure`.
+MOST_NUMBERS = 12
+
+
 def dtype_of(expr: Expr) -> str:
     """The type of an expression, lanes included."""
     return str(expr.dtype if HAS_RELAY else expr.ty)
@@ -93,6 +104,33 @@ def assertion(condition: Expr, message: str) -> Stmt:
     return tir.AssertStmt(condition, string("ValueError"), [string(message)])
 
 
+def failure(pieces: Sequence[str], numbers: Sequence[Expr]) -> Stmt:
+    """As a failed `assertion`, whose message has int64 `numbers` between its `pieces`."""
+    text = "%lld".join(each.replace("%", "%%") for each in pieces)
+    size = len(text.encode()) + 20 * len(numbers) + 32
+    words, scope = host_words(size // 4, "message")
+    # An extern function has one signature in a module.
+    given = [*numbers, *[tir.const(0, "int64")] * (MOST_NUMBERS - len(numbers))]
+    length = tir.const(size // 4 * 4, "int32")
+    text = f"Assert fail: 0, {text}" if HAS_RELAY else text
+    calls = [tir.call_extern("int32", "snprintf", words.data, length, string(text), *given)]
+    if HAS_RELAY:
+        calls.append(tir.call_extern("int32", "TVMAPISetLastError", words.data))
+    else:
+        kind = string("ValueError")
+        calls.append(tir.call_extern("int32", "TVMFFIErrorSetRaisedFromCStr", kind, words.data))
+    return scope(sequence(list(map(tir.Evaluate, [*calls, tir.tvm_throw_last_error()]))))
+
+
+def static_word() -> tuple[Buffer, Scope]:
+    """An int32 that starts as 0 and lasts as long as its library is loaded."""
+    buffer = declare([1], "int32", "static")
+    memory = tir.call_intrin("handle", intrinsic_name("tvm_static_handle"))
+    if HAS_RELAY:
+        return buffer, lambda body: tir.LetStmt(buffer.data, memory, body)
+    return buffer, lambda body: sequence([tir.DeclBuffer(buffer, data=memory), body])
+
+
 def llvm_intrinsic(dtype: str, name: str, *args: Expr) -> Expr:
     """A call of an LLVM intrinsic that has no side effect."""
     count = [tir.const(len(args), "uint32")] if HAS_RELAY else []
@@ -120,9 +158,8 @@ def prefetch(element: Expr, level: int = 1) -> Stmt:
 
 def prim_func(buffers: Sequence[Buffer], body: Stmt) -> PrimFunc:
     """A finished function over `buffers`, none of which alias."""
-    if HAS_RELAY:
-        return tir.PrimFunc(list(buffers), body).with_attr("tir.noalias", True)
-    return tir.PrimFunc(list(buffers), body).with_attr({"tirx.noalias": True, "s_tir": True})
+    own = {"tir.noalias": True} if HAS_RELAY else {"tirx.noalias": True, "s_tir": True}
+    return tir.PrimFunc(list(buffers), body).with_attr(own | {_SPELLED_OUT: True})
 
 
 def substitute(expr: Expr, values: Mapping[Expr, Expr]) -> Expr:
@@ -365,7 +402,11 @@ def to_array(tensor: Any) -> np.ndarray:
 def build(functions: Mapping[str, PrimFunc], target: Target) -> Any:
     """The runtime module of finished functions, by their symbols."""
     named = {name: each.with_attr("global_symbol", name) for name, each in functions.items()}
-    return (tvm.build if HAS_RELAY else tir.build)(tvm.IRModule(named), target=target)
+    outer = tvm.transform.PassContext.current()
+    plain = target.kind.name == "llvm" and all(_SPELLED_OUT in x.attrs for x in named.values())
+    disabled = [*outer.disabled_pass, *(_IDLE_PASSES if plain else ())]
+    with tvm.transform.PassContext(outer.opt_level, None, disabled, None, dict(outer.config)):
+        return (tvm.build if HAS_RELAY else tir.build)(tvm.IRModule(named), target=target)
 
 
 def save(module: Any, path: os.PathLike[str]) -> None:

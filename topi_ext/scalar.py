@@ -56,11 +56,15 @@ def inline(value: Expr) -> Expr:
 
 def known(*values: Any) -> bool:
     """Whether all `values` are known at compile time."""
-    return all(isinstance(value, int) for value in values)
+    return (
+        isinstance(values[0], int) if len(values) == 1 else all(map(int.__instancecheck__, values))
+    )
 
 
 def fold(value: Any) -> Any:
     """`value` as a Python int if it is a constant, else as an expression."""
+    if type(value) is int:
+        return value
     if hasattr(type(value), "asobject"):  # `==` on expressions gives a deferred object
         value = value.asobject()
     return int(value.value) if isinstance(value, tir.IntImm) else value

@@ -15,6 +15,10 @@ from .nodes import Node
 from .rewriting import Graph, upstream
 
 
+class RanksDiffer(ValueError):
+    """The results of two branches have no common type."""
+
+
 def _enclosed(
     start: int, own: Sequence[Node], bodies: Sequence[Sequence[Node]]
 ) -> tuple[list[Graph], list[Node], tuple[extents.Extent, ...]]:
@@ -39,8 +43,7 @@ def _enclosed(
         for node in inner:
             for at, source in enumerate(node.inputs):
                 if source.serial < start and source not in copies:
-                    copies[source] = Node(source.op, [], source.attributes, source.type)
-                    copies[source].read = source.read
+                    copies[source] = nodes.copy_of(source)
                 node.inputs[at] = copies.get(source, source)
         mentioned = [
             [*nodes.axes_of(x.type), *x.attributes.values()] for x in [*own, *inner, *copies]
@@ -52,7 +55,7 @@ def _enclosed(
     return graphs, captured, tuple(map(extents.of_atom, dict.fromkeys(used)))
 
 
-def _if_older(extent: Int, start: int) -> Int | None:
+def if_older(extent: Int, start: int) -> Int | None:
     """`extent`, if it means the same outside a body that was built from serial `start` on."""
     origins = (each.origin for each in extents.symbols_in(extents.within(extent)))
     return extent if all(each is None or each.serial < start for each in origins) else None
@@ -63,7 +66,7 @@ def _joined(what: str, a: Type, b: Type, start: int) -> Type:
     if (a.rank, a.dtype) != (b.rank, b.dtype):
         raise ValueError(f"{what} {a.dtype} of rank {a.rank} and {b.dtype} of rank {b.rank}")
     pairs = zip(a.shape, b.shape, strict=True)
-    return a.with_shape([_if_older(m, start) if extents.same(m, n) else None for m, n in pairs])
+    return a.with_shape([if_older(m, start) if extents.same(m, n) else None for m, n in pairs])
 
 
 def branch(
@@ -74,7 +77,9 @@ def branch(
         return list((yes if condition.value else no)())
     start = nodes.next_serial()
     bodies = yes(), no()
-    pairs = zip(*bodies, strict=True)
+    pairs = list(zip(*bodies, strict=True))
+    if ranks := next(((a.rank, b.rank) for a, b in pairs if a.rank != b.rank), None):
+        raise RanksDiffer(f"its branches give rank {ranks[0]} and rank {ranks[1]}")
     types = [_joined("its branches give", a.type, b.type, start) for a, b in pairs]
     (then, otherwise), captured, outer = _enclosed(start, [], bodies)
     attributes = {"then": then, "otherwise": otherwise, "outer": outer}
@@ -103,7 +108,7 @@ def loop(
             break
     count, initial, updated = len(states), list(initial), list(updated)
     for row in rows:
-        shape = [_if_older(n, start) for n in row.shape]
+        shape = [if_older(n, start) for n in row.shape]
         types.append(row.type.with_shape([None, *shape]))
         states.append(stack := Node("input", type=types[-1]))
         nothing = [0, *(0 if n is None else n for n in shape)]

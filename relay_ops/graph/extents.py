@@ -67,6 +67,13 @@ class Extent(getattr(tir, "SizeVar", tir.Var)):  # type: ignore[misc]
         (factors, times), *others = self.terms.items()
         return factors[0] if not others and times == len(factors) == 1 else None
 
+    @functools.cached_property
+    def symbols(self) -> list[Atom]:
+        """The symbols that it is computed from."""
+        atoms = dict.fromkeys(itertools.chain.from_iterable(self.terms))
+        found = ([x] if x.kind == "symbol" else symbols_in(within(x.operands)) for x in atoms)
+        return list(dict.fromkeys(itertools.chain.from_iterable(found)))
+
     def __repr__(self) -> str:
         return self.text
 
@@ -92,7 +99,11 @@ class Table:
     extents: dict[Any, Extent] = field(default_factory=dict)
     atoms: dict[Any, Extent] = field(default_factory=dict)
     by_variable: dict[Expr, Extent] = field(default_factory=dict)
+    #: What shape rules have given, by all that they were given.
+    types: dict[Any, Any] = field(default_factory=dict)
     numbers: Iterator[int] = field(default_factory=itertools.count)
+    #: In a trial, says of a difference whether it is taken to be 0; see `names`.
+    ties: Callable[[Extent], bool] | None = None
 
 
 _table: contextvars.ContextVar[Table] = contextvars.ContextVar("extents")
@@ -310,10 +321,17 @@ def at_most(a: Int, b: Int) -> Int:
     return _atom("natural", (b - a,), 0, 1)
 
 
+def _is_tied(difference: Int) -> bool:
+    ties = _table.get().ties
+    return ties is not None and not known(difference) and ties(difference)
+
+
 def equal(a: Int, b: Int) -> Int:
     """The condition ``a == b``."""
     if known(difference := a - b):
         return int(difference == 0)
+    if _is_tied(difference):
+        return 1
     if same(at_most(a, b), 0) or same(at_most(b, a), 0):
         return 0
     return _atom("zero", (difference if _leads_positive(difference) else -difference,), 0, 1)
@@ -462,21 +480,9 @@ def mapped(value: Any, change: Callable[[Extent], Any]) -> Any:
     return change(value) if isinstance(value, Extent) else value
 
 
-def atoms_in(values: Iterable[Extent]) -> list[Atom]:
-    """The atoms that some extents are computed from."""
-    seen: dict[Atom, None] = {}
-    pending = list(values)
-    while pending:
-        for atom in itertools.chain.from_iterable(pending.pop().terms):
-            if atom not in seen:
-                seen[atom] = None
-                pending += within(atom.operands)
-    return list(seen)
-
-
 def symbols_in(values: Iterable[Extent]) -> list[Atom]:
-    """Those of `atoms_in` that are symbols."""
-    return [each for each in atoms_in(values) if each.kind == "symbol"]
+    """The symbols that some extents are computed from."""
+    return list(dict.fromkeys(symbol for each in values for symbol in each.symbols))
 
 
 def same(a: Int | None, b: Int | None) -> bool:
@@ -511,7 +517,7 @@ def must_match(a: Int, b: Int) -> bool:
 
 
 def _joined(a: Int, b: Int) -> Int | None:
-    if is_one(a) or is_one(b) or same(a, b):
+    if is_one(a) or is_one(b) or same(a, b) or _is_tied(a - b):
         return b if is_one(a) else a
     if known(a) or known(b):
         return None if known(a, b) else a if known(a) else b

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import tvm
 
 from topi_ext.builder.checks import requirements_of
 from topi_ext.copy.bounds import FAR
 from topi_ext.scalar import Int, known
 
 from .. import host, kernel
-from ..infer_shape import TOO_LARGE, Type
+from ..infer_shape import Type
 from ..op import as_list, registered_ops
 from . import extents, values, vocabulary
 from .extents import Atom, Extent
@@ -95,7 +96,7 @@ class Node:
             return values.objects(self.attributes["entries"], self.shape)
         return self.value
 
-    @property
+    @functools.cached_property
     def symbols(self) -> list[Atom]:
         """The symbols in its attributes. The nodes that tell them must run first."""
         return extents.symbols_in(extents.within(list(self.attributes.values())))
@@ -128,7 +129,9 @@ class Node:
             if new is None:
                 return old
             olds = old.shape if old else [None] * new.rank
-            return Type(tuple(map(extent, olds, new.shape)), new.dtype)
+            shape = tuple(map(extent, olds, new.shape))
+            stays = old and old.dtype == new.dtype and extents.same_shape(old.shape, shape)
+            return old if stays else Type(shape, new.dtype)
 
         self.type = merged(self.type, found)
 
@@ -204,11 +207,39 @@ def infer(node: Node) -> tuple[Any, list[tuple[Any, str]]]:
     op, types, attributes = node.op, [each.type for each in node.inputs], node.attributes
     if op in ("tuple", "item"):
         return types if op == "tuple" else types[0] and types[0][attributes["index"]], []
-    if not all(isinstance(each, Type) for each in types):
+    has_rule = op in registered_ops() or vocabulary.has_rule(op)
+    if not (has_rule and all(isinstance(each, Type) for each in types)):
         return None, []
+    key, inferred = (
+        (op, *map(_type_key, types), frozen(list(attributes.items()))),
+        extents.current().types,
+    )
+    if key not in inferred:  # layers repeat
+        inferred[key] = _by_rule(op, types, attributes)
+    return inferred[key]
+
+
+def _type_key(found: Type) -> tuple[Any, ...]:
+    return found.dtype, *(n if known(n) else (id(n),) for n in found.shape)
+
+
+def frozen(value: Any) -> Any:
+    """An attribute as a key. Numbers go by their text, since -0.0 equals 0."""
+    if type(value) in (int, str):
+        return value
+    if isinstance(value, list | tuple):
+        return tuple(map(frozen, value))
+    if isinstance(value, Extent):
+        return Extent, id(value)
+    return type(value), hash(value) if isinstance(value, tvm.runtime.Object) else repr(value)
+
+
+def _by_rule(op: str, types: list[Type], attributes: Any) -> tuple[Any, list[tuple[Any, str]]]:
     unknowns = kernel.Unknowns()
     if ours := registered_ops().get(op):
-        result, conditions = ours.infer(unknowns.types(ours, types, attributes), attributes)
+        result, conditions = ours.infer(
+            unknowns.types(ours, types, attributes), attributes, limits=False
+        )
     else:
         with requirements_of(op) as requirements:
             result, conditions = vocabulary.infer(op, types, attributes), requirements.deferred
@@ -218,7 +249,7 @@ def infer(node: Node) -> tuple[Any, list[tuple[Any, str]]]:
             [None if unknowns.occur_in(n) else extents.of(n) for n in each.shape]
         )
 
-    conditions = [x for x in conditions if TOO_LARGE not in x[1] and not unknowns.occur_in(x[0])]
+    conditions = [x for x in conditions if not unknowns.occur_in(x[0])]
     if result is None or isinstance(result, Type):
         return result and normal(result), conditions
     return list(map(normal, result)), conditions
@@ -305,6 +336,13 @@ def const(value: Any, dtype: str | None = None) -> Node:
     """A constant."""
     array = np.asarray(value, dtype)
     return deferred(Type(array.shape, array.dtype.name), lambda: array)
+
+
+def copy_of(node: Node) -> Node:
+    """Another node for the same constant or extents, which shares any memory."""
+    copy = Node(node.op, [], node.attributes, node.type)
+    copy.read = node.read
+    return copy
 
 
 def of_extents(entries: Any, dtype: str = "int64") -> Node:

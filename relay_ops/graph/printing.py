@@ -1,12 +1,14 @@
 """A graph as text, and a check of what every rule must keep true."""
 
 import collections
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..infer_shape import Type
 from . import extents, nodes
+from .extents import Atom, Extent
 from .nodes import Node
 from .rewriting import Graph
 
@@ -19,6 +21,18 @@ def type_text(found: Any) -> str:
     if isinstance(found, Type):
         return f"{found.dtype}[{', '.join(map(str, found.shape))}]"
     return "?" if found is None else f"({', '.join(map(type_text, found))})"
+
+
+def _atoms_in(values: Iterable[Extent]) -> list[Atom]:
+    """The atoms that some extents are computed from."""
+    seen: dict[Atom, None] = {}
+    pending = list(values)
+    while pending:
+        for atom in itertools.chain.from_iterable(pending.pop().terms):
+            if atom not in seen:
+                seen[atom] = None
+                pending += extents.within(atom.operands)
+    return list(seen)
 
 
 def text_of(graph: Graph) -> str:
@@ -37,7 +51,7 @@ def _lines(graph: Graph, atoms: dict[extents.Atom, None]) -> Iterator[str]:
     for node in dict.fromkeys([*graph.inputs, *graph.nodes()]):
         names[node], given = f"%{len(names)}", node.attributes
         mentioned = extents.within([*nodes.axes_of(node.type), *given.values()])
-        atoms |= dict.fromkeys(extents.atoms_in(mentioned))
+        atoms |= dict.fromkeys(_atoms_in(mentioned))
         arguments = [names[each] for each in node.inputs]
         arguments += [f"{key}={x!r}" for key, x in given.items() if not isinstance(x, Graph)]
         if node.op == "constant" and 0 < math.prod(node.shape) <= _MOST_SHOWN:

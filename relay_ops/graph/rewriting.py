@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import tvm
-
 from topi_ext.scalar import Int, known
 
 from ..infer_shape import Type
 from . import extents, nodes, vocabulary
 from .builder import building
 from .extents import Atom, Extent
-from .nodes import Node
+from .nodes import Node, frozen
 
 #: Rules that still apply after this many rounds undo each other, or match their own result.
 _MOST_ROUNDS = 200
@@ -253,13 +251,6 @@ def _key(node: Node) -> Any:
         return node.serial
     sources = tuple(each.serial for each in node.inputs)
     return node.op, sources, frozen(sorted(node.attributes.items()))
-
-
-def frozen(value: Any) -> Any:
-    """An attribute as a key. Numbers go by their text, since -0.0 equals 0."""
-    if isinstance(value, list | tuple):
-        return tuple(map(frozen, value))
-    return hash(value) if isinstance(value, tvm.runtime.Object) else repr(value)
 
 
 def _expect_alike(applied: Rule, old: Node, new: Any) -> None:

@@ -82,7 +82,15 @@ def _fits(shape: Shape, whole: Shape) -> Int:
     return fits
 
 
-def _broadcast_to(data: Type, *, shape: Shape, **_: Any) -> Shape:
+def _expect_broadcast(shape: Shape, whole: Shape, operands: Sequence[Shape]) -> None:
+    listed = " and ".join(["{}"] * len(operands))
+    require(_fits(shape, whole), f"shapes {listed} do not broadcast", *operands)
+
+
+def _broadcast_to(data: Type, *, shape: Shape, operands: Sequence[Shape] = (), **_: Any) -> Shape:
+    """If it serves an elementwise op, an error speaks of the `operands` of that."""
+    if operands:
+        _expect_broadcast(data.shape, shape, operands)
     require(_fits(data.shape, shape), "shape {} does not broadcast to {}", data.shape, shape)
     return shape
 
@@ -91,7 +99,7 @@ def _elementwise(*inputs: Type, **_: Any) -> Shape:
     shapes = [each.shape for each in inputs]
     result = extents.broadcast(*shapes)
     for shape in shapes:
-        require(_fits(shape, result), "shapes {} do not broadcast", shapes)
+        _expect_broadcast(shape, result, shapes)
     return result
 
 
@@ -179,9 +187,14 @@ def normalized(op: str, data: Any, attributes: Mapping[str, Any]) -> dict[str, A
     return found
 
 
+def has_rule(op: str) -> bool:
+    """Whether `infer` knows a stock op."""
+    return op in _SHAPES
+
+
 def infer(op: str, inputs: Sequence[Type], attributes: Mapping[str, Any]) -> Type | None:
     """The type of a call; None if it cannot be told."""
-    shape = _SHAPES[op](*inputs, **attributes) if op in _SHAPES else None
+    shape = _SHAPES[op](*inputs, **attributes)
     if shape is None:
         return None
     usual = inputs[-1 if op == "where" else 0].dtype if inputs else "int64"

@@ -45,6 +45,19 @@ def _by_kind(of_floats: Callable[..., Expr], of_integers: Callable[..., Expr]) -
     return lambda *xs: (of_floats if is_float(dtype_of(xs[0])) else of_integers)(*xs)
 
 
+def _hyperbolic(name: str) -> Callable[[Expr], Expr]:
+    """From libm. TVM 0.27 has none on a CPU, and 0.19's sinh cancels near 0."""
+
+    def function(x: Expr) -> Expr:
+        if dtype_of(x) == "float64":
+            return tir.call_pure_extern("float64", name, x)
+        return convert(
+            tir.call_pure_extern("float32", f"{name}f", convert(x, "float32")), dtype_of(x)
+        )
+
+    return function
+
+
 def _sign(x: Expr) -> Expr:
     return tir.Select(
         x > like(x, 0), like(x, 1), tir.Select(x < like(x, 0), -like(x, 1), like(x, 0))
@@ -63,6 +76,8 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "cast": _cast,
     "clip": lambda x, a_min, a_max: tir.Max(like(x, a_min), tir.Min(like(x, a_max), x)),
     "copy": lambda x: x,
+    "cosh": _hyperbolic("cosh"),
+    "sinh": _hyperbolic("sinh"),
     "floor_divide": _by_kind(lambda a, b: tir.floor(tir.Div(a, b)), tir.FloorDiv),
     "floor_mod": _by_kind(lambda a, b: a - tir.floor(tir.Div(a, b)) * b, tir.FloorMod),
     "isinf": lambda x: tir.EQ(tir.abs(x), like(x, math.inf)),
@@ -157,7 +172,9 @@ def _pad(shape: Shape, data: Tensor, value: Tensor, *, pad_width: Any, **_: Any)
 def _reduce(
     combine: Any, identity: int, shape: Shape, data: Tensor, *, axis: Any, keepdims: bool, **_: Any
 ) -> Tensor:
-    reducer = te.comm_reducer(lambda a, b: combine(a, b), lambda dtype: tir.const(identity, str(data.dtype)))
+    reducer = te.comm_reducer(
+        lambda a, b: combine(a, b), lambda dtype: tir.const(identity, str(data.dtype))
+    )
 
     def element(*index: Expr) -> Expr:
         over = {at: te.reduce_axis((as_expr(0), as_expr(dims(data)[at])), "over") for at in axis}

@@ -77,7 +77,9 @@ def settle_broadcast(node: Node) -> Node | None:
         pairs = list(zip(operand.shape, node.shape[node.rank - operand.rank :], strict=True))
         if all(extents.is_one(old) or extents.same(old, new) for old, new in pairs):
             return operand
-        return stock.broadcast_to(operand, [1 if extents.is_one(a) else b for a, b in pairs])
+        shape = tuple(1 if extents.is_one(a) else b for a, b in pairs)
+        operands = tuple(each.shape for each in node.inputs)
+        return nodes.stock("broadcast_to", operand, shape=shape, operands=operands)
 
     inputs = list(map(settled, node.inputs))
     return None if inputs == node.inputs else node.on(*inputs)

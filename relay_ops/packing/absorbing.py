@@ -14,12 +14,15 @@ from ..graph.rewriting import Graph, rule
 from ..ops.copy.slice import slice_op
 from ..rewrite import channels
 from ..rewrite.pools import is_static_pad
+from ..rewrite.roundings import is_rounded
 from .pending import PendingKernel
 
 #: Each run of channels is a loop to compile; a tensor of more is put together first.
 _MOST_PICKS = 12
 #: With more channels than this, a transposition in squares is quicker than one while staging.
 _MOST_PLANES = 4
+#: A sum starts from its bias. A larger shift would round each of its terms, so it comes last.
+_LARGEST_BIAS = 4096
 #: How a constant operand becomes a term or a factor.
 _TERMS: dict[str, np.ufunc] = {
     "add": np.positive,
@@ -41,12 +44,13 @@ def _line(node: Node) -> tuple[Node, Any, Any] | None:
     """`node` as data times a finite vector, or plus one: (data, scale, shift)."""
     if node.op not in _TERMS:
         return None
-    for data, other in [node.inputs] + [node.inputs[::-1]] * (node.op in ("add", "multiply")):
-        if (vector := per_channel(other, data)) is None:
+    commutes = node.op in ("add", "multiply")
+    for data, other in (node.inputs, node.inputs[::-1]) if commutes else [node.inputs]:
+        if (given := per_channel(other, data)) is None:
             continue
         with np.errstate(all="ignore"):
-            vector = _TERMS[node.op](vector)
-        if np.isfinite(vector).all():
+            vector = _TERMS[node.op](given)
+        if np.isfinite(vector).all() and np.isfinite(given).all():
             if node.op in ("add", "subtract"):
                 return data, np.ones_like(vector), vector
             return data, vector, np.zeros_like(vector)
@@ -64,9 +68,10 @@ def epilogue(node: Node) -> Node | None:
         and not pending.layer.activation
     ):
         (_, scale, shift), stage = line, pending.stages[-1]
-        if (scale == 1).all():
-            return pending.node_with(node, bias=stage.bias + shift)
-        if pending.residual is None:
+        if node.op in ("add", "subtract"):
+            small = max(abs(shift).max(), abs(stage.bias).max()) <= _LARGEST_BIAS
+            return pending.node_with(node, bias=stage.bias + shift) if small else None
+        if pending.residual is None and not (node.op == "divide" and is_rounded(node)):
             return pending.node_with(node, factor=scale, bias=stage.bias * scale)
     for data, other in (node.inputs, node.inputs[::-1]) if node.op == "add" else ():
         pending, alike = PendingKernel.sole(data), extents.same_shape(data.shape, other.shape)
@@ -187,17 +192,22 @@ def _activated(pending: PendingKernel, data: Node) -> PendingKernel | None:
 
 
 def _scaled(pending: PendingKernel, data: Node) -> PendingKernel | None:
-    """By constants. Where padding does not interfere, they go into the weights."""
-    if not (line := _line(data)) or (pending.scale is not None and pending.scale.value is None):
+    """By constants. A last scale goes into the weights; a shift in the bias could cancel digits."""
+    if not (line := _line(data)):
         return None
-    (source, scale, shift), layer, stage = line, pending.layer, pending.stages[0]
-    plain = layer.method == "direct" and layer.groups == 1 and not pending.is_prepared
-    if plain and not (shift.any() and any(layer.padding)):
-        bias = stage.bias + (shift @ stage.weight).reshape(-1, layer.outputs).sum(0)
-        return pending.changed(parts=[source], weight=stage.weight * scale[:, None], bias=bias)
-    factor = 1 if pending.scale is None else pending.scale.value
-    shift = const(shift * factor + (0 if pending.shift is None else pending.shift.value), "float32")
-    return pending.changed(parts=[source], scale=const(scale * factor, "float32"), shift=shift)
+    (source, scale, shift), layer = line, pending.layer
+    if data.op in ("add", "subtract"):
+        if pending.scale is not None:
+            return None
+    elif layer.method == "direct" and layer.groups == 1 and not pending.is_prepared:
+        return pending.changed(parts=[source], weight=pending.stages[0].weight * scale[:, None])
+    elif pending.scale is not None:
+        only_shifts = pending.scale.value is not None and (pending.scale.value == 1).all()
+        if not only_shifts or data.op == "divide":
+            return None
+        return pending.changed(parts=[source], scale=const(scale, "float32"))
+    scale, shift = (const(each, "float32") for each in (scale, shift))
+    return pending.changed(parts=[source], scale=scale, shift=shift)
 
 
 def _gated(pending: PendingKernel, data: Node) -> PendingKernel | None:

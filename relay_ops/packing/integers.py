@@ -1,5 +1,6 @@
 """Pending kernels of layers that multiply integers, and the conversions that they take in."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,18 @@ from topi_ext.scalar import known, product
 from topi_ext.targets.cpu import Cpu
 from topi_ext.window import Slide
 
-from ..graph import extents, vocabulary
-from ..graph.nodes import Node, const, transpose
-from ..graph.rewriting import Rule, rule, upstream
+from ..graph import extents
+from ..graph.nodes import Node, transpose
+from ..graph.rewriting import Rule, rule
 from ..rewrite import quantized
 from ..rewrite.quantized import Quantization
 from .absorbing import per_channel
 from .pending import PendingKernel, Stage, layer_in
 
 _PRODUCTS = ("ext.integer_matmul", "ext.integer_conv")
-_LANEWISE = (*vocabulary.ELEMENTWISE, "ext.activation", "ext.dequantize")
 #: A layer's work grows with its taps and with how often it reads a pixel. A float pool's does not.
 _MOST_MEAN_TAPS, _MOST_READS = 49, 9
+_STEPS = np.arange(-128, 128)
 
 
 def _pending(
@@ -86,12 +87,12 @@ def _mean(cpu: Cpu, node: Node) -> Node | None:
     slower = layer.taps * product(outputs) > _MOST_READS * product(sizes)
     if slower or layer.taps > _MOST_MEAN_TAPS or list(layer.output_extents(sizes)) != outputs:
         return None
+    if (divisor := found["divisor"] or layer.taps) % 2 == 0 and divisor.bit_count() > 1:
+        return None  # its reciprocal would move ties
     order, (data, quantization) = list(map(layout.index, last)), source
     ones = np.ones((*kernel, 1, channels), "int16")
     pending = _pending(cpu, layer, ones, transpose(data, order), quantized_input=quantization[:2])
-    pending = pending.changed(
-        factor=np.float32(quantization.scale / (found["divisor"] or layer.taps))
-    )
+    pending = pending.changed(factor=np.float32(quantization.scale / divisor))
     return transpose(pending.node(transpose(node, order)), list(map(last.index, layout)))
 
 
@@ -182,6 +183,15 @@ def _range(activation: Activation, quantization: Quantization) -> list[float] | 
     return steps.clip(limits.min - quantization.zero, limits.max - quantization.zero).tolist()
 
 
+def _meets_ties(values: np.ndarray, scale: float) -> bool:
+    """Whether `values`, over `scale`, lie halfway between integers more often than by accident.
+
+    Scales that are round numbers do that. Only a true division then rounds as the model does.
+    """
+    near = abs(values.astype("float64") / scale % 1 - 0.5) < 1e-5
+    return math.frexp(scale)[0] != 0.5 and bool(near.mean() > 1e-3)
+
+
 @rule("ext.quantize")
 def rounding(node: Node) -> Node | None:
     """A layer that takes integers also gives them."""
@@ -191,6 +201,9 @@ def rounding(node: Node) -> Node | None:
     if (ends := _range(pending.layer.activation, quantization)) is None:
         return None
     stage, scale = pending.stages[-1], np.float32(quantization.scale)
+    is_pool = (stage.weight == 1).all()  # whose float form rounds in an order of its own
+    if not is_pool and _meets_ties(_STEPS[:, None] * stage.scale + stage.bias, scale):
+        return None
     layer = pending.layer._replace(activation=("clip", *ends), quantized_output=quantization[:2])
     stage = Stage(layer, stage.weight, stage.bias / scale, stage.scale / scale, stage.offset)
     return pending.node_with(node, stages=[*pending.stages[:-1], stage])
@@ -214,6 +227,9 @@ def blending(node: Node) -> Node | None:
             quantization.dtype == own[1].dtype == other[1].dtype
             and pending.layer.quantized_output == own[1][:2]
         )
+        totals = _STEPS[:, None] * own[1].scale + _STEPS * other[1].scale
+        if _meets_ties(totals, quantization.scale):
+            continue
         if alike and extents.same_shape(first.shape, second.shape):
             factor, ratio = (each[1].scale / quantization.scale for each in (own, other))
             blend = Blend(
@@ -222,19 +238,6 @@ def blending(node: Node) -> Node | None:
             layer = pending.layer._replace(blend=tuple(blend))
             return pending.node_with(node, layer=layer, residual=other[0])
     return None
-
-
-@rule("ext.quantize")
-def multiply_to_round(node: Node) -> Node | None:
-    """Behind a layer of integers, a division would take longer than the layer's products."""
-    (data, _, zero), quantization = node.inputs, quantized.quantization_of(node)
-    if not quantization or quantization.scale == 1:
-        return None
-    near = upstream(node, lambda each: each.op not in _LANEWISE)
-    layers = (PendingKernel.sole(each) for step in near for each in step.inputs)
-    if not any(pending and pending.layer.quantized_input for pending in layers):
-        return None
-    return node.on(data * (1 / quantization.scale), const(1, "float32"), zero)
 
 
 ABSORBING = (scaling, rounding, blending)

@@ -10,8 +10,13 @@ from numpy.polynomial import polynomial
 from ..graph.nodes import Node
 from ..graph.rewriting import rule
 from ..ops.activation.activation import activation_op
+from .roundings import is_rounded
 
 _GELU_CUBIC = math.sqrt(2 / math.pi) * np.array([0, 1, 0, 0.044715])
+#: A formula with a larger constant may round its input on purpose, or cancel its digits.
+_LARGEST = 64
+#: A formula has so many steps at most.
+_DEPTH = 8
 
 
 def scalar_of(node: Node) -> tuple[Node, float] | None:
@@ -27,7 +32,7 @@ def _is_inner(node: Node) -> bool:
     return len(node.readers) == 1
 
 
-def _factors(node: Node) -> tuple[float, list[Node]]:
+def _factors(node: Node, depth: int = _DEPTH) -> tuple[float, list[Node]]:
     """A product as a number and its other factors, as far as nothing else reads the parts."""
     if node.op in ("multiply", "divide") and (scaled := scalar_of(node)) and scaled[1]:
         number, parts = scaled[1] ** (1 if node.op == "multiply" else -1), [scaled[0]]
@@ -35,14 +40,18 @@ def _factors(node: Node) -> tuple[float, list[Node]]:
         number, parts = 1, list(node.inputs)
     else:
         return 1, [node]
-    found = [_factors(part) if _is_inner(part) else (1, [part]) for part in parts]
+    found = [
+        _factors(part, depth - 1) if depth and _is_inner(part) else (1, [part]) for part in parts
+    ]
     return number * math.prod(n for n, _ in found), [each for _, some in found for each in some]
 
 
-def _polynomial(node: Node, x: Node, depth: int = 8) -> Any:
+def _polynomial(node: Node, x: Node, depth: int = _DEPTH) -> Any:
     """The coefficients of `node` as a polynomial in `x`, lowest first; None if it is none."""
-    if node is x or node.number is not None:
-        return np.array([0.0, 1]) if node is x else np.array([float(node.number)])
+    if node is x:
+        return np.array([0.0, 1])
+    if node.number is not None:
+        return np.array([float(node.number)]) if abs(node.number) <= _LARGEST else None
     if node.op not in ("add", "subtract", "multiply", "divide", "power") or not depth:
         return None
     a, b = (_polynomial(each, x, depth - 1) for each in node.inputs)
@@ -61,8 +70,9 @@ def _is_near(found: Any, wanted: Any) -> bool:
 
 def _base(node: Node) -> Node:
     """What `node` is a line of."""
-    while node.op in ("add", "subtract", "multiply", "divide") and (scaled := scalar_of(node)):
-        node = scaled[0]
+    for _ in range(_DEPTH):
+        if node.op in ("add", "subtract", "multiply", "divide") and (scaled := scalar_of(node)):
+            node = scaled[0]
     return node
 
 
@@ -119,7 +129,8 @@ def find_gated(node: Node) -> Node | None:
     number, factors = _factors(node)
     for x, gate in itertools.permutations(factors) if len(factors) == 2 else ():
         if x.rank == node.rank and (found := _gate(gate, x, number)):
-            return activation_op(x, activation=found)
+            is_exact = found[0] == "hard_swish" and is_rounded(node)
+            return None if is_exact else activation_op(x, activation=found)
     return None
 
 
@@ -138,7 +149,7 @@ def find_hard_sigmoid(node: Node) -> Node | None:
     ):
         return None
     line = _polynomial(data, x)
-    if line is None or len(line) != 2:
+    if line is None or len(line) != 2 or is_rounded(node):
         return None
     return activation_op(
         x, activation=("hard_sigmoid", float(line[1] / high), float(line[0] / high))

@@ -1,14 +1,12 @@
 """Finding attention in its products and softmax, and reading its heads in place."""
 
 import dataclasses
-import functools
-import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from topi_ext.attention.geometry import Heads
+from topi_ext.attention.geometry import HUGE, Heads
 from topi_ext.scalar import Int, estimate, known
 
 from ..graph import extents, nodes, vocabulary
@@ -21,19 +19,26 @@ from ..ops.matmul.matmul import swapped
 from .activations import scalar_of
 from .channels import contiguous
 
-#: Adding a score to a number this low leaves it as it is.
-_SWALLOWS = -1e30
 _BY_ROWS = (0, 2, 1, 3)
 _GUARDED = call("where", call("isnan", value("shares")), 0, value("shares"))
 
 
-@dataclass
-class _Scores:
-    """`scale` times a `product`, plus `masks`, each with the leading axes of its sum."""
+class _Mask(NamedTuple):
+    """`terms` broadcast to the leading `axes`. For those of one that `selects`, see `Heads`."""
+
+    terms: Node
+    axes: Sequence[Int]
+    selects: bool
+
+
+class _Scores(NamedTuple):
+    """`scale` times ``queries @ turned``, under `masks`. They come from `product`."""
 
     product: Node
-    scale: float
-    masks: list[tuple[Node, Sequence[Int]]]
+    queries: Node
+    turned: Node
+    scale: float = 1
+    masks: tuple[_Mask, ...] = ()
 
 
 def _operand(product: Node, at: int) -> Node:
@@ -59,29 +64,35 @@ def _scores(node: Node) -> _Scores | None:
     if len(node.readers) > 1:
         return None
     if node.op == "ext.matmul":
-        return _Scores(node, 1, [])
+        return _Scores(node, _operand(node, 0), _operand(node, 1))
     if _keeps_matrices(node):
         return _scores(node.inputs[0])
     if scaled := _scaled(node):
         found = _scores(scaled[0])
-        if found is None or found.masks:
-            return None
-        return _Scores(found.product, found.scale * scaled[1], [])
-    terms = {"add": [(0, 1), (1, 0)], "where": [(1, 2), (2, 1)]}.get(node.op, [])
-    for data, other in ((node.inputs[a], node.inputs[b]) for a, b in terms):
-        if node.op == "where":
-            if other.number is None or not other.number <= _SWALLOWS:
+        return found._replace(scale=found.scale * scaled[1]) if found and not found.masks else None
+    orders = {"add": [(0, 1), (1, 0)], "where": [(1, 2), (2, 1)]}.get(node.op, [])
+    for data, terms in ((node.inputs[a], node.inputs[b]) for a, b in orders):
+        if selects := node.op == "where":
+            if terms.number is None or not terms.number <= -HUGE:
                 continue
-            zero = nodes.like(node, 0)
-            other = node.on(
-                node.inputs[0], *(zero if each is data else each for each in node.inputs[1:])
-            )
-        alike = data.rank == node.rank and all(
-            not known(a) or extents.same(a, b) for a, b in zip(data.shape, node.shape, strict=True)
-        )
-        if alike and (found := _scores(data)):
-            return _Scores(found.product, found.scale, [*found.masks, (other, node.shape[:-2])])
+            options = (nodes.like(node, 0) if x is data else -terms for x in node.inputs[1:])
+            terms = node.on(node.inputs[0], *options)
+        found = _scores(data) if data.rank == node.rank else None
+        if found := found and _widened(found, data.shape, node.shape):
+            return found._replace(masks=(*found.masks, _Mask(terms, node.shape[:-2], selects)))
     return None
+
+
+def _widened(scores: _Scores, old: Sequence[Int], new: Sequence[Int]) -> _Scores | None:
+    """A mask may have a batch, or queries, where a dynamic extent of the scores turns out 1."""
+    if any(known(a) and not extents.same(a, b) for a, b in zip(old, new, strict=True)):
+        return None
+    if extents.same_shape(old[:-1], new[:-1]):
+        return scores
+    if not extents.same_shape(old[:-1], scores.queries.shape[:-1]):
+        return None
+    queries = stock("broadcast_to", scores.queries, shape=(*new[:-1], scores.queries.shape[-1]))
+    return scores._replace(queries=queries)
 
 
 def _narrowed(mask: Node) -> Node:
@@ -101,21 +112,24 @@ def _narrowed(mask: Node) -> Node:
     return mask
 
 
-def _is_causal(mask: Node) -> bool:
-    if mask.value is None or mask.rank < 2:
+def _is_causal(mask: _Mask) -> bool:
+    """One that adds is not: it lets a later NaN through."""
+    values = mask.terms.value
+    if values is None or values.ndim < 2 or not mask.selects:
         return False
-    queries, keys = mask.shape[-2:]
-    if mask.value.size != queries * keys or queries == 1:
-        return False
-    seen = np.tri(queries, keys) > 0
-    return bool(np.where(seen, mask.value == 0, mask.value <= _SWALLOWS).all())
+    queries, keys = values.shape[-2:]
+    return (
+        values.size == queries * keys
+        and queries > 1
+        and bool(((values == 0) == (np.tri(queries, keys) > 0)).all())
+    )
 
 
 def _batch_and_heads(scores: _Scores, query: Node) -> Sequence[Int] | None:
     """The two leading axes, also of a model that has flattened them into one."""
     if query.rank != 3:
         return query.shape[:2] if query.rank == 4 else (1, 1) if query.rank == 2 else None
-    around = [*scores.product.readers, *query.inputs[:1] * _keeps_matrices(query)]
+    around = [*scores.product.readers, *(query.inputs[:1] if _keeps_matrices(query) else ())]
     apart = (each.shape[:2] for each in around if isinstance(each.type, Type) and each.rank == 4)
     return next(apart, (query.shape[0], 1))
 
@@ -139,32 +153,39 @@ def find(node: Node) -> Node | None:
 
 
 def _fused(scores: _Scores, values: Node, guarded: bool) -> Node | None:
-    queries, turned = (_operand(scores.product, at) for at in (0, 1))
-    leading = _batch_and_heads(scores, queries)
-    if leading is None or not known(leading[1], queries.shape[-1], values.shape[-1]):
+    leading = _batch_and_heads(scores, scores.queries)
+    if leading is None or not known(leading[1], scores.queries.shape[-1], values.shape[-1]):
         return None
-    given = queries, transpose(turned, swapped(turned.rank)), values
+    given = scores.queries, transpose(scores.turned, swapped(scores.turned.rank)), values
     query, key, value_ = (_by_heads(each, leading) for each in given)
     if query is None or key is None or value_ is None:
         return None
     if query.shape[1] != leading[1] or key.shape[1] != value_.shape[1]:
         return None
-    terms = [(mask, axes) for mask, axes in scores.masks if mask.value is None or mask.value.any()]
+    masks = [x for x in scores.masks if x.terms.value is None or x.terms.value.any()]
     # Beside another mask it stays: a row that this hides whole is spread over later keys too.
-    causal = len(terms) == 1 and _is_causal(terms[0][0])
-    masks = [_as_mask(_narrowed(m), axes, leading, key.shape[2]) for m, axes in terms if not causal]
-    if None in masks:
-        return None
-    mask = functools.reduce(operator.add, masks) if masks else None
+    causal = len(masks) == 1 and _is_causal(masks[0])
+    total, replaces = None, False
+    for terms, axes, selects in [] if causal else masks:
+        if (mask := _as_mask(_narrowed(terms), axes, leading, key.shape[2])) is None:
+            return None
+        if total is not None and selects:
+            mask = stock("where", mask > 0, mask, total)
+        elif total is not None:
+            mask = total + (stock("where", total >= HUGE, -mask, mask) if replaces else mask)
+        total, replaces = mask, replaces or selects
     sizes = leading[1], key.shape[1], query.shape[3], value_.shape[3]
-    heads = Heads(*sizes, scores.scale, causal="start" * causal, zero_if_masked=guarded)
-    return attention_op(query, key, value_, mask, heads=heads)
+    options = {"zero_if_masked": guarded, "replaces": replaces}
+    heads = Heads(*sizes, scores.scale, causal="start" if causal else "", **options)
+    return attention_op(query, key, value_, total, heads=heads)
 
 
 def _by_heads(node: Node, leading: Sequence[Int]) -> Node | None:
     """As [batch, heads or 1, rows, size]."""
     if not node.shape[-1]:
         return None
+    if node.rank == 4 and not (known(node.shape[0]) or extents.same(node.shape[0], leading[0])):
+        node = stock("broadcast_to", node, shape=(leading[0], *node.shape[1:]))
     if node.rank == 4 and extents.same_shape(node.shape[:2], [leading[0], 1]):
         return node
     whole = extents.is_one(extents.divided(node.shape[:-2], leading))
@@ -175,6 +196,8 @@ def _as_mask(mask: Node, axes: Sequence[Int], leading: Sequence[Int], keys: Int)
     """`mask`, which broadcasts to the leading `axes`, for those as batch and heads."""
     if not mask.rank or estimate(mask.shape[-1], -1) != estimate(keys, -1):
         return None
+    if not extents.same(mask.shape[-1], keys):
+        mask = stock("broadcast_to", mask, shape=(*mask.shape[:-1], keys))
     *own, rows, columns = [1] * (len(axes) + 2 - mask.rank) + list(mask.shape)
     if len(axes) == 2 and extents.same(axes[1], leading[1]):
         added = 4 - mask.rank
@@ -203,7 +226,7 @@ def _unrepeated(node: Node) -> Node | None:
         return None
     batch, heads, one, *matrix = spread.inputs[0].shape
     alike = extents.same_shape([batch, heads, *matrix], [*spread.shape[:2], *spread.shape[3:]])
-    alike = alike and extents.same_shape(matrix, node.shape[2:])
+    alike = alike and extents.same_shape([batch, *matrix], [node.shape[0], *node.shape[2:]])
     if alike and extents.is_one(one) and known(heads):
         return reshape(spread.inputs[0], [batch, heads, *matrix])
     return None

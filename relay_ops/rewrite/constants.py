@@ -30,4 +30,5 @@ def fold(node: Node) -> Node | None:
     _declined.add(node)
     if node.op not in registered_ops():
         return host.native().fold_stock(node)
-    return evaluate(node) if known(*nodes.axes_of(node.type)) else None
+    is_fixed = known(*nodes.axes_of(node.type)) and not registered_ops()[node.op].is_stateful
+    return evaluate(node) if is_fixed else None

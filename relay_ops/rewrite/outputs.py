@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..graph import nodes, vocabulary
-from ..graph.nodes import Node
-from ..graph.rewriting import Graph, frozen
+from ..graph.nodes import Node, frozen
+from ..graph.rewriting import Graph
 from ..infer_shape import MAX_RANK, Type
 from ..op import registered_ops
 from ..ops.copy.views import output_op

@@ -20,10 +20,12 @@ from . import (
     bags,
     constants,
     copies,
+    halves,
     layers,
     norms,
     pools,
     quantized,
+    roundings,
     shapes,
     transposes,
 )
@@ -38,7 +40,7 @@ Step = Callable[[Graph], None]
 
 def steps_for(target: Target | None, winograd: bool) -> list[Step]:
     """The pipeline for `target`. Without one, only as far as suits any target and any rule."""
-    steps: list[Step] = [fold_constants]
+    steps: list[Step] = [fold_constants, widen_norms]
     if target is not None:
         steps += [apply_user_rules]
     if target is None or target.kind.name in ("llvm", "cuda"):
@@ -56,7 +58,7 @@ def steps_for(target: Target | None, winograd: bool) -> list[Step]:
             _given(pack_layers, cpu=cpu, winograd=winograd),
             carry_out_copies,
         ]
-    return [*steps, separate_outputs]
+    return [*steps, keep_roundings, separate_outputs]
 
 
 def _given(step: Callable[..., None], **settings: Any) -> Step:
@@ -98,7 +100,12 @@ def takes_layers(target: Target | None, kind: str) -> bool:
 
 def fold_constants(graph: Graph) -> None:
     """Compute what depends on no input, and follow what depends on shapes alone."""
-    graph.rewrite([constants.fold, *shapes.RULES])
+    graph.rewrite([constants.fold, layers.drop_no_op, *shapes.RULES])
+
+
+def widen_norms(graph: Graph) -> None:
+    """A norm that is spelled out in float16 takes its squares and sums in float32."""
+    graph.rewrite([constants.fold, *halves.RULES])
 
 
 def apply_user_rules(graph: Graph) -> None:
@@ -116,9 +123,7 @@ def adopt_pools_and_copies(graph: Graph) -> None:
 
 def recognize(graph: Graph) -> None:
     """Find ops in their spelled-out forms, the larger forms first."""
-    graph.rewrite(
-        [layers.drop_no_op, norms.find_layer_norm, norms.find_softmax, activations.find_gated]
-    )
+    graph.rewrite([norms.find_layer_norm, norms.find_softmax, activations.find_gated])
     graph.rewrite([norms.find_rms_norm, activations.find_hard_sigmoid, transposes.find_shuffle])
     graph.rewrite([activations.adopt_plain])
 
@@ -130,7 +135,7 @@ def adopt_layers(graph: Graph) -> None:
 
 def adopt_rows_and_products(graph: Graph) -> None:
     """On a GPU, convolutions and activations stay with stock, which tiles and fuses them."""
-    graph.rewrite([layers.drop_no_op, norms.find_layer_norm, norms.find_softmax])
+    graph.rewrite([norms.find_layer_norm, norms.find_softmax])
     graph.rewrite([norms.find_rms_norm])
     graph.rewrite([*_TIDY, layers.product_of, layers.keep_rows_apart, norms.adopt])
     graph.rewrite([*_TIDY, norms.absorb_weights, transposes.take_one])
@@ -171,7 +176,6 @@ def pack_layers(graph: Graph, cpu: Cpu, winograd: bool) -> None:
     """Each layer with constant weights takes in its neighbours, gets a method, and is packed."""
     epilogues = [absorbing.epilogue, absorbing.activation, *integers.ABSORBING]
     graph.rewrite([*_TIDY, transposes.drop_unit, pending.start, *epilogues])
-    graph.rewrite([integers.multiply_to_round])
     if graph.flat:
         absorbing.merge_siblings(graph)
     prologues = [absorbing.padding, absorbing.prologue, absorbing.in_place, chains.pool_of_parts]
@@ -187,3 +191,8 @@ def carry_out_copies(graph: Graph) -> None:
     """What no kernel can read in place is copied in vectors."""
     graph.rewrite([layers.read_transposed, bags.stack])
     graph.rewrite([transposes.carry_out, copies.carry_out_concat])
+
+
+def keep_roundings(graph: Graph) -> None:
+    """Keep apart the ops whose fusion would change a result."""
+    graph.rewrite([roundings.round_product])

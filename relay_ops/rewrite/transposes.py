@@ -43,9 +43,13 @@ def _is_free(node: Node, order: Sequence[int]) -> bool:
 def _untransposed(node: Node, order: Sequence[int]) -> Node:
     if not _long_axes(node) and node.op != "transpose":
         return node
+    is_turned = node.op in ("constant", "transpose")
     if node.rank < len(order):
         node = stock("expand_dims", node, axis=0, num_newaxis=len(order) - node.rank)
-    return transpose(node, _inverse(order))
+    if is_turned:
+        return transpose(node, _inverse(order))
+    # A new transposition could lead the next move, and undo this one.
+    return reshape(node, [node.shape[axis] for axis in _inverse(order)])
 
 
 @rule("transpose")

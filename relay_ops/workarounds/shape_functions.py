@@ -28,8 +28,8 @@ from topi_ext.scalar import (
 )
 
 #: The result has the shape of the first input.
-_ELEMENTWISE = """abs acos acosh asin asinh atan atanh cos cosh erf isfinite isinf isnan log10
-nn.log_softmax reinterpret reverse reverse_sequence sign sin sinh trilu trunc"""
+_ELEMENTWISE = """abs acos acosh asin asinh atan atanh bitwise_not copy cos cosh erf isfinite isinf
+isnan log10 nn.log_softmax reinterpret reverse reverse_sequence sign sin sinh trilu trunc"""
 
 Shape = Sequence[Int]
 

@@ -18,6 +18,7 @@ from tvm_ext.testing.samples import builtin_samples
 
 HOST = f"llvm -mcpu={llvm_get_system_cpu()}"
 OPS = {name: op for name, op in registered_ops().items() if name.startswith("ext.")}
+del OPS["ext.draw"]  # no two of its calls agree
 SAMPLES, IMPORTED = builtin_samples(), imported_samples()
 TARGETS = {"host": HOST, "aarch64": AARCH64, "armv7": ARMV7, "cuda": "cuda -arch=sm_90"}
 

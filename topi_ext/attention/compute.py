@@ -25,8 +25,8 @@ from ..scalar import (
     te_shape,
     wide,
 )
-from ..vectors import constant, convert
-from .geometry import Heads, edges, layouts
+from ..vectors import constant, convert, like
+from .geometry import HUGE, Heads, edges, layouts
 
 Shapes = Sequence[Sequence[Int]]
 
@@ -36,6 +36,13 @@ def keys_seen(found: Heads, query: Int, queries: Int, keys: Int) -> Int:
     if not found.causal:
         return keys
     return minimum(keys, query + 1 + (keys - queries if found.causal == "end" else 0))
+
+
+def with_term(found: Heads, score: Expr, term: Expr) -> Expr:
+    """`score` under a term of a mask of floats."""
+    if not found.replaces:
+        return score + term
+    return tir.Select(term >= like(term, HUGE), like(term, 0) - term, score + term)
 
 
 def _attend(
@@ -76,7 +83,7 @@ def _attend(
             if str(mask.dtype) == "bool":
                 counts = all_of(counts, given)
             else:
-                value += convert(given, dtype)
+                value = with_term(found, value, convert(given, dtype))
         return tir.Select(as_expr(counts, "bool"), value, nothing)
 
     largest = te.compute(

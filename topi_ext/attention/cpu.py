@@ -26,6 +26,7 @@ from ..scalar import (
     Int,
     ceil_div,
     clamp,
+    equal,
     estimate,
     known,
     minimum,
@@ -36,13 +37,13 @@ from ..scalar import (
     wide,
 )
 from ..targets.cpu import Cpu
-from ..vectors import constant, fold_lanes, like, ramp, splat
+from ..vectors import constant, convert, fitting_lanes, fold_lanes, like, ramp, splat
 from . import lone
-from .geometry import Heads, edges, layouts
+from .compute import with_term
+from .geometry import HUGE, Heads, edges, layouts
 
-#: A mask below this hides a key from a query that has seen one above its half.
-_HIDDEN = -1e30
 _BLOCKS = (48, 24, 96, 192)
+_UNKNOWN = constant(-1, "int32")
 #: What is added to the scores of a block, by key and vector.
 _Mask = Callable[[Int, int], Expr]
 
@@ -54,6 +55,8 @@ class _Sequence:
     item: Int
     queries: tuple[Int, Int]
     keys: tuple[Int, Int]
+    #: 1 or 0, once `_Kernel.is_finite` has looked at the current head.
+    finite: Any = None
 
     def lead(self, heads: Heads) -> Int:
         """How far past its own number a causal query sees."""
@@ -87,10 +90,13 @@ def attention(
     shape = [query.shape[0], heads.heads, ceil_div(queries, kernel.width)]
     count = shape[0] * shape[1] * shape[2]
     for task, tasks in cpu.spread(nest, count * keys * kernel.cycles):
+        finite = nest.variable(_UNKNOWN)
         for number in nest.range(*map(nest.keep, part_of(count, task, tasks))):
             item, head, panel = map(nest.keep, unravel(number, shape))
+            for _ in nest.when(mask is not None and equal(panel, 0)):
+                finite.set(_UNKNOWN)
             seen = keys if lengths is None else nest.keep(wide(lengths[item]))
-            kernel.panel(_Sequence(item, (0, queries), (0, seen)), head, panel)
+            kernel.panel(_Sequence(item, (0, queries), (0, seen), finite), head, panel)
 
 
 @loop_nest(_is_float32, block=_BLOCKS)
@@ -184,8 +190,28 @@ class _Kernel:
     def masked(self, score: Expr, term: Expr) -> Expr:
         """`score` under a `term`. A mask of bool hides a NaN too."""
         if self.mask is None or self.mask.dtype != "bool":
-            return score + term
+            return with_term(self.heads, score, term)
         return tir.Select(term > like(term, -math.inf), score, like(term, -math.inf))
+
+    def is_finite(self, sequence: _Sequence, head: Int) -> Bool:
+        """Whether no hidden row of a head has a NaN or inf that would show through the mask."""
+        nest = self.nest
+        for _ in nest.when(sequence.finite.value < 0):
+            total = nest.variable(constant(0, "float32"))
+            for which in (2,) if self.mask and self.mask.dtype == "bool" else (1, 2):
+                view, origin = self.views[which], self.origin(sequence, head, which, 0)
+                size = self.places[which].size
+                lanes = fitting_lanes(self.lanes, size)
+                sums = nest.variable(constant(0, "float32", lanes))
+                for row in nest.range(sequence.keys[1]):
+                    starts = (min(at, size - lanes) for at in range(0, size, lanes))
+                    parts = [view.load(origin + row * view.shape[-1] + at, lanes) for at in starts]
+                    sums.set(sums.value + sum(parts[1:], parts[0]))
+                total.set(total.value + fold_lanes(nest.keep, sums.value, tir.Add))
+            sequence.finite.set(
+                convert(tir.abs(total.value) < like(total.value, math.inf), "int32")
+            )
+        return sequence.finite.value > 0
 
     def _alone(self, sequence: _Sequence, head: Int, query: Int) -> None:
         keys = sequence.keys[1]
@@ -278,19 +304,19 @@ class _Panel:
         )
 
     def _matters(self, masked: _Mask, count: Int) -> Bool:
-        """Whether the mask leaves a query anything of a block."""
+        """Whether a block counts. A term below -`HUGE` hides a key once half that is passed."""
         nest, lanes = self.nest, self.shape.lanes
-        half, low, nothing = (
-            constant(x, "float32", lanes) for x in (_HIDDEN / 2, _HIDDEN, -math.inf)
-        )
+        half, low, nothing = (constant(x, "float32", lanes) for x in (-HUGE / 2, -HUGE, -math.inf))
         limits = [nest.keep(tir.Select(each.value > half, low, nothing)) for each in self.largest]
         found = nest.variable(constant(0, "int32", lanes))
         for key in nest.range(count):
             for vector, limit in enumerate(limits):
-                found.set(
-                    tir.Select(masked(key, vector) <= limit, found.value, like(found.value, 1))
-                )
-        return fold_lanes(nest.keep, found.value, tir.Max) > 0
+                term = with_term(self.heads, like(limit, 0), masked(key, vector))
+                found.set(tir.Select(term <= limit, found.value, like(found.value, 1)))
+        counts = nest.variable(fold_lanes(nest.keep, found.value, tir.Max))
+        for _ in nest.when(counts.value <= 0):
+            counts.set(1 - convert(self.kernel.is_finite(self.sequence, self.head), "int32"))
+        return counts.value > 0
 
     def _score(self, start: Int, count: Int, masked: _Mask | None) -> list[Expr]:
         """Fill `scores`; gives the largest so far."""

@@ -34,7 +34,7 @@ from ..targets.gpu import BUSY_BLOCKS, Gpu
 from ..targets.grid import WARP, Grid, alignment, widest
 from ..targets.warps import Team
 from ..vectors import bits_of, constant, convert
-from .compute import keys_seen
+from .compute import keys_seen, with_term
 from .geometry import Heads, edges, layouts
 
 _WARPS = 4
@@ -159,7 +159,7 @@ class _Kernel:
                 if mask.dtype == "bool":
                     seen = all_of(seen, given)
                 else:
-                    score += convert(given, self.dtype)
+                    score = with_term(heads, score, convert(given, self.dtype))
             scores += grid.choose(seen, [score], constant(-math.inf, self.dtype))
         return scores
 

@@ -8,6 +8,8 @@ from ..scalar import Int, ravel, wide
 
 #: Query i sees the keys up to i, counted from the start of both or from the end of both.
 CAUSAL = ("", "start", "end")
+#: A number so far from 0 swallows any score that is added to it.
+HUGE = 1e30
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Heads:
     starts : For a query, key or value whose heads lie side by side, the first of its columns.
     merged : Whether the result has its heads side by side, and not as an axis.
     zero_if_masked : Whether a query that sees no key gives zeros, and not NaN.
+    replaces : Whether a term of the mask from `HUGE` up is not added. Its negative then takes the
+        place of the score, and so hides a NaN too.
     """
 
     heads: int = 1
@@ -32,6 +36,7 @@ class Heads:
     merged: bool = False
     causal: str = ""
     zero_if_masked: bool = False
+    replaces: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,20 @@ import tvm
 
 from ..compat import Expr
 from ..scalar import Bool, Int, fold, known
+
+
+class Message(str):
+    """A text with a ``?`` for each of its `unknowns`, which lie between its `pieces`."""
+
+    pieces: Sequence[str]
+    unknowns: Sequence[Expr]
+
+    @classmethod
+    def of(cls, pieces: Sequence[str], unknowns: Sequence[Expr] = ()) -> "Message":
+        """The one with these parts."""
+        message = cls("?".join(pieces))
+        message.pieces, message.unknowns = pieces, unknowns
+        return message
 
 
 @dataclass
@@ -53,14 +67,17 @@ def require(condition: Bool, message: str, *values: Any, error: type = ValueErro
     if known(condition) and condition:
         return
     requirements = _current.get(Requirements("topi_ext"))
-    text = f"{requirements.op}: {message.format(*map(_shown, values))}"
+    unknowns: list[Expr] = []
+
+    def shown(value: Any) -> str:
+        if isinstance(value, tuple | list):
+            return f"({', '.join(map(shown, value))})"
+        if not isinstance(value := fold(value), tvm.runtime.Object):
+            return str(value)
+        unknowns.append(value)
+        return "\0"
+
+    pieces = f"{requirements.op}: {message.format(*map(shown, values))}".split("\0")
     if known(condition):
-        raise error(text)
-    requirements.deferred.append((condition, text))
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, tuple | list):
-        return f"({', '.join(map(_shown, value))})"
-    value = fold(value)
-    return "?" if isinstance(value, tvm.runtime.Object) else str(value)
+        raise error("?".join(pieces))
+    requirements.deferred.append((condition, Message.of(pieces, unknowns)))

@@ -63,3 +63,8 @@ OUTPUT: dict[int, Transform] = {
     2: lambda _, m: [m[0] + m[1] + m[2], m[1] - m[2] + m[3]],
     4: _output4,
 }
+#: The inverse of `TAPS`.
+WEIGHT: dict[int, Transform] = {
+    2: lambda _, u: [u[0], u[1] - u[2], u[3]],
+    4: lambda _, u: [u[0], (u[1] - u[2]) * like(u[0], _A**2 - _B**2), u[5]],
+}

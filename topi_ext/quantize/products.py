@@ -29,9 +29,9 @@ from ..window import Window
 _ROWS = 4
 
 
-def _centred(value: Expr, zero_points: Any, at: Sequence[Int]) -> Expr:
+def _centred(value: Expr, zero_points: Tensor, at: Sequence[Int]) -> Expr:
     """`value` less its zero point. These have the last axes of `at`, or none."""
-    zero = zero_points[tuple(at[len(at) - len(zero_points.shape) :])]
+    zero = zero_points(*at[len(at) - len(zero_points.shape) :])
     return convert(value, "int32") - convert(zero, "int32")
 
 

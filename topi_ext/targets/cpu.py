@@ -1,5 +1,6 @@
 """What the CPU schedules read from a target. x86 and ARM differ in nothing else."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -61,6 +62,7 @@ class Cpu:
     follows_walks: bool = False
 
     @classmethod
+    @functools.lru_cache(16)
     def of(cls, target: Target) -> "Cpu":
         """The CPU that an ``llvm`` target describes."""
 

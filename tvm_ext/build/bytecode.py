@@ -188,8 +188,8 @@ class Bytecode:
         """The conditions of a node's shape rule, and that its results can have their shapes."""
         if not node.symbols and all(known(*nodes.axes_of(x.type)) for x in [node, *node.inputs]):
             return
-        layer = f" (in {node.layers[0]})" if node.layers and node.op not in registered_ops() else ""
-        conditions = [(extents.of(x), f"{message}{layer}") for x, message in nodes.infer(node)[1]]
+        layer = f" (in {node.layers[0]})" if node.layers else ""
+        conditions = [(extents.of(x), message) for x, message in nodes.infer(node)[1]]
         if node.op == "ext.guard" and is_view(node):
             conditions += [
                 (x, f"guard: {node.attributes['message']}") for x in node.inputs[1].entries.flat
@@ -197,7 +197,8 @@ class Bytecode:
         for condition, message in conditions:
             if not extents.is_one(condition):
                 self._cached(
-                    ["condition", condition], lambda: self._shapes.require(condition, message)
+                    ["condition", condition],
+                    lambda: self._shapes.require(condition, message, layer),
                 )
         self._limit(node)
 

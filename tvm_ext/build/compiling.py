@@ -11,6 +11,7 @@ from relay_ops.graph.rewriting import Graph
 from relay_ops.lowering.preparing import obstacle
 from relay_ops.rewrite import pipeline
 from topi_ext.compat import HAS_RELAY
+from topi_ext.scalar import known
 
 from .. import environment
 from ..console import Progress, is_watched
@@ -112,7 +113,9 @@ def build_model(
     """Run the pipeline on `imported`, which is `source` with the shapes of `inputs`, and build."""
     dump = dump or Dump()
     with progress.step("Building"):
-        graph = modules.graph_of(imported) if HAS_RELAY and modules.is_module(imported) else imported
+        graph = (
+            modules.graph_of(imported) if HAS_RELAY and modules.is_module(imported) else imported
+        )
         if not isinstance(graph, Graph):
             built = build(optimize(imported, target, winograd=winograd), target, progress)
         else:
@@ -120,6 +123,10 @@ def build_model(
             with target:
                 pipeline.run(graph, pipeline.steps_for(target, winograd), dump.graph)
             built = build(graph, target, progress, dump)
+    if isinstance(imported, Graph):
+        kept = {n.atom.name for each in imported.inputs for n in each.shape if not known(n)}
+        declared = (n for each in inputs for n in each.shape if isinstance(n, str))
+        built.manifest.loose_names = sorted(set(declared) - kept)
     built.manifest.inputs = list(inputs)
     built.manifest.outputs = signature.named_outputs(source.outputs, built.manifest.outputs)
     return built

@@ -1,6 +1,7 @@
 """Host code that computes extents and checks conditions. Its results go to the VM's shape heap."""
 
 import functools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 
 from relay_ops import kernel
@@ -10,11 +11,14 @@ from relay_ops.graph.nodes import Node
 from relay_ops.infer_shape import MAX_ELEMENTS, TOO_LARGE
 from relay_ops.op import registered_ops
 from topi_ext import compat
+from topi_ext.builder.checks import Message
 from topi_ext.builder.nest import Array, Nest
 from topi_ext.compat import Buffer, PrimFunc, tir
 from topi_ext.scalar import Int, all_of, as_expr, known, minimum, unravel, wide
 from topi_ext.workarounds import comparisons
 
+#: Apple's processors pass the arguments of `snprintf` in a way that TIR cannot say.
+_CAN_FORMAT = sys.platform != "darwin"
 #: Emits code, given the nest, the heap, and a function that spells an extent.
 _Action = Callable[[Nest, Array, Callable[[Int], Int]], None]
 
@@ -36,9 +40,21 @@ class ShapeFunction:
             lambda nest, heap, spell: nest.store(heap, slot, as_expr(spell(extent)))
         )
 
-    def require(self, condition: Int, message: str) -> None:
-        """Raise `message` unless `condition` is true."""
-        self.actions.append(lambda nest, _, spell: nest.require(spell(condition) > 0, message))
+    def require(self, condition: Int, message: str, where: str = "") -> None:
+        """Raise `message`, and then `where`, unless `condition` is true. Extents are filled in."""
+        found = message if isinstance(message, Message) else Message.of([message])
+        told = all(isinstance(each, extents.Extent) for each in found.unknowns)
+        fits = len(found.pieces) - 1 == len(found.unknowns) <= compat.MOST_NUMBERS
+
+        def action(nest: Nest, _: Array, spell: Callable[[Int], Int]) -> None:
+            if not (found.unknowns and told and fits and _CAN_FORMAT):
+                nest.require(spell(condition) > 0, message + where)
+                return
+            numbers = [as_expr(spell(each)) for each in found.unknowns]
+            for __ in nest.when(spell(condition) <= 0):
+                nest.emit(compat.failure([*found.pieces[:-1], found.pieces[-1] + where], numbers))
+
+        self.actions.append(action)
 
     def limit(self, shape: Sequence[Int], label: str) -> None:
         """Raise unless a tensor can have `shape`."""

@@ -17,8 +17,8 @@ _HOST_MEMORY = (1, 3)
 class Feeds:
     """Checks and converts the arguments of one model, which runs on a `device` of that kind."""
 
-    def __init__(self, inputs: Sequence[Spec], device: str) -> None:
-        self._inputs, self._device = inputs, device
+    def __init__(self, inputs: Sequence[Spec], device: str, loose: Sequence[str] = ()) -> None:
+        self._inputs, self._device, self._loose = inputs, device, loose
         self._names = [each.name for each in inputs]
 
     def by_position(self, args: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,7 +52,7 @@ class Feeds:
                 ready.append(x)
             else:
                 return ready
-        feeds, seen, arrays = self._complete(feeds), Dimensions(), []
+        feeds, seen, arrays = self._complete(feeds), Dimensions(loose=self._loose), []
         for spec in self._inputs:
             arrays.append(array := self._array(spec, feeds[spec.name]))
             if spec.shape is not None:
@@ -102,6 +102,8 @@ class Feeds:
             return tensors.to_numpy(tensor)
         if hasattr(tensor, "detach"):  # PyTorch exports no tensor that has a gradient
             tensor = tensor.detach()
+        if hasattr(tensor, "resolve_neg"):  # and exports a negated view without its sign
+            tensor = tensor.resolve_neg()
         if str(getattr(tensor, "dtype", "")) == "torch.bfloat16":  # and NumPy imports none of these
             tensor = tensor.float()
         return np.from_dlpack(tensor)

@@ -81,10 +81,10 @@ def expect_dimensions(what: str, extents: Mapping[str, int], inputs: Sequence[Sp
 
 
 class Dimensions:
-    """The extents that named dimensions have taken so far, and where."""
+    """The extents that named dimensions have taken so far, and where; but for `loose` ones."""
 
-    def __init__(self, extents: Mapping[str, int] | None = None) -> None:
-        self.extents = dict(extents or {})
+    def __init__(self, extents: Mapping[str, int] | None = None, loose: Sequence[str] = ()) -> None:
+        self.extents, self._loose = dict(extents or {}), loose
         self._origins: dict[str, str] = {}
 
     def match(self, spec: Spec, shape: Sequence[Any]) -> None:
@@ -95,7 +95,7 @@ class Dimensions:
             if isinstance(declared, int):
                 if declared != given and isinstance(given, int):
                     raise _mismatch(spec, shape)
-            elif declared is not None and isinstance(given, int):
+            elif declared is not None and declared not in self._loose and isinstance(given, int):
                 if declared not in self.extents:
                     self.extents[declared], self._origins[declared] = given, spec.name
                 elif (taken := self.extents[declared]) != given:
@@ -127,8 +127,9 @@ def fix(
     """`inputs` with `shapes` and named `dimensions` fixed. A name has one extent in all inputs."""
     seen, fixed = Dimensions(dimensions), []
     given = {name: read_shape(name, shape) for name, shape in shapes.items()}
-    # An input that declares no shape takes any, and is otherwise a scalar.
-    inputs = [replace(s, shape=given.get(s.name, ())) if s.shape is None else s for s in inputs]
+    if lacking := [each.name for each in inputs if each.shape is None and each.name not in given]:
+        raise ValueError(f"input {lacking[0]} declares no rank: give its shape in shapes (--shape)")
+    inputs = [replace(s, shape=given[s.name]) if s.shape is None else s for s in inputs]
     for spec in (each for each in inputs if each.name in given):
         seen.match(spec, given[spec.name])
     for spec in inputs:

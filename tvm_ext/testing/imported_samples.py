@@ -122,7 +122,7 @@ def _roi_align(data: Array, boxes: Array, images: Array, size: Sequence[int]) ->
 
 def imported_samples() -> dict[str, list[Sample]]:
     """The samples of each op, by its name."""
-    return _indexing() | _quantized() | _sampling()
+    return _indexing() | _quantized() | _sampling() | _ordering()
 
 
 def _indexing() -> dict[str, list[Sample]]:
@@ -190,4 +190,49 @@ def _sampling() -> dict[str, list[Sample]]:
             _bad(image, boxes, images + 1, size=(2, 3)),
             _bad(image, boxes * np.inf, images, size=(2, 3)),
         ],
+    }
+
+
+def _accumulate(
+    data: Array, axis: int, kind: str = "sum", exclusive: bool = False, backward: bool = False
+) -> Array:
+    ufunc: Any = np.add if kind == "sum" else np.multiply
+    lines = np.moveaxis(data, axis, 0)[:: -1 if backward else 1]
+    if exclusive:
+        lines = np.concatenate([np.full_like(lines[:1], ufunc.identity), lines[:-1]])
+    totals = ufunc.accumulate(lines, dtype=data.dtype)[:: -1 if backward else 1]
+    return np.moveaxis(totals, 0, axis)
+
+
+def _argsort(keys: Array, axis: int, count: int = -1) -> Array:
+    order = keys.argsort(axis, "stable")
+    return order if count < 0 else order.take(range(count), axis)
+
+
+def _suppress(boxes: Array, order: Array, counts: Array, most: Array, overlap: Array) -> Array:
+    result = np.full_like(order, -1)
+    for item, kind in np.ndindex(order.shape[:2]):
+        low, high = boxes[item, :, :2], boxes[item, :, 2:]
+        sides = np.minimum(high, high[:, None]) - np.maximum(low, low[:, None])
+        shared, areas = sides.clip(0).prod(-1), (high - low).prod(-1)
+        ratios, chosen = shared / (areas + areas[:, None] - shared), list[int]()
+        for box in order[item, kind, : counts[item, kind]]:
+            if len(chosen) < most and not (ratios[box, chosen] > overlap).any():
+                chosen.append(box)
+        result[item, kind, : len(chosen)] = chosen
+    return result
+
+
+def _ordering() -> dict[str, list[Sample]]:
+    keys, corners = seeded(3, 37, 2, dtype="int32") % 9, seeded(2, 9, 2)
+    boxes, order = np.concatenate([corners, corners + 2], -1), seeded(2, 3, 9).argsort()
+    limits = np.array([[9, 4, 0], [7, 9, 1]]), np.int64(4), np.float32(0.2)
+    backward = {"exclusive": True, "backward": True}
+    return {
+        "accumulate": [
+            Sample(_accumulate, seeded(3, 5, 4), axis=1),
+            Sample(_accumulate, keys[:, :5], axis=1, kind="product", **backward),
+        ],
+        "argsort": [Sample(_argsort, keys, axis=1), Sample(_argsort, keys, axis=1, count=5)],
+        "suppress": [Sample(_suppress, boxes, order, *limits)],
     }

@@ -10,6 +10,7 @@ from tvm.target import Target
 
 from ...graph.builder import building
 from ...rewrite import pipeline
+from ...workarounds.simplifier import protect
 from . import reading
 from .expressions import is_open
 from .writing import Writer
@@ -42,6 +43,7 @@ def _rewritten(mod: tvm.IRModule, target: Target | None, winograd: bool) -> tvm.
                 graph = reading.read(function)
                 graph.fills_buffers = name.name_hint == "main"
                 pipeline.optimize(graph, target, winograd)
+                pipeline.run(graph, [protect])
                 body = Writer().write(graph.result)
             mod.update_func(name, relay.function.FunctionWithFields(function, body=body))
     return relay.transform.InferType()(mod)

@@ -77,7 +77,7 @@ def _enter(op: Op, name: str, arguments: Sequence[str], own: Mapping[str, Any]) 
     reads = [any(op.reads_values)] if op.is_flexible else op.reads_values
     attributes = {
         "TOpPattern": _pattern(op),
-        "TOpIsStateful": False,
+        "TOpIsStateful": op.is_stateful,
         "TReshapeOp": op.fusion == "view",
         "TShapeDataDependent": [tvm.tir.IntImm("int32", each) for each in reads],
         "FShapeFunc": shapes,

@@ -21,6 +21,10 @@ _OPS = {
 }
 
 
+def _widened(dtype: str) -> str:
+    return "int64" if dtype.startswith("int") else dtype
+
+
 class Sizes:
     """Computes each extent once. `written(node)` gives the expression of a symbol's origin."""
 
@@ -60,11 +64,11 @@ class Sizes:
         if known(value):
             return self.vector([value])
         if isinstance(value, tir.IntImm | tir.FloatImm):
-            return relay.const(np.array([value.value], value.dtype))
+            return relay.const(np.array([value.value], _widened(value.dtype)))
         if isinstance(value, tir.Var):
             return self._named[value]
         if isinstance(value, tir.Cast):
-            return relay.cast(self._tensor(value.value), value.dtype)
+            return relay.cast(self._tensor(value.value), _widened(value.dtype))
         if isinstance(value, tir.Select):
             operands = value.condition, value.true_value, value.false_value
             return relay.where(*map(self._tensor, operands))

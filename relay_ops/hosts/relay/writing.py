@@ -19,6 +19,8 @@ from ...graph.rewriting import Graph, upstream
 from ...host import Expr
 from ...infer_shape import Type
 from ...op import registered_ops
+from ...rewrite import pipeline
+from ...workarounds.simplifier import protect
 from .calls import make_call
 from .dimensions import with_checked_dimensions
 from .expressions import LAYER_SEPARATOR, children_of, takes_a_tuple
@@ -28,6 +30,7 @@ from .types import to_relay, type_of
 
 def module_of(graph: Graph) -> tvm.IRModule:
     """A typed module whose main is `graph`."""
+    pipeline.run(graph, [protect])
     names = [each.attributes["name"] for each in graph.inputs]
     variables = [relay.Var(k, to_relay(x.type)) for k, x in zip(names, graph.inputs, strict=True)]
     with graph.scope():
@@ -82,7 +85,7 @@ class Writer:
             for condition, message in nodes.infer(node)[1]:
                 flag = relay.cast(self._sizes.vector([extents.of(condition)]), "bool")
                 guard = registered_ops()["ext.guard"]
-                inputs[0] = make_call(guard, [inputs[0], flag], {"message": message})
+                inputs[0] = make_call(guard, [inputs[0], flag], {"message": str(message)})
         return stock_call(node, inputs)
 
     def _named(self, node: Node, *inputs: Expr) -> Expr:
@@ -131,14 +134,16 @@ class Writer:
 
     def _branch(self, node: Node, condition: Expr, *captured: Expr) -> Expr:
         graphs = node.attributes["then"], node.attributes["otherwise"]
-        yes, no = (self._body(each, captured) for each in graphs)
-        # Relay joins a dynamic extent with any other, but not two static ones that differ.
-        for at, (a, b) in enumerate(zip(*(each.results for each in graphs), strict=True)):
-            if any(known(m, n) and m != n for m, n in zip(a.shape, b.shape, strict=True)):
-                own = relay.shape_of(yes[at], "int64")
-                hidden = relay.reshape(yes[at], relay.where(condition, own, own - own), True)
-                yes[at] = _told(hidden, node.type[at])
-        return relay.If(condition, relay.Tuple(yes), relay.Tuple(no))
+
+        def widened(value: Expr, own: Node, joined: Type) -> Expr:
+            """Relay would take a static extent of one branch for that of both."""
+            if nodes.static_part(own.type).shape == nodes.static_part(joined).shape:
+                return value
+            shape = relay.shape_of(value, "int64")
+            return _told(relay.reshape(value, relay.where(condition, shape, shape), True), joined)
+
+        results = (map(widened, self._body(x, captured), x.results, node.type) for x in graphs)
+        return relay.If(condition, *(relay.Tuple(list(each)) for each in results))
 
     def _loop(self, node: Node, *inputs: Expr) -> Expr:
         """What it only reads is carried along too, or Relay would compute that in each turn."""

@@ -1,12 +1,17 @@
-"""Winograd's method for 3×3 windows: each point of a transformed tile is a matrix product."""
+"""Winograd's method for 3×3 windows: each point of a transformed tile is a matrix product.
+
+The transforms would spread a NaN or inf over its whole tile. So a box whose sums are not all finite
+is computed again, window by window.
+"""
 
 from collections.abc import Callable, Iterator
 
 from ...builder.nest import Nest
-from ...compat import Expr
+from ...compat import Expr, tir
 from ...matmul.tile import Finish, Operand, Panel, Store, multiply
 from ...scalar import Int, all_of, ceil_div, select
 from ...targets.cpu import Cpu
+from ...vectors import constant, fold_lanes, splat
 from .. import transforms
 from ..layers import WINOGRAD
 from .boxes import Box, Span, pixels
@@ -35,9 +40,12 @@ class Tiles:
         self.spread = nest.scratch(self.points**2 * self.in_apart, "float32", "points")
         self.sums = nest.scratch(self.points**2 * self.out_apart, "float32", "products")
         self.between = nest.scratch(self.points**2 * cpu.lanes("float32"), "float32", "between")
+        self.taps = nest.scratch(9 * self.inputs * self.shape.lanes, "float32", "taps")
 
     def convolve(self, patch: Patch, panels: tuple[Int, Int], sink: Sink, height: int) -> None:
         """From a staged `patch` that reaches to the end of the last tiles."""
+        #: The sum of each tile's outer columns, whose windows cover all its inputs.
+        self.watch = self.nest.variable(constant(0, "float32", self.shape.lanes))
         self._transform_inputs(patch)
         for index in self.nest.range(*panels):
             panel = self.weights.panel(index, 1)
@@ -45,6 +53,10 @@ class Tiles:
                 last = all_of(index + 1 >= panels[1], point + 1 >= self.points**2)
                 self._multiply(panel, point, select(last, 0, 1), height)
             self._transform_sums(panel, index, sink)
+        total = self.nest.keep(fold_lanes(self.nest.keep, self.watch.value, tir.Add))
+        for _ in self.nest.when(tir.Or(tir.isnan(total), tir.isinf(total))):
+            for index in self.nest.range(*panels):
+                self._redo(patch, index, sink)
 
     def _each(self) -> Iterator[tuple[Int, Int, Int]]:
         """Yields the number of each tile, and its top and left within the box."""
@@ -91,11 +103,38 @@ class Tiles:
 
                 for i, row in self._both_ways(transforms.OUTPUT[self.side], lanes, total):
                     pixel = nest.keep(sink.pixel([rows.first + top + i, columns.first + left]))
+                    row = list(map(nest.keep, row))
+                    self.watch.set(self.watch.value + (row[0] + row[-1]))
                     for _ in nest.when(top + i < rows.count):
                         for j, value in enumerate(sink.ready([each + bias for each in row])):
                             for _ in nest.when(j == 0 or left + j < columns.count):
                                 sink.prepare(pixel + j + self.side, channel)
                                 sink.store(pixel + j, vector, channel, value)
+
+    def _redo(self, patch: Patch, index: Int, sink: Sink) -> None:
+        """One panel, directly. Each tap is found again from the weights of three points."""
+        nest, shape, inputs, (run,) = self.nest, self.shape, self.inputs, patch.runs
+        panel, lanes = self.weights.panel(index, 1), shape.lanes
+        for vector in nest.range(shape.vectors):
+            for channel in nest.range(inputs):
+
+                def point(i: Int, j: Int) -> Expr:
+                    row = (i * self.points + j) * inputs + channel
+                    return panel.array.load(panel.start + row * shape.width + vector * lanes, lanes)
+
+                for i, row in self._both_ways(transforms.WEIGHT[self.side], lanes, point):
+                    for j, value in enumerate(row):
+                        nest.store(self.taps, ((i * 3 + j) * inputs + channel) * lanes, value)
+            for top, left in pixels(nest, self.box):
+                total = nest.variable(panel.array.load(panel.bias + vector * lanes, lanes))
+                for i in nest.range(3):
+                    first = patch.distance([top + i, left]) * inputs
+                    for step in nest.range(3 * inputs):
+                        tap = self.taps.load((i * 3 * inputs + step) * lanes, lanes)
+                        total.set(total.value + splat(run.array.load(first + step), lanes) * tap)
+                (value,) = sink.ready([total.value])
+                pixel = sink.pixel([self.box[0].first + top, self.box[1].first + left])
+                sink.store(pixel, vector, shape.column(index, vector), value)
 
     def _both_ways(
         self, transform: transforms.Transform, lanes: int, load: Callable[[Int, Int], Expr]

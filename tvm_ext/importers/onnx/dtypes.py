@@ -9,6 +9,14 @@ from relay_ops.infer_shape import NUMBERS
 _NAMES = {"FLOAT": "float32", "DOUBLE": "float64"} | {
     each.upper(): each for each in ("bool", *NUMBERS)
 }
+#: The dtypes in which elements of 4 bits are held.
+NIBBLES = {onnx.TensorProto.INT4: "int8", onnx.TensorProto.UINT4: "uint8"}
+
+
+def expect_whole_bytes(output: onnx.ValueInfoProto) -> None:
+    """Elements of 4 bits can only lie within a model."""
+    if output.type.tensor_type.elem_type in NIBBLES:
+        raise ValueError(f"output {output.name} has elements of 4 bits, which is not supported")
 
 
 def dtype_named(element: int | str) -> str:
@@ -25,8 +33,12 @@ def element_of(dtype: str) -> int:
 
 
 def constant_of(tensor: onnx.TensorProto) -> Node:
-    """A tensor as a constant."""
+    """A tensor as a constant. One of 4 bits has a byte for each element, and says so."""
     try:
+        if narrow := NIBBLES.get(tensor.data_type):
+            node = nodes.const(onnx.numpy_helper.to_array(tensor).astype(narrow))
+            node.attributes["bits"] = 4
+            return node
         dtype_named(tensor.data_type)
         return nodes.const(onnx.numpy_helper.to_array(tensor))
     except (ValueError, TypeError, KeyError) as error:

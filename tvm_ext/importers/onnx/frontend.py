@@ -1,13 +1,13 @@
 """An ONNX model as a graph, and as a Relay module."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 
-from relay_ops.graph import nodes
+from relay_ops.graph import names, nodes
 from relay_ops.graph.builder import building
 from relay_ops.graph.nodes import Node
 from relay_ops.graph.rewriting import Graph
@@ -17,13 +17,14 @@ from topi_ext.scalar import fold, known
 from ...installed import expect
 from .. import onnx_file
 from ..modules import as_relay
-from .converters import CONVERTERS
-from .dtypes import constant_of
-from .ops import embedding_bag
-from .reader import Reader, opsets_of
+from ..recipes import lists
+from .dtypes import constant_of, expect_whole_bytes
+from .reader import Reader, needed_nodes, opsets_of
 
 #: Some exporters write these for every extent that they do not know.
 _NO_NAMES = ("", "?", "None", "-1")
+#: No shape follows from the values of a larger constant.
+_LARGEST_SETTING = 1024
 
 
 def from_onnx(
@@ -65,25 +66,34 @@ def graph_of(
     freeze: bool = True,
 ) -> tuple[Graph, dict[str, Any]]:
     """The graph of a model, and the weights that are its last inputs. It names `model`'s nodes."""
-    if model.functions:  # one that a user converts stays a node
-        kept = [key for key, each in CONVERTERS.items() if not each[0].is_built_in]
-        model = onnx.inliner.inline_selected_functions(model, kept, exclude=True)
-    listed = _needed(embedding_bag.replace_loops(model.graph), model.graph.output)
-    opsets = opsets_of(model) | ({"": opset} if opset else {})
-    unfrozen: dict[Node, Node] = {}
-    reader = Reader(model, unfrozen)
-    reader.expect_supported(listed, opsets)
+    listed = needed_nodes(model.graph)
+    opsets = opsets_of(model) | {"": opset or onnx_file.opset_of(model)}
+    Reader(model, {}).expect_supported(listed, opsets)
     with building():
-        inputs = nodes.inputs_named(_input_types(model, shapes, dtypes or {}))
-        values = {each.name: constant_of(each) for each in model.graph.initializer}
-        if not freeze:
-            weights = nodes.inputs_named({name: each.type for name, each in values.items()})
-            unfrozen |= zip(weights, values.values(), strict=True)
-        values |= {each.attributes["name"]: each for each in [*unfrozen, *inputs]}
-        outputs = reader.read(model.graph, values, opsets, listed=listed)
-        graph = Graph(outputs[0] if len(outputs) == 1 else nodes.pack(outputs), inputs)
-    graph.inputs += [each for each in unfrozen if each.readers]
-    return graph, {x.attributes["name"]: unfrozen[x].value for x in graph.inputs[len(inputs) :]}
+        constants = {each.name: constant_of(each) for each in model.graph.initializer}
+    for each in model.graph.output:
+        expect_whole_bytes(each)
+
+    def read(types: Mapping[str, Type], free: Mapping[str, Node], params: Any) -> Graph:
+        """The weights in `free` are inputs."""
+        inputs = nodes.inputs_named(types)
+        weights = nodes.inputs_named({name: each.type for name, each in free.items()})
+        params |= zip(weights, free.values(), strict=True)
+        values = {name: nodes.copy_of(each) for name, each in constants.items()}
+        values |= {each.attributes["name"]: each for each in [*weights, *inputs]}
+        outputs = Reader(model, params).read(model.graph, values, opsets, listed=listed)
+        if any(map(lists.is_list, outputs)):
+            raise ValueError("an output that is a sequence of dynamic length is not supported")
+        return Graph(outputs[0] if len(outputs) == 1 else nodes.pack(outputs), inputs)
+
+    large = {k: x for k, x in constants.items() if math.prod(x.shape) > _LARGEST_SETTING}
+    types = names.relied_on(_input_types(model, shapes, dtypes or {}), lambda x: read(x, large, {}))
+    unfrozen: dict[Node, Node] = {}
+    with building():
+        graph = read(types, {} if freeze else constants, unfrozen)
+    used = {each: weight for each, weight in unfrozen.items() if each.readers}
+    graph.inputs += used
+    return graph, {each.attributes["name"]: weight.value for each, weight in used.items()}
 
 
 def _input_types(
@@ -105,16 +115,3 @@ def _extent(given: Any, declared: Any) -> int | str | None:
     if known(size := given.item() if isinstance(given, np.integer) else fold(given)):
         return size
     return next((n for n in (given, declared) if isinstance(n, str) and n not in _NO_NAMES), None)
-
-
-def _needed(listed: Sequence[onnx.NodeProto], outputs: Sequence[Any]) -> list[onnx.NodeProto]:
-    """A node that no output needs must not stop the import."""
-    needed, kept = {output.name for output in outputs}, []
-    for node in reversed(listed):
-        if not needed.isdisjoint(node.output):
-            kept.append(node)
-            for each in onnx_file.nodes_in([node]):
-                needed.update(filter(None, each.input))
-                inner = onnx_file.subgraphs(each).values()
-                needed.update(output.name for graph in inner for output in graph.output)
-    return kept[::-1]

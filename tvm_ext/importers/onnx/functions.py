@@ -54,6 +54,7 @@ def body(function: onnx.FunctionProto, node: onnx.NodeProto) -> onnx.GraphProto:
     call.CopyFrom(node)
     renamed.CopyFrom(function)
     call.domain = renamed.domain = _DOMAIN
+    call.overload = renamed.overload = ""
     call.input[:] = [name and f"input {at}" for at, name in enumerate(node.input)]
     call.output[:] = [name and f"output {at}" for at, name in enumerate(node.output)]
     given = {each.name for each in call.attribute}

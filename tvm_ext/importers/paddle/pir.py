@@ -100,7 +100,7 @@ class _Reader:
                 raise ValueError(f"op {name}: its {setting} must be a constant")
             elif number and tensor != UNUSED:
                 inputs[tensor] = self._names[number]
-        return Operation(form.kind, inputs, self._results(form.outputs, results), attributes)
+        return Operation(form.kind, inputs, self._results(form.outputs, results), attributes, 3)
 
     def _results(self, slots: str, results: Sequence[Any]) -> dict[str, list[str]]:
         for each in results:

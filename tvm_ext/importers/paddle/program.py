@@ -50,6 +50,8 @@ class Operation:
     inputs: Mapping[str, Sequence[str]]
     outputs: Mapping[str, Sequence[str]]
     attributes: Mapping[str, Any]
+    #: The major release of Paddle whose format it came in, and whose rules it follows.
+    release: int = 2
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Norms. Statistics are taken about the mean, and in float32 at least."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import relay_ops
 from relay_ops.graph import stock
@@ -8,6 +8,14 @@ from relay_ops.graph.nodes import Node
 
 from .. import tensors
 from ..tensors import shape
+from . import reductions
+
+
+def moments(x: Node, axes: Iterable[int]) -> tuple[Node, Node]:
+    """The mean and the variance along `axes`, which stay with extent 1."""
+    x, axes = tensors.widened(x), sorted(axes)
+    mean = reductions.mean(x, axes, True)
+    return mean, reductions.mean((x - mean) * (x - mean), axes, True)
 
 
 def batch_norm(x: Node, parameters: Sequence[Node], axis: int, epsilon: float) -> Node:

@@ -16,8 +16,11 @@ from . import indexing
 _WIDEST_SLICE = 64
 
 
-def arange(*given: Node) -> Node:
-    """The numbers from a start up to a limit, by a delta. Each of the three has one element."""
+def arange(*given: Node, in_own_dtype: bool = False) -> Node:
+    """The numbers from a start up to a limit, by a delta. Each of the three has one element.
+
+    ONNX Runtime divides in float64 to count floats, and Paddle `in_own_dtype`.
+    """
     tensors.expect_same_dtype(*given)
     given = tuple(tensors.reshape(each, []) for each in given)
     exact = "float64" if "float" in dtype(given[0]) else "int64"
@@ -26,7 +29,8 @@ def arange(*given: Node) -> Node:
     delta = tensors.guarded(delta, stock.abs(delta) > zero, "range: its delta is 0 or NaN")
     if exact == "float64":
         length = tensors.widened(given[1]) - tensors.widened(given[0])
-        count = stock.ceil(cast(length, exact) / delta)
+        length = length if in_own_dtype else cast(length, exact)
+        count = cast(stock.ceil(length / cast(delta, length.dtype)), exact)
     elif by_one:
         count = limit if from_zero else limit - start
     else:

@@ -31,6 +31,7 @@ class Cell:
     clip : A bound on what goes into the activations of the gates.
     resets_product : Whether a GRU resets the product of the state, not the state.
     couples_gates : Whether an LSTM forgets as much as it takes in.
+    products : If an LSTM's weights are quantized, what multiplies its input, and its state.
     """
 
     kind: str
@@ -42,6 +43,7 @@ class Cell:
     clip: float | None = None
     resets_product: bool = False
     couples_gates: bool = False
+    products: Sequence[Function] = ()
 
     def step(self, fed: Node, states: control.Nodes) -> list[Node]:
         """The next states, from the product of the input."""
@@ -55,9 +57,11 @@ class Cell:
         return relay_ops.slice(x, first * hidden, stop * hidden, None, axis)
 
     def _recurred(self, state: Node, first: int, stop: int) -> Node:
-        product = relay_ops.matmul(
-            state, self._gates(self.recurrence, first, stop, 0), transpose_b=True
-        )
+        if self.products:
+            product = self.products[1](state)
+        else:
+            weight = self._gates(self.recurrence, first, stop, 0)
+            product = relay_ops.matmul(state, weight, transpose_b=True)
         return product + self._gates(self.biases[1], first, stop, 0) if self.biases else product
 
     def _activated(self, which: int, x: Node) -> Node:
@@ -96,7 +100,9 @@ def run(
 
     Past its length, a sequence keeps its states and gives zeros.
     """
-    fed = relay_ops.matmul(x, cell.weight, transpose_b=True)
+    fed = (
+        cell.products[0](x) if cell.products else relay_ops.matmul(x, cell.weight, transpose_b=True)
+    )
     sequences = [fed + cell.biases[0] if cell.biases else fed]
     if lengths is not None:
         times = tensors.along(tensors.count_to(shape(x)[0]), 0, 3)

@@ -162,6 +162,7 @@ def _points(size: Int, extent: Node, scale: Node, region: Any, coordinates: str)
         "half_pixel": centred - half,
         "half_pixel_symmetric": extent * half * (one - outputs / (scale * extent)) + centred - half,
         "pytorch_half_pixel": stock.where(outputs > one, centred - half, _c(0)),
+        "paddle_half_pixel": stock.where(outputs > one, centred, _c(0)) - half,
         "align_corners": stock.where(outputs > one, at * last / (outputs - one), _c(0)),
         "asymmetric": at / scale,
         "tf_half_pixel_for_nn": stock.where(stock.equal(scale, one), at, centred),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import relay_ops
 from relay_ops.graph import stock
 from relay_ops.graph.nodes import Node
 
@@ -54,6 +55,33 @@ def _gelu(node: OnnxNode) -> Node:
     x, bias = node.inputs[0], node.input(1)
     rough = node.choice("approximate", ("none", "tanh")) == "tanh" or node.op_type == "FastGelu"
     return activations.gelu(x if bias is None else stock.add(x, bias), rough)
+
+
+@microsoft("QuickGelu", "alpha", inputs=1)
+def _quick_gelu(node: OnnxNode) -> Node:
+    return activations.swish(node.inputs[0], node.attributes.get("alpha", 1.702))
+
+
+@microsoft("BiasSplitGelu", inputs=2)
+def _bias_split_gelu(node: OnnxNode) -> Node:
+    x, gate = relay_ops.split(stock.add(*node.inputs), 2, -1)
+    return x * activations.gelu(gate, False)
+
+
+#: The attributes by which ONNX Runtime's optimizer joins an activation to a layer.
+FUSED = "activation activation_alpha activation_beta activation_gamma activation_params"
+
+
+def activated(node: OnnxNode, x: Node) -> Node:
+    """`x` after the activation that the `FUSED` attributes of `node` name."""
+    name = node.choice("activation", ("", "Clip", *FUNCTIONS))
+    if not name:
+        return x
+    function, keys = FUNCTIONS.get(name, (activations.clip, ""))
+    named = {
+        k: v for k in keys.split() if (v := node.attributes.get(f"activation_{k}")) is not None
+    }
+    return function(x, *node.attributes.get("activation_params", ()), **named)
 
 
 @standard("PRelu")

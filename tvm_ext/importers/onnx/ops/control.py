@@ -7,7 +7,7 @@ from relay_ops.graph.control import branch
 from relay_ops.graph.nodes import Node
 
 from ... import tensors
-from ...recipes import control
+from ...recipes import control, lists
 from ...recipes.control import Nodes
 from ..converters import OnnxNode, converter, standard
 
@@ -15,42 +15,36 @@ from ..converters import OnnxNode, converter, standard
 _MOST_UNROLLED = 16
 
 
-def _expect_tensors(values: Nodes, what: str) -> Nodes:
-    if any(each.op == "tuple" for each in values):
-        raise ValueError(f"{what} a sequence is not supported")
-    return values
-
-
 @standard("If", "then_branch else_branch")
 def _if(node: OnnxNode) -> Nodes:
     def built(name: str) -> Nodes:
-        results = node.enter(node.required(f"{name}_branch"), [])
-        return (
-            results if flag.value is not None else _expect_tensors(results, "a branch that gives")
-        )
+        return node.enter(node.required(f"{name}_branch"), [])
 
-    flag = _one(node.known(0))
-    return branch(flag, lambda: built("then"), lambda: built("else"))
+    if (flag := _one(node.known(0))).value is not None:
+        return built("then" if flag.value else "else")
+    carrier = lists.Carrier()
+    bodies = (lambda name=name: carrier.apart(built(name)) for name in ("then", "else"))
+    return carrier.together(branch(flag, *bodies))
 
 
 @standard("Loop", "body")
 def _loop(node: OnnxNode) -> Nodes:
     """Without a first condition, those of the body do not count."""
     body, count, first = node.required("body"), node.input(0), node.input(1)
-    initial = _expect_tensors(node.inputs[2:], "a loop that carries")
+    carrier, kept = lists.Carrier(), len(node.inputs) - 2
     flag = stock.const(True) if first is None else first
 
     def goes_on(index: Node, states: Nodes) -> Node:
         return states[0] if count is None else stock.logical_and(states[0], index < _one(count))
 
     def step(index: Node, states: Nodes) -> tuple[Nodes, Nodes]:
-        given = [tensors.reshape(states[0], tensors.shape(flag)), *states[1:]]
+        given = [tensors.reshape(states[0], tensors.shape(flag)), *carrier.together(states[1:])]
         again, *results = node.enter(body, [index, *given])
         again = states[0] if first is None else _one(again)
-        return [again, *results[: len(initial)]], results[len(initial) :]
+        return [again, *carrier.apart(results[:kept])], results[kept:]
 
-    states, stacks = control.repeat(goes_on, step, [_one(flag), *initial])
-    return [*states[1:], *stacks]
+    states, stacks = control.repeat(goes_on, step, [_one(flag), *carrier.apart(node.inputs[2:])])
+    return [*carrier.together(states[1:]), *stacks]
 
 
 def _one(x: Node) -> Node:

@@ -13,7 +13,8 @@ from topi_ext.window import Window
 from ... import tensors
 from ...recipes import convolution
 from ...tensors import reshape, shape, static
-from ..converters import OnnxNode, standard
+from ..converters import OnnxNode, microsoft, standard
+from .activations import FUSED, activated
 
 #: The attributes of every convolution.
 GEOMETRY = "auto_pad dilations group kernel_shape pads strides"
@@ -38,6 +39,12 @@ def _conv(node: OnnxNode) -> Node:
     (x, weight), groups = node.inputs[:2], node.attributes.get("group", 1)
     result = convolution.convolve(x, weight, window_of(node, x, weight), groups)
     return convolution.add_bias(result, node.input(2))
+
+
+@microsoft("FusedConv", f"{GEOMETRY} {FUSED}", inputs=4)
+def _fused_conv(node: OnnxNode) -> Node:
+    result = _conv(node)
+    return activated(node, result if node.input(3) is None else result + node.inputs[3])
 
 
 @standard("ConvTranspose", f"{GEOMETRY} output_padding output_shape")

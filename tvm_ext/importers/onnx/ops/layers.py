@@ -12,11 +12,28 @@ from ...recipes import indexing, norms, padding, reductions
 from ...tensors import along, cast, dtype, scalar, shape
 from ..converters import OnnxNode, converter, microsoft, standard
 from ..dtypes import dtype_named
+from .activations import FUSED, activated
 
 
 @standard("MatMul")
 def _matmul(node: OnnxNode) -> Node:
     return relay_ops.matmul(*node.inputs)
+
+
+@microsoft("FusedMatMul TransposeMatMul", "alpha transA transB transBatchA transBatchB", inputs=2)
+def _fused_matmul(node: OnnxNode) -> Node:
+    """``transBatch`` says that the rows lie before the batch. A vector is not transposed."""
+    get, operands = node.attributes.get, []
+    for x, letter in zip(node.inputs, "AB", strict=True):
+        x = tensors.move_axis(x, 0, -2) if get(f"transBatch{letter}") else x
+        operands.append(tensors.move_axis(x, -1, -2) if get(f"trans{letter}") and x.rank > 1 else x)
+    product = relay_ops.matmul(*operands)
+    return product if get("alpha", 1) == 1 else product * scalar(get("alpha", 1), product)
+
+
+@microsoft("FusedGemm", f"alpha beta transA transB {FUSED}", inputs=3)
+def _fused_gemm(node: OnnxNode) -> Node:
+    return activated(node, _gemm(node))
 
 
 @standard("Gemm", "alpha beta broadcast transA transB")
@@ -75,21 +92,17 @@ def _stashed(node: OnnxNode) -> Node:
     return cast(node.inputs[0], wanted) if wanted == "float64" else node.inputs[0]
 
 
-def _moments(x: Node, axes: Any) -> tuple[Node, Node]:
-    x = tensors.widened(x)
-    mean = reductions.mean(x, axes, True)
-    return mean, reductions.mean((x - mean) * (x - mean), axes, True)
-
-
-@standard("LayerNormalization RMSNormalization", "axis epsilon stash_type")
+@standard(
+    "LayerNormalization RMSNormalization SimplifiedLayerNormalization", "axis epsilon stash_type"
+)
 def _norm(node: OnnxNode) -> list[Node]:
     x, get = _stashed(node), node.attributes.get
     norm = relay_ops.layer_norm if node.op_type == "LayerNormalization" else relay_ops.rms_norm
     axis, epsilon = get("axis", -1), get("epsilon", 1e-5)
     result = _affine(norm(x, axis=axis, epsilon=epsilon), node.inputs[1], node.input(2))
-    if node.outputs == 1:
+    if node.outputs == 1 or node.op_type != "LayerNormalization":
         return [result]
-    mean, variance = _moments(x, range(tensors.axis(x, axis), tensors.rank(x)))
+    mean, variance = norms.moments(x, range(tensors.axis(x, axis), tensors.rank(x)))
     statistics = mean, scalar(1, mean) / stock.sqrt(variance + scalar(epsilon, mean))
     return [result, *(cast(each, dtype_named(get("stash_type", "FLOAT"))) for each in statistics)]
 
@@ -134,7 +147,9 @@ def _batch_norm(node: OnnxNode) -> Node:
 @standard("MeanVarianceNormalization", "axes epsilon")
 def _mean_variance_norm(node: OnnxNode) -> Node:
     x, get = node.inputs[0], node.attributes.get
-    mean, variance = _moments(x, tensors.axes(x, get("axes", (0, 2, 3)) or range(tensors.rank(x))))
+    mean, variance = norms.moments(
+        x, tensors.axes(x, get("axes", (0, 2, 3)) or range(tensors.rank(x)))
+    )
     spread = stock.sqrt(variance) + scalar(get("epsilon", 1e-9), mean)
     return cast((tensors.widened(x) - mean) / spread, dtype(x))
 
@@ -164,11 +179,15 @@ def _local_response_norm(node: OnnxNode) -> Node:
 
 
 @microsoft("SkipLayerNormalization", "epsilon", inputs=5)
+@microsoft("SkipSimplifiedLayerNormalization", "epsilon", inputs=4)
 def _skip_layer_norm(node: OnnxNode) -> list[Node | None]:
     x, skip, scale, shift, bias = map(node.input, range(5))
+    norm: Any = relay_ops.layer_norm
+    if "Simplified" in node.op_type:
+        norm, shift, bias = relay_ops.rms_norm, None, shift
     terms = [each for each in (x, skip, bias) if each is not None]
     total = functools.reduce(stock.add, terms)
-    normalized = relay_ops.layer_norm(total, epsilon=node.attributes.get("epsilon", 1e-12))
+    normalized = norm(total, epsilon=node.attributes.get("epsilon", 1e-12))
     return [_affine(normalized, scale, shift), None, None, total]
 
 

@@ -10,19 +10,23 @@ from relay_ops.graph.nodes import Node
 from topi_ext.scalar import Int
 
 from ... import tensors
+from ...recipes import indexing
 from ...tensors import along, cast, count_to, shape
 from ..converters import OnnxNode, microsoft
 from .attention import by_head
 from .quantization import integer_product
 
 
-def _seen(mask: Node, batch: Int, keys: Int) -> Node:
+def _seen(mask: Node, batch: Int, queries: Int, keys: Int) -> Node:
     """Which keys a mask lets a query see, to broadcast to [batch, heads, queries, keys].
 
     It has a flag for each key, or for each query and key; or else the ends, and then any starts.
     """
     if tensors.rank(mask) in (2, 3):
         return stock.expand_dims(mask > 0, 1, 4 - mask.rank)
+    if mask.rank == 4:  # it has room for more queries and keys
+        rows = indexing.take(mask, count_to(queries) + tensors.tensor_of([keys - queries]), 2)
+        return indexing.take(rows, count_to(keys), 3) > 0
     if mask.rank != 1:
         raise ValueError(f"a mask of shape {tensors.shown(shape(mask))} is not supported")
     given, rows = cast(mask, "int64"), count_to(batch)
@@ -51,7 +55,7 @@ def _attend(
     terms = [] if bias is None else [bias]
     if mask is not None:
         hidden = tensors.scalar(node.attributes.get("mask_filter_value", -10000.0), query)
-        seen = _seen(mask, shape(query)[0], shape(cache[0])[-2])
+        seen = _seen(mask, *shape(query)[:2], shape(cache[0])[-2])
         terms.append(stock.where(seen, tensors.scalar(0, query), hidden))
     result = relay_ops.attention(
         query,

@@ -13,10 +13,10 @@ from relay_ops.ops.quantize.linear import dequantize_op, dynamic_quantize_op, qu
 from relay_ops.ops.quantize.products import integer_conv_op, integer_matmul_op
 
 from ... import tensors
-from ...recipes import convolution
+from ...recipes import activations, convolution
 from ...tensors import cast, dtype, reshape, shape, static
 from ..converters import CONVERTERS, OnnxNode, microsoft, standard
-from ..dtypes import dtype_named
+from ..dtypes import NIBBLES, dtype_named
 from .convolution import GEOMETRY, window_of
 
 
@@ -49,12 +49,17 @@ def _where(node: OnnxNode) -> tuple[int, int]:
 def _quantize(node: OnnxNode) -> Node:
     """`saturate` concerns floats of 8 bits, which are refused."""
     (x, scale), get = node.inputs[:2], node.attributes.get
-    zero_point = _zeros(node.input(2), dtype_named(get("output_dtype") or "UINT8"))
-    if (wanted := get("output_dtype")) and dtype_named(wanted) != dtype(zero_point):
+    wanted, given = get("output_dtype"), node.known(2)
+    narrow = wanted in NIBBLES or (given is not None and "bits" in given.attributes)
+    kind = NIBBLES.get(wanted) or dtype_named(wanted or "UINT8")
+    zero_point = _zeros(node.input(2), kind)
+    if wanted and kind != dtype(zero_point):
         raise ValueError(f"output_dtype is not that of the zero point, {dtype(zero_point)}")
     if get("precision") or "float" not in dtype(x):
         x, scale = (cast(each, dtype_named(get("precision") or "FLOAT")) for each in (x, scale))
-    return _linear(quantize_op, x, scale, zero_point, *_where(node))
+    result = _linear(quantize_op, x, scale, zero_point, *_where(node))
+    ends = (-8, 7) if dtype(result) == "int8" else (0, 15)
+    return activations.clip(result, *ends) if narrow else result
 
 
 @standard("DequantizeLinear", "axis block_size output_dtype")
@@ -109,6 +114,25 @@ def _requantized(total: Node, factor: Node, scale: Node, zero_point: Node) -> No
 @standard("MatMulInteger")
 def _matmul_integer(node: OnnxNode) -> Node:
     return integer_product(*map(node.input, range(4)))
+
+
+@microsoft("MatMulIntegerToFloat", inputs=7)
+def _matmul_integer_to_float(node: OnnxNode) -> Node:
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = map(node.input, range(7))
+    result = cast(integer_product(a, b, a_zero, b_zero), dtype(b_scale)) * (a_scale * b_scale)
+    return result if bias is None else result + bias
+
+
+def dynamic_product(a: Node, b: Node, scale: Node, zero_point: Node | None) -> Node:
+    """Floats, quantized by their range, times a matrix of bytes."""
+    steps, size, zero = dynamic_quantize_op(a)
+    return cast(integer_product(steps, b, zero, zero_point), "float32") * (size * _plain(scale))
+
+
+@microsoft("DynamicQuantizeMatMul", inputs=5)
+def _dynamic_quantize_matmul(node: OnnxNode) -> Node:
+    result = dynamic_product(*map(node.input, range(4)))
+    return result if node.input(4) is None else result + node.inputs[4]
 
 
 @microsoft("MatMulInteger16", inputs=2)

@@ -1,7 +1,7 @@
 """Converters of the random ops.
 
-A compiled model has no state, so each element is a hash of its position and of the seed, or else
-of the node's name: every call draws the same numbers.
+Each element is a hash of its position, of the seed or else the node's name, and of the number of
+calls so far.
 """
 
 import functools
@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from relay_ops.graph import stock
 from relay_ops.graph.nodes import Node
+from relay_ops.ops.draws import draw_op
 from topi_ext.scalar import Int
 
 from ... import tensors
@@ -23,14 +24,21 @@ from ..dtypes import dtype_named
 _GOLDEN, _ROUNDS = 0x9E3779B97F4A7C15, ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
 
 
+def _mixed(bits: Node) -> Node:
+    for shift, factor in _ROUNDS:
+        bits = stock.bitwise_xor(bits, stock.right_shift(bits, scalar(shift, bits)))
+        bits *= scalar(factor, bits)
+    return bits
+
+
 def _uniform(node: OnnxNode, sizes: Sequence[Int], stream: int = 0) -> Node:
     """float32 strictly between 0 and 1."""
     seed = repr((node.attributes.get("seed", node.name), stream)).encode()
     bits = stock.cast(tensors.count_to(tensors.product(sizes)), "uint64")
     c = functools.partial(scalar, like=bits)
-    bits = bits * c(_GOLDEN) + c(int.from_bytes(hashlib.sha256(seed).digest()[:7], "little"))
-    for shift, factor in _ROUNDS:
-        bits = stock.bitwise_xor(bits, stock.right_shift(bits, c(shift))) * c(factor)
+    start = stock.const(int.from_bytes(hashlib.sha256(seed).digest()[:7], "little"), "int64")
+    drawn = draw_op(start, repeats="seed" in node.attributes, name=f"{node.name} {stream}")
+    bits = _mixed(bits * c(_GOLDEN) + _mixed(stock.cast(drawn, "uint64")))
     odd = stock.cast(stock.bitwise_or(stock.right_shift(bits, c(40)), c(1)), "float32")
     return tensors.reshape(odd * scalar(2**-24, odd), sizes)
 

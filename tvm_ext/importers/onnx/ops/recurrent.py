@@ -1,5 +1,6 @@
 """Converters of RNN, GRU and LSTM."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
@@ -10,8 +11,9 @@ from relay_ops.graph.nodes import Node
 from ... import tensors
 from ...recipes import recurrent
 from ...tensors import shape
-from ..converters import OnnxNode, standard
+from ..converters import OnnxNode, microsoft, standard
 from .activations import FUNCTIONS
+from .quantization import dynamic_product
 
 _SHARED = """activation_alpha activation_beta activations clip direction hidden_size layout
 output_sequence"""
@@ -59,6 +61,22 @@ def _expect_shapes(node: OnnxNode, inputs: Sequence[Node | None], directions: in
             )
 
 
+@microsoft("DynamicQuantizeLSTM", f"{_SHARED} input_forget", inputs=12)
+def _quantized_lstm(node: OnnxNode) -> list[Node]:
+    """Its weights are bytes, transposed. The last four inputs are their scales and zero points."""
+    x, *weights = node.inputs[:3]
+    inputs = [x, *(tensors.transpose(each, [0, 2, 1]) for each in weights), *node.inputs[3:]]
+    return _layer(dataclasses.replace(node, op_type="LSTM", inputs=inputs))
+
+
+def _products(node: OnnxNode, direction: int) -> list[recurrent.Function]:
+    def times(*given: Node) -> recurrent.Function:
+        weight, scale, zero = (stock.take(each, stock.const(direction), 0) for each in given)
+        return lambda x: dynamic_product(x, stock.transpose(weight), scale, zero)
+
+    return [times(node.inputs[1 + at], *node.inputs[8 + 2 * at :][:2]) for at in (0, 1)]
+
+
 @standard("RNN", _SHARED)
 @standard("GRU", f"{_SHARED} linear_before_reset")
 @standard("LSTM", f"{_SHARED} input_forget")
@@ -91,6 +109,7 @@ def _layer(node: OnnxNode) -> list[Node]:
             get("clip"),
             bool(get("linear_before_reset")),
             bool(get("input_forget")),
+            _products(node, at) if node.input(8) is not None else (),
         )
         states = [zeros if each is None else each for each in (state, memory)]
         outputs, last = recurrent.run(

@@ -1,15 +1,19 @@
-"""Converters of the ops on sequences, whose lengths are static, and on optional values."""
+"""Converters of the ops on optional values, and on sequences: tuples, or `lists`."""
 
 from relay_ops.graph import nodes, stock
 from relay_ops.graph.nodes import Node
 
 from ... import tensors
+from ...recipes import lists
 from ..converters import OnnxNode, standard
+from ..dtypes import dtype_named
 
 
 def _items(node: OnnxNode) -> list[Node]:
     if node.inputs[0].op != "tuple":
         raise ValueError("input 0 must be a sequence")
+    if lists.is_list(node.inputs[0]):
+        raise ValueError("this use of a sequence of dynamic length is not supported")
     return list(node.inputs[0].inputs)
 
 
@@ -25,16 +29,21 @@ def _position(node: OnnxNode, index: int, default: int, places: int) -> int:
 @standard("SequenceConstruct")
 @standard("SequenceEmpty", "dtype")
 def _construct(node: OnnxNode) -> Node:
-    return nodes.pack(list(node.inputs))
+    whole = nodes.pack(list(node.inputs))
+    whole.attributes["dtype"] = dtype_named(node.attributes.get("dtype", "FLOAT"))
+    return whole
 
 
 @standard("SequenceLength")
 def _length(node: OnnxNode) -> Node:
-    return stock.const(len(_items(node)), "int64")
+    count = lists.length(node.inputs[0]) if lists.is_list(node.inputs[0]) else len(_items(node))
+    return tensors.reshape(tensors.tensor_of([count]), [])
 
 
 @standard("SequenceAt")
 def _at(node: OnnxNode) -> Node:
+    if lists.is_list(node.inputs[0]) or (_items(node) and node.known(1).value is None):
+        return lists.at(lists.of(node.inputs[0]), node.inputs[1])
     return _items(node)[_position(node, 1, 0, len(_items(node)))]
 
 
@@ -47,6 +56,8 @@ def _erase(node: OnnxNode) -> Node:
 
 @standard("SequenceInsert")
 def _insert(node: OnnxNode) -> Node:
+    if lists.is_list(node.inputs[0]) and node.input(2) is None:
+        return lists.appended(*node.inputs[:2])
     items = _items(node)
     items.insert(_position(node, 2, len(items), len(items) + 1), node.inputs[1])
     return nodes.pack(items)
@@ -62,6 +73,9 @@ def _map(node: OnnxNode) -> list[Node]:
 
 @standard("ConcatFromSequence", "axis new_axis")
 def _concat(node: OnnxNode) -> Node:
+    if lists.is_list(node.inputs[0]):
+        stacks = bool(node.attributes.get("new_axis"))
+        return lists.joined(node.inputs[0], node.required("axis"), stacks)
     if not _items(node):
         raise ValueError("its sequence is empty")
     join = tensors.stack if node.attributes.get("new_axis") else tensors.concatenate

@@ -85,9 +85,13 @@ def _interpolate(node: PaddleOp) -> Node:
         how = Filter(method, "asymmetric", "floor")
         for axis in [at for at in targets if not _is_multiple(shape(x)[at], targets[at])]:
             x = _nearest(x, axis, targets.pop(axis))
-    else:
-        shifted = method == "cubic" or node.attribute("align_mode", 1) == 0
-        how = Filter(method, "pytorch_half_pixel" if shifted else "asymmetric")
+    elif method == "cubic":
+        how = Filter(method, "paddle_half_pixel")
+    elif node.attribute("align_mode", 1):
+        how = Filter(method, "asymmetric")
+    else:  # they differ in where a single output lies
+        centres = node.operation.release > 2 and tensors.rank(x) != 4
+        how = Filter(method, "half_pixel" if centres else "pytorch_half_pixel")
     return in_layout_of(node, resizing.resize(x, targets, how), "data_layout")
 
 

@@ -108,6 +108,12 @@ def _batch_norm(node: PaddleOp) -> Node:
     parameters = [
         reshape(node.floats(slot), [-1]) for slot in ("Scale", "Bias", "Mean", "Variance")
     ]
+    if node.attribute("trainable_statistics", False) and not node.attribute(
+        "use_global_stats", False
+    ):
+        parameters[2:] = (
+            reshape(each, [-1]) for each in norms.moments(x, set(range(x.rank)) - {axis})
+        )
     return norms.batch_norm(x, parameters, axis, node.attribute("epsilon", 1e-5))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import relay_ops
-from relay_ops.graph import stock
+from relay_ops.graph import extents, stock
 from relay_ops.graph.nodes import Node
 from topi_ext.scalar import known
 from topi_ext.window import Slide, Window
@@ -58,21 +58,25 @@ def _pool(node: PaddleOp) -> Node:
     return stock.where(result < lowest, lowest, result)
 
 
+def _may_be_empty(slide: Slide, ceil: bool) -> bool:
+    """SAME padding, which alone is dynamic, is narrower than the kernel."""
+    wide = known(slide.before, slide.after) and max(slide.before, slide.after) >= slide.kernel
+    return slide.may_be_empty and (known(slide.extent) or ceil or wide)
+
+
 def _average(x: Node, window: dict[str, Any], slides: Sequence[Slide], exclusive: bool) -> Node:
     """Paddle's divisor is the usual one, but for empty windows and for uneven padding."""
     if exclusive:
-        static = known(*(each.extent for each in slides))
-        unusual = static and any(each.may_be_empty for each in slides)
+        unusual = any(_may_be_empty(each, bool(window["ceil_mode"])) for each in slides)
     else:
         unusual = any(not known(each.before) or each.before != each.after for each in slides)
     if not unusual:
         return relay_ops.avg_pool(x, count_include_pad=not exclusive, **window)
-    _expect_static(slides, "an average that counts uneven padding")
     total, dtype = relay_ops.avg_pool(x, divisor_override=1, **window), tensors.dtype(x)
     tensors.expect_shape(tensors.shape(total))
-    behind = window["layout"].endswith("C")
+    last = window["layout"].endswith("C")
     counts = [
-        stock.expand_dims(_counts(each, exclusive, dtype), 1, len(slides) - 1 - i + behind)
+        stock.expand_dims(_counts(each, exclusive, dtype), 1, len(slides) - 1 - i + last)
         for i, each in enumerate(slides)
     ]
     return total / functools.reduce(stock.multiply, counts)
@@ -80,12 +84,11 @@ def _average(x: Node, window: dict[str, Any], slides: Sequence[Slide], exclusive
 
 def _counts(slide: Slide, exclusive: bool, dtype: str) -> Node:
     """The cells that Paddle counts per window. It takes the end to be padded like the start."""
-    const = functools.partial(stock.const, dtype="int64")
-    start = tensors.count_to(slide.outputs) * const(slide.stride)
-    start -= const(slide.before)
-    border = 0 if exclusive else slide.before
-    end = stock.minimum(start + const(slide.kernel), const(slide.extent + border))
-    return stock.cast(end - stock.maximum(start, const(-border)), dtype)
+    outputs, extent, before = map(extents.of, (slide.outputs, slide.extent, slide.before))
+    start = tensors.count_to(outputs) * slide.stride - tensors.tensor_of([before])
+    border = 0 if exclusive else before
+    end = stock.minimum(start + slide.kernel, tensors.tensor_of([extent + border]))
+    return stock.cast(end - stock.maximum(start, tensors.tensor_of([-border])), dtype)
 
 
 @converter("max_pool2d_with_index", "max_pool3d_with_index", outputs=["Out", "Mask"], lod_from=None)

@@ -43,7 +43,7 @@ def _slice(node: PaddleOp) -> Value:
         return vector(node.extents(name.lower(), f"{name}Tensor", f"{name}TensorList"))
 
     starts, ends, steps = bounds("Starts"), bounds("Ends"), bounds("Strides") if strided else None
-    if isinstance(ends, list) and isinstance(steps, list):
+    if node.operation.release < 3 and isinstance(ends, list) and isinstance(steps, list):
         pairs = itertools.zip_longest(ends, steps, fillvalue=1)
         ends = [None if end == -1 and step < 0 else end for end, step in pairs]  # an open end
     result = relay_ops.slice(rows_of(x) if 0 in axes else x, starts, ends, steps, axes)
@@ -160,7 +160,7 @@ def _shape(node: PaddleOp) -> Node:
 def _range(node: PaddleOp) -> Node:
     given = list(map(node.tensor, ("Start", "End", "Step")))
     dtype = node.dtype("dtype", tensors.dtype(given[0]))
-    return ordering.arange(*(tensors.cast(each, dtype) for each in given))
+    return ordering.arange(*(tensors.cast(each, dtype) for each in given), in_own_dtype=True)
 
 
 @converter("fill_any_like", lod_from=None)

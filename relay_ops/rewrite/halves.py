@@ -1,0 +1,73 @@
+"""Norms that are spelled out in float16, whose squares would overflow from 256 on."""
+
+from ..graph import stock
+from ..graph.nodes import Node
+from ..graph.rewriting import rule
+
+_WIDTHS = {"float16", "float32"}
+#: What may lie between a sum of squares and its use, with a number as any other operand.
+_STEPS = ("sqrt", "rsqrt", "power", "add", "multiply", "divide", "maximum", "clip")
+_MOST_STEPS = 8
+
+
+def _uncast(node: Node) -> Node:
+    while node.op == "cast" and {node.dtype, node.inputs[0].dtype} == _WIDTHS:
+        node = node.inputs[0]
+    return node
+
+
+def _on(node: Node, *inputs: Node) -> Node:
+    return node if list(inputs) == node.inputs else node.on(*inputs)
+
+
+def _data(node: Node) -> Node:
+    """What is normalized, in float32. Any mean that is taken from it is not rounded."""
+    inner = node.inputs[0] if node.op == "cast" and node.dtype == "float32" else node
+    if inner.op == "subtract" and inner.dtype == "float16":
+        data, mean = inner.inputs[0], _uncast(inner.inputs[1])
+        if mean.op == "mean" and _uncast(mean.inputs[0]) is _uncast(data):
+            wide = stock.cast(data, "float32")
+            return wide - mean.on(wide)
+    return stock.cast(node, "float32")
+
+
+def _statistic(given: Node, steps: int = _MOST_STEPS) -> Node | None:
+    """A function of a sum of squares, all in float32; None if `given` is none."""
+    node = _uncast(given)
+    if node.op in ("sum", "mean"):
+        square = _uncast(node.inputs[0])
+        if square.op not in ("multiply", "power") or square.dtype not in _WIDTHS:
+            return None
+        a, b = square.inputs
+        is_square = a is b if square.op == "multiply" else b.number == 2
+        is_wide = square is node.inputs[0] and square.dtype == "float32"
+        if not is_square or is_wide:
+            return node if is_square else None
+        data = _data(a)
+        return node.on(data * data)
+    varying = [each for each in node.inputs if each.number is None]
+    if node.op not in _STEPS or len(varying) != 1 or not steps:
+        return None
+    if (inner := _statistic(varying[0], steps - 1)) is None:
+        return None
+    return _on(node, *(inner if x in varying else stock.cast(x, "float32") for x in node.inputs))
+
+
+@rule("divide", "multiply")
+def normalize(node: Node) -> Node | None:
+    """Data and its statistic meet in float32, so that the norm can be found."""
+    for at in (1, 0) if node.dtype == "float16" else ():
+        if wide := _statistic(node.inputs[at]):
+            data = _data(node.inputs[1 - at])
+            return stock.cast(node.on(*([data, wide] if at else [wide, data])), "float16")
+    return None
+
+
+@rule("sqrt", "rsqrt")
+def root(node: Node) -> Node | None:
+    """The length of a vector may fit where its square does not."""
+    wide = _statistic(node) if node.dtype in _WIDTHS else None
+    return None if wide is None or wide is node else stock.cast(wide, node.dtype)
+
+
+RULES = (normalize, root)

@@ -1,0 +1,46 @@
+"""Where the last bit of a float decides a result, so that no rewrite may change it."""
+
+from ..graph import nodes, vocabulary
+from ..graph.nodes import Node
+from ..graph.rewriting import rule
+
+_ROUNDINGS = {"floor", "ceil", "round", "sign", "mod", "floor_mod", "floor_divide", "ext.quantize"}
+_COMPARISONS = set(vocabulary.TESTS) - {"isinf", "isnan"}
+#: These keep a value exact that was. The result of any other op is approximate in any case.
+_PASSING = {
+    *vocabulary.ARITHMETIC,
+    *vocabulary.RESHAPES,
+    *("cast", "clip", "copy", "nn.relu", "nn.pad", "concatenate", "transpose", "take"),
+    *("ext.slice", "ext.split", "item", "ext.activation", "ext.max_pool"),
+}
+#: So that the search takes constant time.
+_MOST_VISITED = 24
+
+
+def _decides(reader: Node, value: Node) -> bool:
+    if reader.op in _COMPARISONS:  # but for the two lines of a leaky ReLU, which meet there
+        return not all(each.op == "where" and value in each.inputs[1:] for each in reader.readers)
+    return reader.op in _ROUNDINGS or (reader.op == "cast" and "float" not in reader.dtype)
+
+
+def is_rounded(node: Node) -> bool:
+    """Whether the floats of `node` go on to be rounded to whole numbers, or compared."""
+    found = [node]
+    for value in found:
+        for reader in value.readers:
+            if _decides(reader, value):
+                return True
+            if reader.op in _PASSING and reader not in found and len(found) < _MOST_VISITED:
+                found.append(reader)
+    return False
+
+
+@rule("add", "subtract")
+def round_product(node: Node) -> Node | None:
+    """In one kernel, a product and a sum become one instruction, which rounds only once."""
+    if "float" not in node.dtype or all(each.op != "multiply" for each in node.inputs):
+        return None
+    if not is_rounded(node):
+        return None
+    apart = "annotation.stop_fusion"
+    return node.on(*(nodes.stock(apart, x) if x.op == "multiply" else x for x in node.inputs))

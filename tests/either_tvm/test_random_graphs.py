@@ -1,0 +1,44 @@
+"""Random graphs against ONNX Runtime. For a long run, set TVM_EXT_SEEDS=0:3000."""
+
+import os
+
+import numpy as np
+import pytest
+import tvm
+
+import tvm_ext
+from tests.onnx_models import on_runtime
+from tests.random_graphs import Maker
+from topi_ext.compat import HAS_RELAY
+
+SEEDS = range(
+    *map(int, os.environ.get("TVM_EXT_SEEDS", "0:24" if HAS_RELAY else "24:48").split(":"))
+)
+AVX2 = {"kind": "llvm", "mcpu": "haswell"}
+
+
+@pytest.fixture
+def threads():
+    """Sets how many threads TVM's pool has."""
+    configure = tvm.get_global_func("runtime.config_threadpool")
+    usual = tvm.get_global_func("runtime.NumThreads")()
+    yield lambda count: configure(0, count)
+    configure(0, usual)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_graph(seed, threads):
+    made = Maker(seed)
+    model = tvm_ext.compile(proto := made.model(), AVX2 if seed % 2 else None)
+    wanted = on_runtime(proto, made.feeds, optimized=False)
+    for count in (1, 3):
+        threads(count)
+        for value, got, want in zip(made.outputs, model.run(made.feeds), wanted, strict=True):
+            assert got.shape == want.shape == value.shape
+            if value.exact:
+                np.testing.assert_array_equal(got, want)
+                continue
+            # The order of a sum decides between inf and NaN.
+            np.testing.assert_array_equal(np.isfinite(got), finite := np.isfinite(want))
+            scale = abs(want[finite]).max(initial=1)
+            np.testing.assert_allclose(got[finite], want[finite], 1e-3, 1e-3 * scale)
