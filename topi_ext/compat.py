@@ -47,9 +47,17 @@ Scope: TypeAlias = Callable[[Stmt], Stmt]
 #: Marks a function whose loops and buffers are final.
 _SPELLED_OUT = "tvm_ext.spelled_out"
 #: These take most of the time to compile such a function, and do nothing that LLVM does not.
+#: FlattenBuffer also reorders the terms of addresses, for which LLVM then spills a register tile.
 _IDLE_PASSES = [
-    *("tir.CompactBufferAllocation", "tir.CommonSubexprElimTIR", "tir.RemoveNoOp"),
-    *("s_tir.CompactBufferAllocation", "tirx.CommonSubexprElim"),
+    f"{prefix}.{name}"
+    for name in (
+        "CompactBufferAllocation",
+        "CommonSubexprElimTIR",
+        "CommonSubexprElim",
+        "RemoveNoOp",
+        "FlattenBuffer",
+    )
+    for prefix in ("tir", "tirx", "s_tir")
 ]
 #: The most numbers in the message of a `failure`.
 MOST_NUMBERS = 12

@@ -170,7 +170,9 @@ def pack(node: Node) -> Node:
     stages = pending.stages
 
     def packed() -> np.ndarray:
-        parts = (s.layer.pack(s.weight, s.bias, s.scale, s.offset) for s in stages)
+        parts = [s.layer.pack(s.weight, s.bias, s.scale, s.offset) for s in stages]
+        if [len(each) for each in parts] == sizes[:1]:
+            return parts[0]
         return np.concatenate(list(map(np.resize, parts, sizes)))
 
     sizes = [aligned(stage.layer.size) for stage in stages]

@@ -200,6 +200,6 @@ class Layer(NamedTuple):
         )
         if self.is_flat:
             return rows.ravel()
-        return np.concatenate(
-            [self.panels.pack(each).ravel() for each in np.hsplit(rows, self.groups)]
-        )
+        del weight, parts
+        groups = [self.panels.pack(each).ravel() for each in np.hsplit(rows, self.groups)]
+        return np.concatenate(groups) if groups[1:] else groups[0]

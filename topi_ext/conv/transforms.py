@@ -17,6 +17,7 @@ from ..vectors import like
 Transform = Callable[[Keep, Sequence[Expr]], list[Expr]]
 
 _A, _B = 2 / 3, 3 / 2
+_PIECE = 1024
 
 
 def _pair(point: float, other: float) -> np.ndarray:
@@ -32,8 +33,11 @@ TAPS = {
 
 def weights(side: int, weight: np.ndarray) -> np.ndarray:
     """[3, 3, ...] as [side + 2, side + 2, ...]."""
-    both = np.kron(TAPS[side], TAPS[side])
-    return (both @ weight.reshape(9, -1)).reshape(side + 2, side + 2, *weight.shape[2:])
+    both, taps = np.kron(TAPS[side], TAPS[side]), weight.reshape(9, -1)
+    points = np.empty((len(both), taps.shape[1]), "float32")
+    for at in range(0, taps.shape[1], _PIECE):  # in float64, which is twice as large
+        points[:, at : at + _PIECE] = both @ taps[:, at : at + _PIECE]
+    return points.reshape(side + 2, side + 2, *weight.shape[2:])
 
 
 def _plus(a: Expr, factor: float, b: Expr) -> Expr:

@@ -64,7 +64,11 @@ class Panels:
         """[..., columns] as [panels, ..., width]."""
         starts = [self.column(0, vector) for vector in range(self.count * self.vectors)]
         picks = (np.array(starts)[:, None] + np.arange(self.lanes)).reshape(-1, self.width)
-        return np.stack([rows[..., each] for each in picks])
+        packed = np.empty((len(picks), *rows.shape[:-1], self.width), rows.dtype)
+        for panel, each in zip(packed, picks, strict=True):
+            is_run = each[-1] - each[0] == self.width - 1
+            panel[...] = rows[..., slice(each[0], each[-1] + 1) if is_run else each]
+        return packed
 
 
 def is_paired(cpu: Cpu, panels: Panels) -> bool:

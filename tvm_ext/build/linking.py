@@ -116,4 +116,6 @@ def link(host: Any, objects: Sequence[Path], folder: Path, target: Target, outpu
     blob = "__tvm_dev_mblob" if HAS_RELAY else "__tvm_ffi__library_bin"
     (folder / "data.S").write_text(_DATA.format(blob=blob, alignment=_ALIGNMENT, folder=escaped))
     sources = [*objects, folder / "data.S", "-x", "c", folder / "weights.c", "-x", "none"]
+    if "apple" not in (cross.triple_of(target) or tvm.target.codegen.llvm_get_system_triple()):
+        sources.append("-Wl,--build-id=none")  # which takes longer than all else
     cross.link(sources, output, target)

@@ -19,6 +19,7 @@ from relay_ops.rewrite import pipeline
 from relay_ops.rewrite.outputs import separate_outputs
 from relay_ops.workarounds.diagnostics import quietly
 from relay_ops.workarounds.repeated_folding import reusing_kernels
+from relay_ops.workarounds.simplifier import protect
 from relay_ops.workarounds.tophub import without_downloads
 from topi_ext.scalar import known
 
@@ -80,7 +81,7 @@ def graph_of(mod: tvm.IRModule) -> Graph | None:
 def module_of(graph: Graph) -> tvm.IRModule:
     """A graph as a module, for `build`."""
     graph.fills_buffers = True
-    pipeline.run(graph, [separate_outputs])
+    pipeline.run(graph, [separate_outputs, protect])
     with quietly():
         return writing.module_of(graph)
 

@@ -1,6 +1,7 @@
 """Host code that computes extents and checks conditions. Its results go to the VM's shape heap."""
 
 import functools
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 
@@ -14,7 +15,7 @@ from topi_ext import compat
 from topi_ext.builder.checks import Message
 from topi_ext.builder.nest import Array, Nest
 from topi_ext.compat import Buffer, PrimFunc, tir
-from topi_ext.scalar import Int, all_of, as_expr, known, minimum, unravel, wide
+from topi_ext.scalar import Int, all_of, as_expr, known, minimum, wide
 from topi_ext.workarounds import comparisons
 
 #: Apple's processors pass the arguments of `snprintf` in a way that TIR cannot say.
@@ -74,12 +75,12 @@ class ShapeFunction:
     def read(self, symbol: Atom) -> None:
         """Write the element of a tensor that `symbol` stands for to its slot."""
         buffer = self._buffer(symbol.origin)
-        element = tir.BufferLoad(
-            buffer, list(map(as_expr, unravel(symbol.element, symbol.origin.shape)))
-        )
-        self.actions.append(
-            lambda nest, heap, _: nest.store(heap, self._slots[symbol], wide(element))
-        )
+
+        def action(nest: Nest, heap: Array, _: Callable[[Int], Int]) -> None:
+            values = nest.flatten(buffer, math.prod(symbol.origin.shape), symbol.origin.dtype)
+            nest.store(heap, self._slots[symbol], wide(values.load(symbol.element)))
+
+        self.actions.append(action)
 
     def run_rule(self, node: Node, symbols: Sequence[Atom]) -> None:
         """Run the shape rule of an op that reads its inputs, and write the `symbols` it tells."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from relay_ops.graph.rewriting import Graph
 from relay_ops.rewrite import pipeline
+from relay_ops.workarounds.simplifier import protect
 from topi_ext import compat
 
 
@@ -16,4 +17,5 @@ def as_relay(graph: Graph, params: Mapping[str, np.ndarray]) -> tuple[Any, dict[
 
     graph.fills_buffers = True
     pipeline.optimize(graph, None)
+    pipeline.run(graph, [protect])
     return module_of(graph), {name: compat.to_tensor(each) for name, each in params.items()}

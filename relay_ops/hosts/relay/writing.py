@@ -19,8 +19,6 @@ from ...graph.rewriting import Graph, upstream
 from ...host import Expr
 from ...infer_shape import Type
 from ...op import registered_ops
-from ...rewrite import pipeline
-from ...workarounds.simplifier import protect
 from .calls import make_call
 from .dimensions import with_checked_dimensions
 from .expressions import LAYER_SEPARATOR, children_of, takes_a_tuple
@@ -30,7 +28,6 @@ from .types import to_relay, type_of
 
 def module_of(graph: Graph) -> tvm.IRModule:
     """A typed module whose main is `graph`."""
-    pipeline.run(graph, [protect])
     names = [each.attributes["name"] for each in graph.inputs]
     variables = [relay.Var(k, to_relay(x.type)) for k, x in zip(names, graph.inputs, strict=True)]
     with graph.scope():

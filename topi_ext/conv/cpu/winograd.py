@@ -4,12 +4,13 @@ The transforms would spread a NaN or inf over its whole tile. So a box whose sum
 is computed again, window by window.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 
 from ...builder.nest import Nest
 from ...compat import Expr, tir
 from ...matmul.tile import Finish, Operand, Panel, Store, multiply
-from ...scalar import Int, all_of, ceil_div, select
+from ...scalar import Int, all_of, ceil_div, select, unravel
 from ...targets.cpu import Cpu
 from ...vectors import constant, fold_lanes, splat
 from .. import transforms
@@ -115,21 +116,23 @@ class Tiles:
         """One panel, directly. Each tap is found again from the weights of three points."""
         nest, shape, inputs, (run,) = self.nest, self.shape, self.inputs, patch.runs
         panel, lanes = self.weights.panel(index, 1), shape.lanes
-        for vector in nest.range(shape.vectors):
-            for channel in nest.range(inputs):
+        loop = functools.partial(self.cpu.rolled, nest)  # so that it is quick to compile
+        for vector in loop(shape.vectors):
+            for channel in loop(inputs):
 
                 def point(i: Int, j: Int) -> Expr:
                     row = (i * self.points + j) * inputs + channel
                     return panel.array.load(panel.start + row * shape.width + vector * lanes, lanes)
 
-                for i, row in self._both_ways(transforms.WEIGHT[self.side], lanes, point):
+                for i, row in self._both_ways(transforms.WEIGHT[self.side], lanes, point, loop):
                     for j, value in enumerate(row):
                         nest.store(self.taps, ((i * 3 + j) * inputs + channel) * lanes, value)
-            for top, left in pixels(nest, self.box):
+            for number in loop(self.box[0].count * self.box[1].count):
+                top, left = unravel(number, [span.count for span in self.box])
                 total = nest.variable(panel.array.load(panel.bias + vector * lanes, lanes))
-                for i in nest.range(3):
+                for i in loop(3):
                     first = patch.distance([top + i, left]) * inputs
-                    for step in nest.range(3 * inputs):
+                    for step in loop(3 * inputs):
                         tap = self.taps.load((i * 3 * inputs + step) * lanes, lanes)
                         total.set(total.value + splat(run.array.load(first + step), lanes) * tap)
                 (value,) = sink.ready([total.value])
@@ -137,15 +140,20 @@ class Tiles:
                 sink.store(pixel, vector, shape.column(index, vector), value)
 
     def _both_ways(
-        self, transform: transforms.Transform, lanes: int, load: Callable[[Int, Int], Expr]
+        self,
+        transform: transforms.Transform,
+        lanes: int,
+        load: Callable[[Int, Int], Expr],
+        loop: Callable[[Int], Iterator[Int]] | None = None,
     ) -> Iterator[tuple[Int, list[Expr]]]:
         """Yields each row of `transform`, applied down and across the square of `load(i, j)`."""
         nest, side, rows = self.nest, self.points, 0
-        for j in nest.range(side):
+        loop = loop or nest.range
+        for j in loop(side):
             column = transform(nest.keep, [nest.keep(load(i, j)) for i in range(side)])
             rows = len(column)
             for i, value in enumerate(column):
                 nest.store(self.between, (i * side + j) * lanes, value)
-        for i in nest.range(rows):
+        for i in loop(rows):
             row = [nest.keep(self.between.load((i * side + j) * lanes, lanes)) for j in range(side)]
             yield i, transform(nest.keep, row)
