@@ -1,6 +1,6 @@
 """The types that shape rules work on, and the checks and rules that they share.
 
-A rule runs three times: in type inference, in the run-time shape function, and ahead of the kernel.
+A rule runs three times: in type inference, in the run-time shape function, and in the kernel.
 An extent is therefore an int or an expression; plain arithmetic works on both. Conditions go
 through `require`, which raises at once if it can, and otherwise at run time.
 """

@@ -11,7 +11,7 @@ __all__ = ["Node", "Pattern", "call", "const", "constant", "rewrite", "stock", "
 
 
 def rewrite(pattern: Pattern | str | Any) -> Callable[[Hook], Hook]:
-    """Decorator that adds a rule to the pipeline, ahead of the built-in ones.
+    """Decorator that adds a rule to the pipeline, before the built-in ones.
 
     The rule is called as ``rule(node, **named)`` for each `Node` that matches `pattern`, or that
     calls the op of that name. It gives a node of the same type, or None to leave this one alone.

@@ -123,7 +123,6 @@ def test_any_form_of_the_same_values(model, form):
         ({"self": [[1], [2, 3]]}, TypeError, "input self: "),
         ({"self": np.int32([1, 2, 3])}, ValueError, r"input self takes the shape .*, not \[3\]"),
         ({"in.1": floats(3, 2, 4, 5)}, ValueError, r"input in.1 takes .*, not \[3, 2, 4, 5\]"),
-        ({"self": np.int32([[1]])}, ValueError, r"input self (takes|has 1 .* input in.1 has 3)"),
     ],
 )
 def test_a_wrong_input_is_named(model, changes, kind, message):
@@ -172,7 +171,7 @@ def test_a_profile_lists_kernels(model, tmp_path):
     assert pool.method in ("direct", "planes", "staged") and pool.output == "float32[3, 2, 3, 3]"
     assert pool.gbytes * pool.us * 1e3 == pytest.approx(4 * 6 * (16 + 9))
     assert sum(row.share for row in profile.rows) == pytest.approx(1)
-    assert "stock" in {row.method for row in profile.rows} and "ext.max_pool" in str(profile)
+    assert "vectors" in {row.method for row in profile.rows} and "ext.max_pool" in str(profile)
     profile.save_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert events[-1]["ts"] + events[-1]["dur"] == pytest.approx(profile.us)

@@ -27,7 +27,7 @@ def block_size(layout: str, letter: str) -> int:
 
 
 def channels_first(rank: int, spatial: int) -> str:
-    """The default layout: the pooled axes come last, behind the batch and channels, if any."""
+    """The default layout: the pooled axes come last, after the batch and channels, if any."""
     require(1 <= spatial <= 3, "pools over 1 to 3 axes, not {}", spatial)
     require(
         spatial <= rank <= spatial + 2,

@@ -25,6 +25,14 @@ MOST_FOLLOWED = 64
 _serials = itertools.count()
 
 
+def _no_value() -> None:
+    return None
+
+
+def _operator(op: str) -> Callable[["Node", Any], "Node"]:
+    return lambda self, other: stock(op, self, like(self, other))
+
+
 class Node:
     """A value: the result of `op` on `inputs`.
 
@@ -49,7 +57,7 @@ class Node:
         #: What the node was read from, which can be written again on other inputs.
         self.source = source
         #: Of a constant: computes its value, each time anew.
-        self.read: Callable[[], np.ndarray] | None = None
+        self.read: Callable[[], Any] = _no_value
         #: The names of the model's layers that it stands for.
         self.layers: tuple[str, ...] = ()
         #: Whether its dynamic extents have names in the host's IR, which must stay.
@@ -81,7 +89,7 @@ class Node:
     @functools.cached_property
     def value(self) -> Any:
         """The NumPy value of a constant; None for anything else."""
-        return self.read() if self.read else None
+        return self.read()
 
     @property
     def number(self) -> Any:
@@ -159,19 +167,13 @@ class Node:
     def __neg__(self) -> "Node":
         return stock("negative", self)
 
+    __add__, __sub__ = _operator("add"), _operator("subtract")
+    __mul__, __truediv__ = _operator("multiply"), _operator("divide")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
     def __repr__(self) -> str:
         return f"<Node {self.op}: {self.type}>"
-
-
-def _operator(op: str) -> Callable[[Node, Any], Node]:
-    return lambda self, other: stock(op, self, like(self, other))
-
-
-for _name, _op in {
-    **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide"},
-    **{"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
-}.items():
-    setattr(Node, f"__{_name}__", _operator(_op))
 
 
 def next_serial() -> int:
@@ -236,6 +238,7 @@ def frozen(value: Any) -> Any:
 
 def _by_rule(op: str, types: list[Type], attributes: Any) -> tuple[Any, list[tuple[Any, str]]]:
     unknowns = kernel.Unknowns()
+    result: Any
     if ours := registered_ops().get(op):
         result, conditions = ours.infer(
             unknowns.types(ours, types, attributes), attributes, limits=False

@@ -77,7 +77,7 @@ def verify(graph: Graph) -> None:
         if listed != expected or not complete:
             raise AssertionError(f"{node} is not listed among the readers of just its inputs")
         if stray := [each for each in node.symbols if each.origin and each not in told]:
-            raise AssertionError(f"nothing ahead of {node} tells {extents.of_atom(stray[0])}")
+            raise AssertionError(f"nothing before {node} tells {extents.of_atom(stray[0])}")
         told.update(node.defines)
         inferred = nodes.axes_of(nodes.static_part(nodes.infer(node)[0]))
         if any(

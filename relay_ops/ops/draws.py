@@ -1,4 +1,4 @@
-"""The state behind random ops."""
+"""The state of random ops."""
 
 from topi_ext import draws
 

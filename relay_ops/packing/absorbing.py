@@ -1,4 +1,4 @@
-"""What a layer takes in of the ops behind it and ahead of it."""
+"""What a layer absorbs: its epilogue, and the prologue of its input."""
 
 import math
 from typing import Any

@@ -70,7 +70,7 @@ def choose_methods(graph: Graph, cpu: Cpu, winograd: bool) -> None:
 
 
 def joining(cpu: Cpu) -> Rule:
-    """The rule that makes one kernel of a layer and those ahead of it."""
+    """The rule that makes one kernel of a layer and its producers."""
 
     @rule("pending", "ext.max_pool")
     def join(node: Node) -> Node | None:

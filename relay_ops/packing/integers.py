@@ -202,7 +202,7 @@ def rounding(node: Node) -> Node | None:
         return None
     stage, scale = pending.stages[-1], np.float32(quantization.scale)
     is_pool = (stage.weight == 1).all()  # whose float form rounds in an order of its own
-    if not is_pool and _meets_ties(_STEPS[:, None] * stage.scale + stage.bias, scale):
+    if not is_pool and _meets_ties(_STEPS[:, None] * stage.scale + stage.bias, float(scale)):
         return None
     layer = pending.layer._replace(activation=("clip", *ends), quantized_output=quantization[:2])
     stage = Stage(layer, stage.weight, stage.bias / scale, stage.scale / scale, stage.offset)

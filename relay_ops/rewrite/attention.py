@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -175,7 +175,7 @@ def _fused(scores: _Scores, values: Node, guarded: bool) -> Node | None:
             mask = total + (stock("where", total >= HUGE, -mask, mask) if replaces else mask)
         total, replaces = mask, replaces or selects
     sizes = leading[1], key.shape[1], query.shape[3], value_.shape[3]
-    options = {"zero_if_masked": guarded, "replaces": replaces}
+    options: dict[str, Any] = {"zero_if_masked": guarded, "replaces": replaces}
     heads = Heads(*sizes, scores.scale, causal="start" if causal else "", **options)
     return attention_op(query, key, value_, total, heads=heads)
 

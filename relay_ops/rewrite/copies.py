@@ -24,9 +24,8 @@ def runs_of(node: Node) -> list[Run]:
 def drop_whole_slice(node: Node) -> Node | None:
     """A slice of everything."""
     forward = all(known(step) and step > 0 for step in node.attributes["steps"])
-    return (
-        node.inputs[0] if forward and extents.same_shape(node.shape, node.inputs[0].shape) else None
-    )
+    counts = [run.count for run in runs_of(node)]
+    return node.inputs[0] if forward and extents.same_shape(counts, node.inputs[0].shape) else None
 
 
 @rule("ext.split")

@@ -35,7 +35,7 @@ _FILLS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1}
 
 
 def separate_outputs(graph: Graph) -> None:
-    """Put an `ext.output` behind each result that may share its buffer."""
+    """Put an `ext.output` after each result that may share its buffer."""
     if not graph.fills_buffers:
         return
     origin = _origins(graph)

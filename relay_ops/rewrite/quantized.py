@@ -1,4 +1,4 @@
-"""Seeing the integers behind a float tensor, so that a quantized graph stays in 8 bits."""
+"""Seeing the integers that a float tensor stands for, so that a quantized graph stays in 8 bits."""
 
 from typing import NamedTuple
 

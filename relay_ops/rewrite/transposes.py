@@ -205,7 +205,7 @@ def drop_unit(node: Node) -> Node | None:
 
 @rule("transpose")
 def precede_upsampling(node: Node) -> Node | None:
-    """One that is left behind a resize is cheaper ahead of it."""
+    """One that is left after a resize is cheaper before it."""
     (resized,), order = node.inputs, node.attributes["axes"]
     if resized.op != "ext.resize" or len(resized.readers) > 1:
         return None

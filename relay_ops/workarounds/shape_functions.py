@@ -28,7 +28,7 @@ from topi_ext.scalar import (
 )
 
 #: The result has the shape of the first input.
-_ELEMENTWISE = """abs acos acosh asin asinh atan atanh bitwise_not copy cos cosh erf isfinite isinf
+_ELEMENTWISE = """abs acos acosh asin asinh atan atanh copy cos cosh erf isfinite isinf
 isnan log10 nn.log_softmax reinterpret reverse reverse_sequence sign sin sinh trilu trunc"""
 
 Shape = Sequence[Int]
@@ -110,6 +110,7 @@ def install() -> None:
     for name, function in (functions | {"nn.contrib_depthwise_conv2d_NCHWc": _depthwise}).items():
         if relay.op.get(name).get_attr("FShapeFunc") is None:
             registry.register_shape_func(name, False, function, level=1)
+    registry.register_shape_func("bitwise_not", False, elemwise_shape_func, 11)  # stock's is binary
     for name in _CONDITIONS:
         op = relay.op.get(name)
         checked = functools.partial(_checked, name, op.get_attr("FShapeFunc"))

@@ -51,7 +51,6 @@ def test_library_with_a_dynamic_batch_loads_without_the_plugin():
     assert_same(list(np.load("out.npz").values()), on_runtime("model.onnx", FEEDS))
 
 
-@pytest.mark.parametrize("arguments", ["tune --log log.json", "run model.pdmodel"])
-def test_what_needs_relay_says_so(capfd, arguments):
-    assert main(arguments.split()) == 1
+def test_what_needs_relay_says_so(capfd):
+    assert main(["tune", "--log", "log.json"]) == 1
     assert "needs TVM 0.19" in capfd.readouterr().err

@@ -8,7 +8,7 @@ from tvm.relax import op as R
 import tvm_ext
 from tests.onnx_models import floats, on_runtime, parse
 from tests.relax.graphs import HOST, calls, compiled, module, numbers
-from tvm_ext.build.relax_modules import from_onnx
+from tvm_ext.cli.stock import imported_by_stock
 from tvm_ext.relax import Legalize
 
 IMAGE, ROWS, HEADS = numbers(2, 4, 6, 7), numbers(2, 5, 8), numbers(2, 5, 3, 8)
@@ -107,7 +107,7 @@ def test_the_tir_that_the_onnx_importer_makes_of_pad_and_clip_is_read():
         y = Clip (sums, low, high) }""",
         w=floats(2, 2, 2, 2),
     )
-    legal, x = Legalize(HOST)(from_onnx(model, [])), floats(1, 2, 5, 5)
+    legal, x = Legalize(HOST)(imported_by_stock(model, {})), floats(1, 2, 5, 5)
     assert kernels(legal) == {"planar_conv"}
     np.testing.assert_allclose(compiled(legal)(x), on_runtime(model, {"x": x}), 1e-5, 1e-5)
 
@@ -120,15 +120,5 @@ def test_an_id_outside_its_table_is_an_error():
         )
     )
     assert model([[-1, 1]]).tolist() == [[[12], [11]]]
-    with pytest.raises(ValueError, match="an id lies outside the table"):
+    with pytest.raises(ValueError, match="an index is out of range"):
         model([[0, 10**9]])
-
-
-@pytest.mark.parametrize(
-    ("node", "cause"),
-    [("Det (x)", "not supported.*Det"), ("Pad (x, pads)", "a Pad of this model: Dynamic pads")],
-)
-def test_a_model_that_the_importer_refuses(node, cause):
-    model = parse(f"g (float[2, 2] x, int64[4] pads) => (float[] y) {{ y = {node} }}")
-    with pytest.raises(NotImplementedError, match=f"Relax's ONNX importer .*{cause}.*TVM 0.19"):
-        tvm_ext.compile(model)

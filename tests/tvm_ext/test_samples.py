@@ -55,7 +55,8 @@ def test_opcheck(name, target):
         assert passed["dynamic"] and passed["empty"]
     elif target == "host":
         passed = check([typical, *refused])
-        assert passed["dynamic"] and passed["empty"]
+        # Its inputs cannot be emptied one at a time.
+        assert passed["dynamic"] and (passed["empty"] or name == "ext.suppress")
         if rest:
             check(rest, ["values"])
     else:

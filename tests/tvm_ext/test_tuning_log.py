@@ -70,7 +70,7 @@ def test_a_tidied_log_keeps_its_mode(tmp_path):
 
 def knobs_used(path, monkeypatch, shape=(1, 8, 28, 28)):
     used, lower = [], bridge.lower
-    monkeypatch.setattr(bridge, "lower", lambda *args: used.append(args[-1]) or lower(*args))
+    monkeypatch.setattr(bridge, "lower", lambda *xs, **ys: used.append(xs[-1]) or lower(*xs, **ys))
     with apply_log(path):
         mod = as_module([relay_ops.max_pool(relay.var("x", shape=shape), 3, 2)])
         relay.vm.VMCompiler().lower(mod, "llvm")

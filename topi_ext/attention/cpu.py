@@ -43,7 +43,6 @@ from .compute import with_term
 from .geometry import HUGE, Heads, edges, layouts
 
 _BLOCKS = (48, 24, 96, 192)
-_UNKNOWN = constant(-1, "int32")
 #: What is added to the scores of a block, by key and vector.
 _Mask = Callable[[Int, int], Expr]
 
@@ -90,11 +89,11 @@ def attention(
     shape = [query.shape[0], heads.heads, ceil_div(queries, kernel.width)]
     count = shape[0] * shape[1] * shape[2]
     for task, tasks in cpu.spread(nest, count * keys * kernel.cycles):
-        finite = nest.variable(_UNKNOWN)
+        finite = nest.variable(unknown := constant(-1, "int32"))
         for number in nest.range(*map(nest.keep, part_of(count, task, tasks))):
             item, head, panel = map(nest.keep, unravel(number, shape))
-            for _ in nest.when(mask is not None and equal(panel, 0)):
-                finite.set(_UNKNOWN)
+            for __ in nest.when(mask is not None and equal(panel, 0)):
+                finite.set(unknown)
             seen = keys if lengths is None else nest.keep(wide(lengths[item]))
             kernel.panel(_Sequence(item, (0, queries), (0, seen), finite), head, panel)
 

@@ -17,7 +17,7 @@ Read = Callable[[Tensor, list[Expr]], Expr]
 
 
 def upstream(outputs: Iterable[Tensor], stop: Collection[Tensor] = ()) -> list[Tensor]:
-    """`outputs` and all they depend on, producers first, without looking behind `stop`."""
+    """`outputs` and all they depend on, producers first, without looking past `stop`."""
     found: dict[Tensor, None] = {}
 
     def visit(tensor: Tensor) -> None:

@@ -65,7 +65,7 @@ class _Operand:
 
 @dataclass(frozen=True)
 class Epilogue:
-    """The elementwise ops fused behind a kernel, as one expression of the kernel's `result`."""
+    """The elementwise ops fused after a kernel, as one expression of the kernel's `result`."""
 
     expr: Expr
     result: Expr

@@ -140,7 +140,7 @@ def _unpacked(layer: Layer, element: Callable[[Int, Int], Expr]) -> Callable[...
 
 
 def _sums(layer: Layer, data: Tensor, element: Callable[[Int, Int], Expr]) -> Tensor:
-    """A packed `layer` ahead of its activation: floats, unless it gives int32."""
+    """A packed `layer` before its activation: floats, unless it gives int32."""
     factor, zero = constant(1, "float32"), layer.quantized_input[1] if layer.quantized_input else 0
     if layer.quantized_input == DYNAMIC:
         data, scale, zero_point = dynamic_quantize(data)

@@ -51,8 +51,8 @@ class Picks:
         if self.from_end:
             pairs = zip(found, data[self.axis :], strict=False)
             found = [select(index < 0, index + extent, index) for index, extent in pairs]
-        behind = row[self.axis + 1 :] if self.form == "elements" else []
-        return [*row[: self.axis], *found, *behind]
+        after = row[self.axis + 1 :] if self.form == "elements" else []
+        return [*row[: self.axis], *found, *after]
 
     def position(self, data: Shape, indices: Any, row: Sequence[Int]) -> Int:
         """Where in the data the row at coordinates `row` starts."""

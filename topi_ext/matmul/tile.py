@@ -66,9 +66,9 @@ class Panel:
     depth: Int
     shape: Panels
     bias: Int | None = None
-    #: Whether the weights behind these are wanted next, and may be far away.
+    #: Whether the weights after these are wanted next, and may be far away.
     leads: Int = 0
-    #: Of integers: where a row of scales lies, with a row of shifts behind it. Without these,
+    #: Of integers: where a row of scales lies, with a row of shifts after it. Without these,
     #: the sums stay int32.
     scales: Int | None = None
     #: What the biases of integers, and their scales, are multiplied by.
@@ -298,14 +298,14 @@ class _Product:
         pace = nest.keep(select(self.tiles > 1, share, 0) * panel.leads)
         for operand in self.operands:
             block = part or _Block((0, operand.count), 0, operand.length, 0, panel.depth)
-            behind = panel.start + (block.line + block.size) * width
+            beyond = panel.start + (block.line + block.size) * width
             starts = [nest.keep(operand.start(row) + block.first * operand.step) for row in rows]
             if self.is_dot(operand):
                 self._dots(sums, operand, starts)
                 continue
             for offset, first in operand.runs(*block.runs):
                 line = first + block.first
-                ahead = nest.keep(behind + (tile * block.size + line - block.line) * pace)
+                ahead = nest.keep(beyond + (tile * block.size + line - block.line) * pace)
                 for k, group in self._steps(block.length, self._group(operand)):
                     rows_at = [at + offset + k * operand.step for at in starts]
                     inputs = (self._elements(operand, at, group) for at in rows_at)

@@ -272,7 +272,7 @@ def _down_few_columns(
 ) -> None:
     """Vectors advance by whole rows, so that each lane keeps to its column.
 
-    The lanes behind those rows are left out of the sums. A last vector ends with the plane.
+    The lanes after those rows are left out of the sums. A last vector ends with the plane.
     """
     dtype, size = working_type(data.dtype), height * width
     lanes = _row_lanes(cpu, dtype, size)

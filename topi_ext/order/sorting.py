@@ -83,7 +83,7 @@ def schedule(host: Nest, machine: Any, keys: View, output: Output, *, axis: int,
         for step in nest.range(parents):
             sink(parents - 1 - step, parents - 1 - step, count)
         for at in nest.range(count, length):
-            for _ in nest.when(precedes(at, held(0))):
+            for __ in nest.when(precedes(at, held(0))):
                 sink(at, 0, count)
         for step in nest.range(count - 1):
             last = count - 1 - step

@@ -19,7 +19,7 @@ _FARTHEST = 2.0**20
 
 
 def _neighbour(point: Expr, extent: Int, which: Expr) -> tuple[Int, Expr]:
-    """The index and weight of the pixel before `point`, or with `which` the one behind it."""
+    """The index and weight of the pixel before `point`, or with `which` the one after it."""
     size, one = as_expr(extent, element_of(point)), like(point, 1)
     clamped = tir.Min(tir.Max(point, like(point, 0)), size - one)
     weight = one - tir.abs(tir.floor(clamped) + convert(which, element_of(point)) - clamped)

@@ -39,7 +39,10 @@ def _has_let(statement: Stmt) -> bool:
 
 
 def _is_rejected(let: Any) -> bool:
-    return lanes_of(let.var) > 1 or is_float(let.var.dtype)
+    """The record of a float's bits comes to speak of the float."""
+    is_bits = isinstance(let.value, tir.Call) and let.value.op.name == "tir.reinterpret"
+    is_number = let.var.dtype != "handle"
+    return lanes_of(let.var) > 1 or is_float(let.var.dtype) or (is_bits and is_number)
 
 
 def _held(slot: Any, value: Expr, body: Stmt) -> Stmt:

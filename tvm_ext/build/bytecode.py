@@ -125,7 +125,9 @@ class Bytecode:
         for register, found in zip(as_list(self._values[node]), as_list(node.type), strict=True):
             codes = []
             for extent in found.shape:
-                symbol = told.get(next(axes)) or (checked and not known(extent) and extent.atom)
+                symbol: Any = told.get(next(axes)) or (
+                    checked and not known(extent) and extent.atom
+                )
                 if symbol and symbol not in self._slots:
                     codes += [_STORE, self._bind(symbol)]
                 elif checked:
@@ -214,7 +216,7 @@ class Bytecode:
         if node.op != "constant":
             return self._values[node]
         if not self._program.links_weights:
-            return self._cached(["weight", node], lambda: compat.to_tensor(node.read()))  # type: ignore[misc]
+            return self._cached(["weight", node], lambda: compat.to_tensor(node.read()))
         number = self._program.weights.setdefault(node, len(self._program.weights))
         return self._cached(["weight", node], lambda: self._code.call(WEIGHT_FUNCTION, number))
 

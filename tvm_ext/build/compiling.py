@@ -11,7 +11,6 @@ from relay_ops.graph.rewriting import Graph
 from relay_ops.lowering.preparing import obstacle
 from relay_ops.rewrite import pipeline
 from topi_ext.compat import HAS_RELAY
-from topi_ext.scalar import known
 
 from .. import environment
 from ..console import Progress, is_watched
@@ -123,10 +122,11 @@ def build_model(
             with target:
                 pipeline.run(graph, pipeline.steps_for(target, winograd), dump.graph)
             built = build(graph, target, progress, dump)
-    if isinstance(imported, Graph):
-        kept = {n.atom.name for each in imported.inputs for n in each.shape if not known(n)}
-        declared = (n for each in inputs for n in each.shape if isinstance(n, str))
-        built.manifest.loose_names = sorted(set(declared) - kept)
+    for own, declared in zip(built.manifest.inputs, inputs, strict=False):
+        pairs = zip(own.shape, declared.shape, strict=True)
+        built.manifest.ties[declared.name] = [
+            a if isinstance(a, str) and a else b for a, b in pairs
+        ]
     built.manifest.inputs = list(inputs)
     built.manifest.outputs = signature.named_outputs(source.outputs, built.manifest.outputs)
     return built

@@ -96,13 +96,13 @@ class Instructions:
     def executable(self) -> Any:
         """The runtime module."""
         builder, places = relax.ExecBuilder(), dict[Instruction, int]()
-        real = []
+        real: list[Instruction] = []
         for each in self._list:
             places[each] = len(real)
             if each.name or each.target:
                 real.append(each)
 
-        def encoded(value: Any) -> int:
+        def encoded(value: Any) -> Any:
             if isinstance(value, Register):
                 return builder.vm_state() if value is STATE else builder.r(value.number)
             if isinstance(value, int):

@@ -89,7 +89,6 @@ def write_weights(weights: Mapping[Node, int], folder: Path) -> None:
     lines = []
     with (folder / "weights.bin").open("wb") as file:
         for node, number in weights.items():
-            assert node.read
             data = np.ascontiguousarray(node.read()).reshape(-1).view("uint8").data
             if (digest := hashlib.sha256(data).digest()) not in starts:
                 file.write(bytes(-file.tell() % _ALIGNMENT))
@@ -115,7 +114,15 @@ def link(host: Any, objects: Sequence[Path], folder: Path, target: Target, outpu
     escaped = "".join(f"\\{byte:03o}" for byte in os.fsencode(folder))
     blob = "__tvm_dev_mblob" if HAS_RELAY else "__tvm_ffi__library_bin"
     (folder / "data.S").write_text(_DATA.format(blob=blob, alignment=_ALIGNMENT, folder=escaped))
-    sources = [*objects, folder / "data.S", "-x", "c", folder / "weights.c", "-x", "none"]
+    sources: list[Any] = [
+        *objects,
+        folder / "data.S",
+        "-x",
+        "c",
+        folder / "weights.c",
+        "-x",
+        "none",
+    ]
     if "apple" not in (cross.triple_of(target) or tvm.target.codegen.llvm_get_system_triple()):
         sources.append("-Wl,--build-id=none")  # which takes longer than all else
     cross.link(sources, output, target)

@@ -58,7 +58,7 @@ class Watcher:
 
 
 def before_passes(actions: dict[str, Callable[[tvm.IRModule], None]]) -> Any:
-    """An instrument that shows the module to a function ahead of each pass of some name."""
+    """An instrument that shows the module to a function before each pass of some name."""
 
     @tvm.instrument.pass_instrument
     class Instrument:

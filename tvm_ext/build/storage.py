@@ -4,6 +4,7 @@ import collections
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from relay_ops.graph import extents
 from relay_ops.graph.nodes import Node
@@ -29,7 +30,7 @@ class Block:
 
 
 def _block_for(found: Type) -> Block:
-    size = math.prod(found.shape) * (bits_of(found.dtype) // 8)
+    size: Any = math.prod(found.shape) * (bits_of(found.dtype) // 8)
     count = size if known(size) else math.gcd(*size.terms.values())
     return Block(1 if known(size) else size // count, count)
 

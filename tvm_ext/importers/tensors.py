@@ -1,4 +1,4 @@
-"""What converters ask of a tensor, and stock ops behind the checks that a model needs."""
+"""What converters ask of a tensor, and stock ops with the checks that a model needs."""
 
 import functools
 import math

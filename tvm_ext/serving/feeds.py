@@ -17,8 +17,10 @@ _HOST_MEMORY = (1, 3)
 class Feeds:
     """Checks and converts the arguments of one model, which runs on a `device` of that kind."""
 
-    def __init__(self, inputs: Sequence[Spec], device: str, loose: Sequence[str] = ()) -> None:
-        self._inputs, self._device, self._loose = inputs, device, loose
+    def __init__(
+        self, inputs: Sequence[Spec], device: str, ties: Mapping[str, Any] | None = None
+    ) -> None:
+        self._inputs, self._device, self._ties = inputs, device, ties or {}
         self._names = [each.name for each in inputs]
 
     def by_position(self, args: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,11 +54,11 @@ class Feeds:
                 ready.append(x)
             else:
                 return ready
-        feeds, seen, arrays = self._complete(feeds), Dimensions(loose=self._loose), []
+        feeds, seen, arrays = self._complete(feeds), Dimensions(), []
         for spec in self._inputs:
             arrays.append(array := self._array(spec, feeds[spec.name]))
             if spec.shape is not None:
-                seen.match(spec, tuple(array.shape))
+                seen.match(spec, tuple(array.shape), self._ties.get(spec.name))
         return arrays
 
     def _complete(self, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -54,8 +54,8 @@ class Manifest:
     methods: dict[str, list[str]] = field(default_factory=dict)
     #: The IR of the TVM that it is for. Format 1 tells that by its executor.
     ir: str = ""
-    #: The named dimensions on which some inputs may differ. The host program checks the others.
-    loose_names: list[str] = field(default_factory=list)
+    #: By input, what each named axis must agree with: those of the same text. By default its name.
+    ties: dict[str, list[Any]] = field(default_factory=dict)
     #: How many records of a tuning log the build used; None without a log.
     applied_records: int | None = None
 

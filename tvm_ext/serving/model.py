@@ -31,7 +31,7 @@ class Model:
         self.outputs: list[Spec] = list(manifest.outputs)
         self.target, self.executor = manifest.target, manifest.executor
         self.applied_records = manifest.applied_records
-        self._feeds = Feeds(manifest.inputs, manifest.device, manifest.loose_names)
+        self._feeds = Feeds(manifest.inputs, manifest.device, manifest.ties)
 
     def run(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
         """The outputs for `inputs`: by name, NumPy arrays, DLPack tensors or `Ragged` values."""

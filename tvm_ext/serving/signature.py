@@ -81,25 +81,28 @@ def expect_dimensions(what: str, extents: Mapping[str, int], inputs: Sequence[Sp
 
 
 class Dimensions:
-    """The extents that named dimensions have taken so far, and where; but for `loose` ones."""
+    """The extents that named dimensions have taken so far, and where."""
 
-    def __init__(self, extents: Mapping[str, int] | None = None, loose: Sequence[str] = ()) -> None:
-        self.extents, self._loose = dict(extents or {}), loose
+    def __init__(self, extents: Mapping[str, int] | None = None) -> None:
+        self.extents = dict(extents or {})
         self._origins: dict[str, str] = {}
 
-    def match(self, spec: Spec, shape: Sequence[Any]) -> None:
-        """Refuse a `shape` that input `spec` does not take. Its dynamic extents match any."""
+    def match(self, spec: Spec, shape: Sequence[Any], ties: Sequence[Any] | None = None) -> None:
+        """Refuse a `shape` that input `spec` does not take. Its dynamic extents match any.
+
+        Axes must agree if they have the same name, or else the same entry in their `ties`.
+        """
         if len(shape) != len(spec.shape):
             raise _mismatch(spec, shape)
-        for declared, given in zip(spec.shape, shape, strict=True):
+        for declared, given, key in zip(spec.shape, shape, ties or spec.shape, strict=True):
             if isinstance(declared, int):
                 if declared != given and isinstance(given, int):
                     raise _mismatch(spec, shape)
-            elif declared is not None and declared not in self._loose and isinstance(given, int):
-                if declared not in self.extents:
-                    self.extents[declared], self._origins[declared] = given, spec.name
-                elif (taken := self.extents[declared]) != given:
-                    origin = self._origins.get(declared)
+            elif declared is not None and isinstance(given, int):
+                if key not in self.extents:
+                    self.extents[key], self._origins[key] = given, spec.name
+                elif (taken := self.extents[key]) != given:
+                    origin = self._origins.get(key)
                     other = f"input {origin} has" if origin else "it is fixed at"
                     raise ValueError(
                         f"input {spec.name} has {given} for the dimension {declared}, "

@@ -25,7 +25,7 @@ _OPERANDS = {
 
 
 def guarded(kernel: PrimFunc, inputs: Sequence[str], outputs: Sequence[str]) -> PrimFunc:
-    """`kernel`, with an assertion ahead of each access to an argument or to scratch memory.
+    """`kernel`, with an assertion before each access to an argument or to scratch memory.
 
     `inputs` and `outputs` name its arguments for the messages. An input must not be written.
     """

@@ -129,8 +129,8 @@ def packed_samples() -> dict[str, list[Sample]]:
     image, dense = seeded(2, 5, 6, 5), [layer("direct", 5, 13, activation=("gelu",))]
     staged = (seeded(2, 7), seeded(7), None, seeded(2, 5, 6, 3))
     narrow: Any = {
-        "takes": ("uint8", 9),
-        "gives": ("uint8", 9),
+        "quantized_input": ("uint8", 9),
+        "quantized_output": ("uint8", 9),
         "activation": ("clip", -9.0, 246.0),
     }
     integers = [layer("direct", 5, 10, 3, 3, pad=1)._replace(operand_dtype="int16"), block[1]]

@@ -63,6 +63,7 @@ def export_library(lib: Any, path: str | os.PathLike[str], target: Any) -> None:
     def compile_all(output: str, objects: Sequence[str], options: Sequence[str] = ()) -> None:
         link([*objects, *(options or ())], output, target)
 
+    find_compiler(triple_of(target))  # before any work
     # Of all these, only Relay's VM executable cannot export itself.
     module = lib if hasattr(lib, "export_library") else lib.mod
     module.export_library(os.fspath(path), fcompile=compile_all)

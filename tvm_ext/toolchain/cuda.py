@@ -1,7 +1,7 @@
 """Give CUDA back to the default TVM wheel, which was built without it.
 
 `install` registers stand-ins for the functions that a CUDA build of TVM has. Each compiles and
-loads the shim behind it when it is first called.
+loads the shim after it when it is first called.
 """
 
 import contextlib

@@ -19,7 +19,7 @@ def plugin_tasks(
 ) -> list[Task]:
     """The tasks of the plugin's ops and of the stock ops that `enabled` takes over.
 
-    AutoTVM's own extraction leaves layouts alone. At ``opt_level=3`` a pool behind a convolution
+    AutoTVM's own extraction leaves layouts alone. At ``opt_level=3`` a pool after a convolution
     sees another layout, and so is another task; that is the one found here.
     """
     found = _extract(mod, target, params, winograd, alter_layout=True)

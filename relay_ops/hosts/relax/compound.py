@@ -67,7 +67,7 @@ def group_norm(node: Node) -> Node | None:
 
 @rule("nn.attention")
 def attend(node: Node) -> Node | None:
-    """Relax has the rows ahead of the heads; the pipeline then reads them in place."""
+    """Relax has the rows before the heads; the pipeline then reads them in place."""
     found, (query, key, value, *bias) = node.attributes, node.inputs
     if not _of_one_float_type(node) or found["window_size"] is not None:
         return None

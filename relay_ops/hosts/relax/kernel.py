@@ -1,4 +1,4 @@
-"""One use of an op in Relax, with the elementwise ops behind it, as one finished PrimFunc."""
+"""One use of an op in Relax, with the elementwise ops after it, as one finished PrimFunc."""
 
 import dataclasses
 import json
@@ -45,7 +45,7 @@ class Use:
 
     @classmethod
     def recorded(cls, mod: tvm.IRModule, call: Expr) -> "Use | None":
-        """The use behind a call that `relay_ops` has emitted."""
+        """The use in a call that `relay_ops` has emitted."""
         found = blocks.called(mod, call)
         if found is None or USE not in found[0].attrs:
             return None

@@ -10,10 +10,9 @@ from tvm import relax
 from topi_ext import compat
 from topi_ext.builder.nest import Nest
 from topi_ext.compat import Analyzer, tir
-from topi_ext.scalar import Int, as_expr
+from topi_ext.scalar import Int, as_expr, fold, provably_equal
 
 from ... import kernel
-from ...graph.extents import same
 from ...host import Expr
 from ...infer_shape import Type
 from ...op import Op, as_list
@@ -71,7 +70,9 @@ def _checked_first(builder: relax.BlockBuilder, use: Use) -> Use:
     extents = [extent for field in fields_of(use.type) for extent in field.shape.values]
     given = [extent for each in named for extent in each.shape]
     early = not all(
-        Analyzer().can_prove(e >= 0) or isinstance(e, tir.Var) or any(same(e, x) for x in given)
+        Analyzer().can_prove(e >= 0)
+        or isinstance(e, tir.Var)
+        or any(provably_equal(fold(e), x) for x in given)
         for e in extents
     )
     if use.after or not any(early or unknowns.occur_in(pair[0]) for pair in deferred):

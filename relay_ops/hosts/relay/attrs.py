@@ -2,7 +2,7 @@
 
 `DictAttrs` cuts ints in lists to 32 bits, takes floats within 1e-9 for equal, and holds no None;
 the text format loses some characters. Values that they would spoil are stored as
-``"=" + repr(value)``, and such strings percent-encoded behind a ``"%"``. Defaults are left out, so
+``"=" + repr(value)``, and such strings percent-encoded after a ``"%"``. Defaults are left out, so
 that what was saved still loads after an op gains an attribute.
 """
 

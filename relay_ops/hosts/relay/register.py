@@ -90,7 +90,7 @@ def _enter(op: Op, name: str, arguments: Sequence[str], own: Mapping[str, Any]) 
 
 
 def _pattern(op: Op) -> int:
-    """Nothing can be fused behind the stand-ins of a checked op, except by a loop nest."""
+    """Nothing can be fused after the stand-ins of a checked op, except by a loop nest."""
     implementation = kernel.implementation_of(op)
     schedules = implementation.schedules.values()
     by_primitives = any(not isinstance(each, LoopNest | None) for each in schedules)
@@ -155,8 +155,8 @@ def _strategy(op: Op, attributes: Mapping[str, Any], target: Target) -> OpStrate
         nonlocal anchor, key
         allocated = [field.shape for field in fields_of(out_type)]
         anchor = kernel.apply(op, list(inputs), attributes, allocated)
-        types = ([Type(dims(x), str(x.dtype)) for x in each] for each in (inputs, anchor.results))
-        if key := templates.workload(op, *types, attributes, target):
+        given, made = ([Type(dims(x), str(x.dtype)) for x in xs] for xs in (inputs, anchor.results))
+        if key := templates.workload(op, given, made, attributes, target):
             templates.announce(key)
         if anchor.checks:
             anchor = dataclasses.replace(anchor, results=bridge.seal(op, anchor))

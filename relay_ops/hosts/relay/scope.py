@@ -35,7 +35,7 @@ def _building(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _remembering(method: Callable[..., Any]) -> Callable[..., Any]:
-    """The VM's compiler gets the weights ahead of the module."""
+    """The VM's compiler gets the weights before the module."""
 
     @functools.wraps(method)
     def wrapper(self: Any, params: Any) -> None:

@@ -36,7 +36,7 @@ class Sizes:
     def vector(self, entries: Sequence[Int]) -> Expr:
         """An int64 vector."""
         if known(*entries):
-            return relay.const(np.array(entries, "int64"))
+            return relay.const(np.array(entries, "int64"), "int64")
         parts = [self._tensor(self._spell(each)) for each in entries]
         return relay.concatenate(parts, 0) if parts[1:] else parts[0]
 
@@ -64,7 +64,7 @@ class Sizes:
         if known(value):
             return self.vector([value])
         if isinstance(value, tir.IntImm | tir.FloatImm):
-            return relay.const(np.array([value.value], _widened(value.dtype)))
+            return relay.const([value.value], _widened(value.dtype))
         if isinstance(value, tir.Var):
             return self._named[value]
         if isinstance(value, tir.Cast):

@@ -33,7 +33,7 @@ _DYNAMIC = "DYNAMIC"
 
 @dataclass(frozen=True)
 class Template:
-    """The function behind a task. It is pickled with its op, so a worker need not know the op."""
+    """The function of a task. It is pickled with its op, so a worker need not know the op."""
 
     op: Op
     schedule: LoopNest

@@ -58,7 +58,7 @@ class Writer:
     def _expression(self, node: Node, inputs: list[Expr]) -> Expr:
         source = node.source
         if node.op == "constant":
-            return source or relay.Constant(compat.to_tensor(node.read()))  # type: ignore[misc]
+            return source or relay.Constant(compat.to_tensor(node.read()))
         if node.op == "input" or (source is not None and inputs == children_of(source)):
             return source
         if node.op == "tuple":

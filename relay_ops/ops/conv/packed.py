@@ -30,7 +30,7 @@ def _define(name: str, doc: str) -> Op:
         """{}
 
         The channels that `picks` name are each repeated, scaled, shifted and activated by `before`.
-        Then come the `layers`; `residual` is added ahead of the last one's activation.
+        Then come the `layers`; `residual` is added before the last one's activation.
 
         Parameters
         ----------

@@ -63,7 +63,7 @@ def matmul(a: Expr, b: Expr, *, transpose_a: bool = False, transpose_b: bool = F
 
     Parameters
     ----------
-    a, b : (Tensor) Numbers of one dtype. Axes ahead of the last two broadcast, and a vector is one
+    a, b : (Tensor) Numbers of one dtype. Axes before the last two broadcast, and a vector is one
         row of `a` or one column of `b`. A ragged `a` keeps its offsets.
     transpose_a, transpose_b : Swap the last two axes of that operand.
     """

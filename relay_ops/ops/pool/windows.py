@@ -103,7 +103,7 @@ def max_pool(
 
     Parameters
     ----------
-    data : (Tensor) Numbers. By default the pooled axes come last, behind an optional N and C.
+    data : (Tensor) Numbers. By default the pooled axes come last, after an optional N and C.
     kernel, strides, dilation : An int, or one per pooled axis.
     padding : An int, one per axis, all the starts then all the ends, or "SAME_UPPER" ("SAME"),
         "SAME_LOWER" or "VALID".

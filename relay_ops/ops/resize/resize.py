@@ -83,7 +83,7 @@ def resize(
     data : (Tensor) Any dtype; floats if the method is linear.
     sizes, scales : One number, or one per axis. A scale gives ``floor(extent * scale)`` outputs. If
         both are given, the sizes are the extents and the scales place the outputs.
-    axes : By default all behind the batch and channels. Channels-last images have ``(1, 2)``.
+    axes : By default all after the batch and channels. Channels-last images have ``(1, 2)``.
     method : "nearest" or "linear".
     coordinates : "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
         "asymmetric" or "tf_half_pixel_for_nn". PyTorch's "nearest" is "asymmetric" with "floor".

@@ -14,6 +14,7 @@ import tvm
 
 import tvm_ext
 from tests.onnx_models import assert_same, floats, on_runtime, parse
+from tvm_ext.build import compiling
 from tvm_ext.cli import baseline, main, network
 from tvm_ext.cli.baseline import largest_difference
 from tvm_ext.tuning.log import Log
@@ -26,8 +27,8 @@ from tvm.contrib import graph_executor
 x = numpy.load("x.npy")
 graph = graph_executor.GraphModule(tvm.runtime.load_module("./graph.so")["default"](tvm.cpu()))
 graph.run(x=x)
-machine = tvm.runtime.vm.VirtualMachine(tvm.runtime.load_module("./vm.so"), tvm.cpu())
-numpy.savez("y.npz", graph=graph.get_output(0).numpy(), vm=machine.run(x).numpy())
+machine = tvm.runtime.relax_vm.VirtualMachine(tvm.runtime.load_module("./vm.so"), tvm.cpu())
+numpy.savez("y.npz", graph=graph.get_output(0).numpy(), vm=machine["main"](tvm.nd.array(x)).numpy())
 assert not {"tvm_ext", "relay_ops", "topi_ext"} & set(sys.modules)
 """
 
@@ -93,8 +94,8 @@ def test_stock_imports_an_onnx_model_itself(command, body, note):
 
 
 def test_no_stock_builds_once_and_onnx_runtime_is_optional(command, monkeypatch):
-    builds, build = [], tvm.relay.build
-    monkeypatch.setattr(tvm.relay, "build", lambda *args: builds.append(1) or build(*args))
+    builds, build = [], compiling.build_graph
+    monkeypatch.setattr(compiling, "build_graph", lambda *args: builds.append(1) or build(*args))
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     onnx.save(parse("g (uint8[2] self) => (y) { y = Add (self, self) }"), "self.ONNX")
     np.savez("in.npz", **{"self": np.int64([1, 2])})
@@ -114,11 +115,18 @@ def test_paddle_model_runs_on_made_up_sequences(command):
 def test_libraries_load_without_the_plugin(command):
     static = command("build", "pool.onnx", "--shape", "x=3,2,9,9", "-o", "graph.so")
     dynamic = command("build", "pool.onnx", "-o", "vm.so")
-    assert (static["executor"], dynamic["executor"]) == ("graph", "vm")
+    assert (static["executor"], dynamic["executor"]) == ("graph", "relax_vm")
     np.save("x.npy", floats(3, 2, 9, 9))
     subprocess.run([sys.executable, "-c", PLAIN_RUNTIME], check=True)
     want = on_runtime("pool.onnx", {"x": floats(3, 2, 9, 9)})
     assert_same(list(np.load("y.npz").values()), want * 2)
+
+
+def test_a_dump_has_each_step_and_each_kernel(command):
+    command("build", "pool.onnx", "--dump", "steps")
+    texts = {each.name: each.read_text() for each in pathlib.Path("steps").rglob("*.*")}
+    assert "pool(" in next(text for name, text in texts.items() if "pack_layers" in name)
+    assert {"tir", "s"} <= {name.rpartition(".")[2] for name in texts if "pool" in name}
 
 
 def test_build_for_other_machines(command):

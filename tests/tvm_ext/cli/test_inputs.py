@@ -6,7 +6,8 @@ from tvm import relay
 
 import relay_ops
 from tests.executors import as_module
-from tvm_ext.cli import inputs, relay_baseline
+from tvm_ext.build.native import modules
+from tvm_ext.cli import inputs
 from tvm_ext.serving import Spec
 
 DECLARED = [Spec("a", "float32", ("batch", 3, None)), Spec("b", "int32", ("batch",))]
@@ -26,12 +27,12 @@ def test_made_up_offsets_are_valid():
         assert all(np.diff(made[name]) > 0)
 
 
-def test_ops_declare_the_values_of_the_inputs_behind_theirs():
+def test_ops_declare_the_values_of_the_inputs_that_feed_theirs():
     ids, starts = (relay.var(n, shape=(s,), dtype="int32") for n, s in [("i", 200), ("s", 9)])
     offsets = relay.concatenate([relay.cast(starts, "int64"), relay.const([200], "int64")], 0)
     tables = [relay.const(np.ones((rows, 2), "float32")) for rows in (7, 90)]
     mod = as_module([relay_ops.embedding_bag(each, ids, offsets) for each in tables])
-    made = relay_baseline.sample_values(mod, seed=0)
+    made = inputs.declared_samples(modules.graph_of(relay.transform.InferType()(mod)), seed=0)
     assert set(made["i"]) == set(range(7)) and made["s"].shape == (9,)
     assert made["s"][0] == 0 < made["s"][-1] <= 200 and all(np.diff(made["s"]) >= 0)
 

@@ -9,6 +9,7 @@ from tvm import relay
 
 import tvm_ext
 from tests.executors import on_graph, on_vm
+from tvm_ext.importers.modules import as_relay
 from tvm_ext.importers.paddle import conversion
 from tvm_ext.importers.paddle.program import Operation, Program, Variable
 
@@ -110,10 +111,12 @@ def test_the_lod_cases_hold_in_values_and_lod():
         variables, list(map(operation_of, cases)), list(variables), [s["name"] for s in outputs]
     )
     feeds = feeds_of(inputs)
-    mod = conversion.convert(
-        program, {name: each.shape for name, each in feeds.items()}, return_lod=True
-    )
+    mod = in_relay(program, {name: each.shape for name, each in feeds.items()}, return_lod=True)
     assert_outputs(on_vm(mod)(feeds), outputs)
+
+
+def in_relay(*arguments, **options):
+    return as_relay(conversion.convert(*arguments, **options), {})[0]
 
 
 def convert(kind, inputs, outputs="Out", **attributes):
@@ -127,7 +130,7 @@ def convert(kind, inputs, outputs="Out", **attributes):
     variables = {each[0]: Variable(*each) for each in declared}
     slots = {slot: names.split() for slot, names in inputs.items()}
     operation = Operation(kind, slots, {outputs: ["y"]}, attributes)
-    return conversion.convert(Program(variables, [operation], list(variables), ["y"]), {}, True)
+    return in_relay(Program(variables, [operation], list(variables), ["y"]), {}, True)
 
 
 @pytest.mark.parametrize(("shape", "results"), [([-1, 2, 2], relay.Tuple), ([-1, 2], relay.Call)])
@@ -200,7 +203,7 @@ def test_ops_of_older_and_optimized_models():
         )
         for kind, inputs, attributes, _ in table
     ]
-    mod = conversion.convert(
+    mod = in_relay(
         Program(variables, operations, list(feeds), [row[0] for row in table]), {}, False
     )
     for got, (kind, *_, want) in zip(on_graph(mod)(feeds), table, strict=True):

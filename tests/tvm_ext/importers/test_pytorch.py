@@ -272,3 +272,25 @@ def test_an_index_out_of_range_is_an_error(case, index):
     run = check({"": case}, (x, torch.tensor([3])))
     with pytest.raises(tvm.TVMError, match="an index is out of range"):
         run(feeds((x, torch.tensor([index]))))
+
+
+def test_an_index_within_control_flow_is_checked():
+    @torch.jit.script
+    def pick(x, ids):
+        if bool(x.sum() > 0):  # noqa: SIM108
+            y = torch.index_select(x, 0, ids)
+        else:
+            y = torch.gather(x, 0, ids)
+        return y
+
+    infos = [("x", ((3,), "float32")), ("ids", ((2,), "int64"))]
+    run = on_vm(*tvm_ext.from_pytorch(pick, infos))
+    for x in np.float32([[1, 2, 3], [-1, -2, -3]]):
+        assert run({"x": x, "ids": np.int64([2, 0])})[0].tolist() == [x[2], x[0]]
+        with pytest.raises(tvm.TVMError, match="out of range"):
+            run({"x": x, "ids": np.int64([3, 0])})
+
+
+def test_a_view_with_its_negative_bit_set():
+    model = tvm_ext.compile(nn.ReLU(), example=(torch.zeros(2),))
+    assert model(torch.tensor([1 + 1j, 2 - 2j]).conj().imag).tolist() == [0, 2]

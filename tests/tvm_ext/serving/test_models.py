@@ -19,7 +19,7 @@ from tests.executors import as_module
 from tests.onnx_models import assert_same, floats, on_runtime, parse
 from tests.served import *  # noqa: F403
 from tests.served import LAYER, aligned, feeds
-from tvm_ext.serving import relay_vm
+from tvm_ext.serving import relax_vm
 from tvm_ext.testing.cuda_emulator import emulated_cuda
 from tvm_ext.toolchain import cuda
 
@@ -38,7 +38,7 @@ def ragged():
 
 
 def test_the_executor_follows_the_shapes(model):
-    assert model.executor == ("graph" if model.inputs[0].is_static else "vm")
+    assert model.executor == ("graph" if model.inputs[0].is_static else "relax_vm")
 
 
 def test_layer_names_stay_text(model):
@@ -59,9 +59,9 @@ def test_ragged_values(ragged):
 
 
 def test_a_failed_check_gives_its_sentence_and_frees_the_machine(ragged, monkeypatch):
-    machines, run = [], relay_vm.VmExecutor.run
+    machines, run = [], relax_vm.RelaxExecutor.run
     monkeypatch.setattr(
-        relay_vm.VmExecutor,
+        relax_vm.RelaxExecutor,
         "run",
         lambda self, x: machines.append(weakref.ref(self)) or run(self, x),
     )
@@ -147,17 +147,14 @@ def test_control_flow_with_progress_on_a_terminal(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("name", ["", "net", "net.PDMODEL"])
-def test_a_paddle_model_by_folder_prefix_or_file(name, tmp_path, monkeypatch):
+def test_a_paddle_model_by_folder_prefix_or_file(name, tmp_path):
     from tvm_ext.build.sources import open_source
-    from tvm_ext.importers import paddle
 
     saved = pathlib.Path(__file__).parents[2] / "data/paddle_textcnn"
     shutil.copyfile(saved / "model.pdmodel", tmp_path / "net.PDMODEL")
     shutil.copyfile(saved / "model.pdiparams", tmp_path / "net.pdiparams")
-    paths = []
-    monkeypatch.setattr(paddle, "from_paddle", lambda path, _: paths.append(path) or (sums(), {}))
     source = open_source(tmp_path / name)
-    assert paths == [tmp_path / name]
+    assert [each.name for each in source.inputs] == ["words", "words.lod0"]
     assert sorted(each.name for each in source.files) == ["net.PDMODEL", "net.pdiparams"]
 
 

@@ -116,7 +116,8 @@ class Tiles:
         """One panel, directly. Each tap is found again from the weights of three points."""
         nest, shape, inputs, (run,) = self.nest, self.shape, self.inputs, patch.runs
         panel, lanes = self.weights.panel(index, 1), shape.lanes
-        loop = functools.partial(self.cpu.rolled, nest)  # so that it is quick to compile
+        # Unrolled, it would take long to compile.
+        loop = functools.partial(self.cpu.rolled, nest) if self.cpu.arch == "x86" else nest.range
         for vector in loop(shape.vectors):
             for channel in loop(inputs):
 

@@ -126,7 +126,7 @@ def converter(
     attributes: Collection[str] | None = None,
     inputs: int | None = None,
 ) -> Callable[[Convert], Convert]:
-    """Decorator that makes `from_onnx` use a function for `op_types`, ahead of any other.
+    """Decorator that makes `from_onnx` use a function for `op_types`, before any other.
 
     A node outside what is stated here goes to the next converter, or is refused by name.
 

@@ -197,8 +197,8 @@ class Reader:
         body, given = functions.body(function, proto), [x for x in inputs if x is not None]
         scope = {each.name: value for each, value in zip(body.input, given, strict=True)}
         listed = needed_nodes(body)
-        results = iter(self.read(body, scope, {**opsets, **opsets_of(function)}, name, listed))
-        return [next(results) if output else None for output in proto.output]
+        given_back = iter(self.read(body, scope, {**opsets, **opsets_of(function)}, name, listed))
+        return [next(given_back) if output else None for output in proto.output]
 
     def _enter(
         self, outer: Values, opsets: Opsets, graph: onnx.GraphProto, inputs: Sequence[Node]

@@ -22,7 +22,7 @@ class Hole:
 
 
 def producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
-    """The node behind each value of `graph`."""
+    """The producer of each value of `graph`."""
     return {name: node for node in graph.node for name in node.output}
 
 

@@ -55,10 +55,10 @@ def convert(
             raise ValueError(f"shape_dict names {strangers}, but the inputs are {list(inputs)}")
         for operation in program.operations:
             values |= _apply(operation, values)
-        fields = []
+        fields: list[Node] = []
         for value in (value_named(values, name) for name in program.outputs):
-            ragged = isinstance(value, Ragged)
-            fields += [value.data, *(value.offsets if return_lod else ())] if ragged else [value]
+            levels = value.offsets if isinstance(value, Ragged) and return_lod else ()
+            fields += [rows_of(value), *levels]
         graph = Graph(fields[0] if len(fields) == 1 else nodes.pack(fields), [*inputs.values()])
     graph.inputs += [each for each in parameters if each.readers]
     return graph

@@ -1,6 +1,7 @@
 """Finding a model's file, and telling its format."""
 
 import codecs
+import glob
 import pathlib
 
 from . import pir, program
@@ -13,9 +14,8 @@ def model_file(path: pathlib.Path) -> pathlib.Path:
     if path.is_file():
         return path
     for suffix in _SUFFIXES:
-        named = (
-            sorted(path.glob(f"*{suffix}")) if path.is_dir() else [pathlib.Path(f"{path}{suffix}")]
-        )
+        folder, stem = (path, "*") if path.is_dir() else (path.parent, glob.escape(path.name))
+        named = sorted(folder.glob(stem + "".join(f"[{x}{x.upper()}]" for x in suffix)))
         found = [each for each in named if each.is_file() and _may_be_a_model(each)]
         if len(found) > 1:
             raise ValueError(f"from_paddle: {path} holds {len(found)} models; name one of them")
@@ -33,7 +33,7 @@ def read_program(path: pathlib.Path) -> program.Program:
 
 def _may_be_a_model(path: pathlib.Path) -> bool:
     """A published folder holds other JSON too."""
-    if path.suffix != ".json":
+    if path.suffix.lower() != ".json":
         return True
     return path.with_suffix(".pdiparams").is_file() or b'"base_code"' in _head(path)
 

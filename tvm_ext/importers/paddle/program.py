@@ -107,7 +107,7 @@ def _parse(path: pathlib.Path) -> Any:
 
 
 def _end_of_first_block(head: bytes) -> int:
-    """Protobuf does not say why it fails; the varint behind the first tag tells a cut file."""
+    """Protobuf does not say why it fails; the varint after the first tag tells a cut file."""
     length = 0
     for index, byte in enumerate(head[1:6]):
         length |= (byte & 0x7F) << 7 * index

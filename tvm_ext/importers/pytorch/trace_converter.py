@@ -33,10 +33,10 @@ class Converter(stock.PyTorchOpConverter):
         return on_nodes(convert, inputs, self._type_of)
 
     def _type_of(self, expr: relay.Expr) -> Any:
-        """Behind the control flow of a scripted module, only stock can tell a type."""
+        """Within the control flow of a scripted module, only stock can tell a type."""
         return to_relay(found) if (found := type_of(expr)) else self.infer_type(expr)
 
-    def _shape_of(self, expr: relay.Expr) -> list[int | None]:
+    def _shape_of(self, expr: relay.Expr) -> list[Any]:
         return [n if known(n) else None for n in map(fold, self._type_of(expr).shape)]
 
     def convert_operators(self, operators: Any, outputs: Any, ret_names: Any) -> list[Any]:
@@ -56,7 +56,7 @@ class Converter(stock.PyTorchOpConverter):
         return relay.concatenate(parts, axis) if parts[1:] else parts[0]
 
     def inplace_copy(self, inputs: Any, input_types: Any) -> Any:
-        """``x[...] = value`` gives the new x. Stock finds x behind its own slices only."""
+        """``x[...] = value`` gives the new x. Stock finds x through its own slices only."""
         views: list[Any] = []
         viewed = self.current_op[-1].inputsAt(0)
         while viewed.node().kind() in _VIEWS:

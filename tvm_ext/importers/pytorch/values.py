@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.graph.extents import Extent
 from relay_ops.graph.nodes import Node
 from topi_ext.scalar import Int, known
 
@@ -14,6 +15,8 @@ def integers(value: Any) -> list[Int]:
     """The integers in a number, list or tensor. Tracing turns sizes into tensors."""
     if isinstance(value, list | tuple):
         return [each for part in value for each in integers(part)]
+    if isinstance(value, Extent):
+        return [value]
     if isinstance(value, Node) and value.value is None:
         return tensors.elements(tensors.cast(value, "int64"))
     return [int(each) for each in np.ravel(value.value if isinstance(value, Node) else value)]

@@ -59,8 +59,8 @@ def appended(whole: Node, item: Node) -> Node:
     """`whole`, and then `item`."""
     size = tensors.product(shape(item))
     parts = zip(whole.inputs, (reshape(item, [size]), tensor_of([*shape(item), size])), strict=True)
-    joined = (tensors.concatenate(pair, 0) for pair in parts)
-    return packed(*joined, common(whole.attributes["item"], item.type))
+    elements, shapes = (tensors.concatenate(pair, 0) for pair in parts)
+    return packed(elements, shapes, common(whole.attributes["item"], item.type))
 
 
 def length(whole: Node) -> Int:

@@ -23,10 +23,12 @@ def test_stocks_bilinear_resize_and_integer_mod():
 
 def test_an_epilogue_computes_each_stage_once(monkeypatch):
     lowered, lower = [], bridge.lower
-    monkeypatch.setattr(bridge, "lower", lambda *args: lowered.append(lower(*args)) or lowered[-1])
+    monkeypatch.setattr(
+        bridge, "lower", lambda *xs, **ys: lowered.append(lower(*xs, **ys)) or lowered[-1]
+    )
     y, right = relay.nn.max_pool2d(relay.var("x", shape=X.shape), 8), X.max((2, 3), keepdims=True)
-    for _ in range(12):
+    for _ in range(6):
         y, right = y * relay.cos(y), right * np.cos(right)
     with tvm_ext.enabled():
         np.testing.assert_allclose(on_graph(as_module([y]))({"x": X})[0], right, atol=1e-2)
-    assert 12 <= str(lowered[0]).count("T.cos") <= 48
+    assert 6 <= str(lowered[0]).count("T.cos") <= 24

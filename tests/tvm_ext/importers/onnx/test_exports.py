@@ -119,5 +119,5 @@ def test_embedding_bag_takes_any_number_of_bags():
     # A loop that only resembles a bag must not be taken for one.
     for node in nodes_of(exported):
         node.op_type = node.op_type.replace("ReduceMax", "ReduceMin")
-    with pytest.raises(ValueError, match="a loop that carries a sequence"):
+    with pytest.raises(ValueError, match="Loop node"):
         tvm_ext.from_onnx(exported)

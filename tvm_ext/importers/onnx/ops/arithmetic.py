@@ -79,8 +79,8 @@ def _unary(node: OnnxNode) -> Node:
 def _operands(node: OnnxNode) -> list[Node]:
     if node.attributes.get("broadcast") and "axis" in node.attributes:
         a, b = node.inputs
-        behind = tensors.rank(a) - tensors.axis(a, node.attributes["axis"]) - tensors.rank(b)
-        return [a, stock.expand_dims(b, tensors.rank(b), behind) if behind > 0 else b]
+        trailing = tensors.rank(a) - tensors.axis(a, node.attributes["axis"]) - tensors.rank(b)
+        return [a, stock.expand_dims(b, tensors.rank(b), trailing) if trailing > 0 else b]
     return list(node.inputs)
 
 

@@ -25,7 +25,10 @@ def _rotated(x: Node, places: Node, tables: list[Node], interleaved: bool, width
     spread = stock.const(np.indices(pairs.shape)[1 - axis].ravel())
     signs = tensors.scalar(2 * np.indices(pairs.shape)[axis].ravel() - 1, x)
     partners = stock.take(x, stock.const(np.flip(pairs, axis).ravel()), 3)
-    own, rest = (relay_ops.slice(x, *ends, None, 3) for ends in ((0, 2 * half), (2 * half, None)))
+    own, rest = (
+        relay_ops.slice(x, 0, 2 * half, None, 3),
+        relay_ops.slice(x, 2 * half, None, None, 3),
+    )
     turned = own * stock.take(cos, spread, 3) + partners * (stock.take(sin, spread, 3) * signs)
     return tensors.concatenate([turned, rest], 3)
 
@@ -99,7 +102,7 @@ def _grouped_attention(node: OnnxNode) -> list[Node]:
             places = own if places is None else reshape(places, [1, 1]) + count_to(count)
         interleaved = bool(get("rotary_interleaved"))
         query, key = (_rotated(x, places, [cos, sin], interleaved) for x in (query, key))
-    cache = [_appended(past, x, starts, slots) for past, x in zip(pasts, (key, value), strict=True)]
+    key, value = (_appended(a, b, starts, slots) for a, b in zip(pasts, (key, value), strict=True))
     ages = reshape(own, [batch, 1, count, 1]) - slots
     mask = stock.logical_and(ages >= 0, slots < along(reshape(ends, [batch]), 0, 4))
     if (window := get("local_window_size", -1)) > 0:
@@ -107,6 +110,6 @@ def _grouped_attention(node: OnnxNode) -> list[Node]:
     if bias is not None:
         mask = stock.where(mask, stock.take(bias, slots, 3), tensors.scalar(-np.inf, bias))
     result = relay_ops.attention(
-        query, *cache, mask, scale=get("scale") or None, zero_if_masked=True
+        query, key, value, mask, scale=get("scale") or None, zero_if_masked=True
     )
-    return [reshape(stock.transpose(result, [0, 2, 1, 3]), [batch, count, width]), *cache]
+    return [reshape(stock.transpose(result, [0, 2, 1, 3]), [batch, count, width]), key, value]

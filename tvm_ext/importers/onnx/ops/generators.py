@@ -84,7 +84,9 @@ def _one_hot(node: OnnxNode) -> Node:
     indices = stock.where(indices < scalar(0, size), indices + size, indices)
     axis = tensors.axis(indices, node.attributes.get("axis", -1), 1)
     off, on = (stock.take(tensors.reshape(values, [2]), stock.const(at), 0) for at in (0, 1))
-    return stock.where(_is_hot(indices, extents.maximum(*tensors.elements(size), 0), axis), on, off)
+    return stock.where(
+        _is_hot(indices, extents.maximum(tensors.elements(size)[0], 0), axis), on, off
+    )
 
 
 @standard("Hardmax", "axis")

@@ -46,7 +46,7 @@ def _attend(
     mask: Node | None,
     bias: Node | None,
 ) -> tuple[Node, list[Node]]:
-    """The result, and the keys and values by head, behind those of the past."""
+    """The result, and the keys and values by head, after those of the past."""
     (query, *cache), heads = operands, node.required("num_heads")
     if pasts or node.outputs > 1:
         cache = [by_head(each, heads) for each in cache]
@@ -55,11 +55,12 @@ def _attend(
     terms = [] if bias is None else [bias]
     if mask is not None:
         hidden = tensors.scalar(node.attributes.get("mask_filter_value", -10000.0), query)
-        seen = _seen(mask, *shape(query)[:2], shape(cache[0])[-2])
+        seen = _seen(mask, shape(query)[0], shape(query)[1], shape(cache[0])[-2])
         terms.append(stock.where(seen, tensors.scalar(0, query), hidden))
     result = relay_ops.attention(
         query,
-        *cache,
+        cache[0],
+        cache[1],
         functools.reduce(operator.add, terms) if terms else None,
         heads=heads,
         key_heads=heads,

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import relay_ops
 from relay_ops.graph import stock
@@ -37,7 +38,7 @@ def _functions(node: OnnxNode, directions: int) -> list[recurrent.Function]:
     return found
 
 
-def _expect_shapes(node: OnnxNode, inputs: Sequence[Node | None], directions: int) -> None:
+def _expect_shapes(node: OnnxNode, inputs: Sequence[Any], directions: int) -> None:
     x, recurrence = inputs[0], inputs[2]
     if (
         tensors.rank(x) != 3
@@ -84,7 +85,7 @@ def _layer(node: OnnxNode) -> list[Node]:
     direction = node.choice("direction", ("forward", "reverse", "bidirectional"))
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     batch_first, get = node.choice("layout", (0, 1)), node.attributes.get
-    inputs = [
+    inputs: list[Any] = [
         None if (each := node.input(at)) is None else tensors.widened(each) for at in range(8)
     ]
     for at in (at for at in (0, 5, 6) if inputs[at] is not None):
@@ -95,10 +96,11 @@ def _layer(node: OnnxNode) -> list[Node]:
     zeros = tensors.broadcast_to(tensors.scalar(0, x), [shape(x)[1], hidden])
     results = []
     for at, backward in enumerate(backwards):
-        weight, recurrence, bias, state, memory, peepholes = (
+        own: Iterator[Any] = (
             None if inputs[index] is None else stock.take(inputs[index], stock.const(at), 0)
             for index in (1, 2, 3, 5, 6, 7)
         )
+        weight, recurrence, bias, state, memory, peepholes = own
         cell = recurrent.Cell(
             node.op_type,
             weight,
@@ -116,8 +118,8 @@ def _layer(node: OnnxNode) -> list[Node]:
             cell, x, states[: 1 + (node.op_type == "LSTM")], lengths, backward
         )
         results.append([outputs, *last])
-    outputs, *lasts = zip(*results, strict=True)
-    sequence = tensors.stack(outputs, 1)
+    directions, *lasts = zip(*results, strict=True)
+    sequence = tensors.stack(directions, 1)
     joined = [tensors.move_axis(sequence, 2, 0) if batch_first else sequence]
     joined += [tensors.stack(each, batch_first) for each in lasts]
     return [tensors.cast(each, node.type().dtype) for each in joined]

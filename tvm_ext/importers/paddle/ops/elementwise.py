@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def _logical(op: Callable[..., Node]) -> Callable[..., Node]:
     return lambda x, y: op(tensors.cast(x, "bool"), tensors.cast(y, "bool"))
 
 
-_BINARY = {
+_BINARY: dict[str, Any] = {
     "elementwise_add": stock.add,
     "elementwise_sub": stock.subtract,
     "elementwise_mul": stock.multiply,
@@ -106,7 +107,7 @@ def _scale(node: PaddleOp) -> Node:
     x, factor, bias = node.tensor(), node.attribute("scale", 1.0), node.attribute("bias", 0.0)
     if node.has("ScaleTensor"):
         by = stock.cast(tensors.reshape(node.tensor("ScaleTensor"), []), tensors.dtype(x))
-    elif (factor, bias) == (1, 0):  # saving a model puts one of these behind each output
+    elif (factor, bias) == (1, 0):  # saving a model puts one of these after each output
         return x
     else:
         by = scalar(factor, x)

@@ -1,4 +1,4 @@
-"""The op behind Paddle's LSTM, GRU and SimpleRNN."""
+"""The op of Paddle's LSTM, GRU and SimpleRNN."""
 
 from relay_ops.graph import stock
 from relay_ops.graph.nodes import Node

@@ -1,5 +1,7 @@
 """The sequence ops."""
 
+from typing import Any
+
 import relay_ops
 from relay_ops import Ragged
 from relay_ops.graph import stock
@@ -48,7 +50,8 @@ def _expand_as(node: PaddleOp) -> Ragged:
 
 @converter("sequence_concat")
 def _concat(node: PaddleOp) -> Ragged:
-    return relay_ops.sequence_concat(node.values("X"))
+    parts: Any = node.values("X")  # which the op checks
+    return relay_ops.sequence_concat(parts)
 
 
 @converter("sequence_slice")

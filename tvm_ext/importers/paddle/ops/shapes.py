@@ -105,7 +105,7 @@ def _flatten(node: PaddleOp) -> Node:
     x, old = node.tensor(), shape(node.tensor())
     first, last = (tensors.axis(x, node.attribute(f"{end}_axis", 1)) for end in ("start", "stop"))
     if first > last:
-        raise ValueError(f"start_axis {first} lies behind stop_axis {last}")
+        raise ValueError(f"start_axis {first} lies after stop_axis {last}")
     return reshape(x, [*old[:first], tensors.product(old[first : last + 1]), *old[last + 1 :]])
 
 

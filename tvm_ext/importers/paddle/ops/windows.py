@@ -13,7 +13,7 @@ def is_channels_last(node: PaddleOp, attribute: str) -> bool:
 
 
 def channels_first(node: PaddleOp, x: Node, attribute: str = "data_format") -> Node:
-    """`x`, which has the layout that an attribute names, with its channels behind the batch."""
+    """`x`, which has the layout that an attribute names, with its channels after the batch."""
     return tensors.move_axis(x, -1, 1) if is_channels_last(node, attribute) else x
 
 

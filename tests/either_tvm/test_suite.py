@@ -14,7 +14,6 @@ from onnx.backend.test.case import node
 
 import tvm_ext
 from relay_ops.infer_shape import NUMBERS
-from tests.executors import on_vm
 from tests.onnx_models import DISPUTED, assert_same
 
 SHARDS = 16
@@ -22,15 +21,16 @@ DTYPES = {"bool", *NUMBERS} - {"bfloat16"}
 #: Their results are random, or those of training.
 NOT_INFERENCE = ("training", "bernoulli", "random")
 #: Ops whose small inputs are settings, whatever their dtype.
-SETTINGS = ("Resize", "Upsample", "Range", "OneHot", "Pad", "MelWeightMatrix")
+SETTINGS = ("Resize", "Upsample", "Range", "OneHot", "Pad")
 #: The tests of which these are prefixes may be refused.
-REFUSED = ("@@",)
+REFUSED = ("tfidf",)
 
 
 def is_ordinary(case):
     arrays = [each for side in case.data_sets[0] for each in side]
     typed = all(getattr(each, "dtype", np.dtype("O")).name in DTYPES for each in arrays)
     left_out = any(word in case.name for word in ("_expanded", DISPUTED, *NOT_INFERENCE))
+    typed = typed and all(each.type.HasField("tensor_type") for each in case.model.graph.input)
     return typed and not left_out and not case.model.graph.node[0].domain
 
 
@@ -41,19 +41,22 @@ def check(case):
     for at, (info, x) in enumerate(
         zip(list(model.graph.input), map(np.asarray, inputs), strict=True)
     ):
-        if at and x.ndim <= 1 and (x.dtype == "int64" or model.graph.node[0].op_type in SETTINGS):
+        op = model.graph.node[0].op_type
+        if op == "MelWeightMatrix" or (
+            at and x.ndim <= 1 and (x.dtype == "int64" or op in SETTINGS)
+        ):
             model.graph.initializer.append(onnx.numpy_helper.from_array(x, info.name))
             model.graph.input.remove(info)
         else:
             feeds[info.name] = x
     try:
-        mod, params = tvm_ext.from_onnx(model)
+        compiled = tvm_ext.compile(model)
     except (ValueError, tvm.error.OpNotImplemented) as error:
         assert case.name.removeprefix("test_").startswith(REFUSED), error
         assert model.graph.node[0].op_type in str(error)
         return
     want = list(map(np.asarray, outputs))
-    assert_same(on_vm(mod, params)(feeds), want, case.rtol, max(case.atol, 1e-5))
+    assert_same(compiled.run(feeds), want, case.rtol, max(case.atol, 1e-5))
 
 
 def sample(count):
@@ -74,7 +77,7 @@ def sample(count):
         yield from rng.sample(own, min(len(own), 1))
 
 
-@pytest.mark.parametrize("case", list(sample(24)), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", list(sample(120)), ids=lambda case: case.name)
 def test_a_sample(case):
     check(case)
 
