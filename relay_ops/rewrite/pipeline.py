@@ -195,4 +195,4 @@ def carry_out_copies(graph: Graph) -> None:
 
 def keep_roundings(graph: Graph) -> None:
     """Keep apart the ops whose fusion would change a result."""
-    graph.rewrite([roundings.round_product])
+    graph.rewrite([roundings.keep_difference, roundings.round_product])

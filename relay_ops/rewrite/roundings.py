@@ -44,3 +44,11 @@ def round_product(node: Node) -> Node | None:
         return None
     apart = "annotation.stop_fusion"
     return node.on(*(nodes.stock(apart, x) if x.op == "multiply" else x for x in node.inputs))
+
+
+@rule("subtract")
+def keep_difference(node: Node) -> Node | None:
+    """TVM cancels ``x - x`` and ``(x + y) - y``, whatever NaN or rounding there is."""
+    a, b = node.inputs
+    cancels = a is b or any(x.op == "add" and y in x.inputs for x, y in ((a, b), (b, a)))
+    return a + -b if cancels and "float" in node.dtype else None

@@ -1,5 +1,6 @@
 """Random graphs against ONNX Runtime. For a long run, set TVM_EXT_SEEDS=0:3000."""
 
+import concurrent.futures
 import os
 
 import numpy as np
@@ -18,22 +19,28 @@ AVX2 = {"kind": "llvm", "mcpu": "haswell"}
 
 
 @pytest.fixture
-def threads():
-    """Sets how many threads TVM's pool has."""
-    configure = tvm.get_global_func("runtime.config_threadpool")
-    usual = tvm.get_global_func("runtime.NumThreads")()
-    yield lambda count: configure(0, count)
-    configure(0, usual)
+def on_threads(monkeypatch):
+    """Each calling thread gets a pool of its own, whose size is read then."""
+    monkeypatch.setenv("TVM_BIND_THREADS", "0")
+
+    def call(count, function, *arguments):
+        monkeypatch.setenv("TVM_NUM_THREADS", str(count))
+        with concurrent.futures.ThreadPoolExecutor(1) as caller:
+            caller.submit(tvm.get_global_func("runtime.config_threadpool"), 0, count).result()
+            assert caller.submit(tvm.get_global_func("runtime.NumThreads")).result() == count
+            return caller.submit(function, *arguments).result()
+
+    return call
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_graph(seed, threads):
+def test_random_graph(seed, on_threads):
     made = Maker(seed)
     model = tvm_ext.compile(proto := made.model(), AVX2 if seed % 2 else None)
     wanted = on_runtime(proto, made.feeds, optimized=False)
     for count in (1, 3):
-        threads(count)
-        for value, got, want in zip(made.outputs, model.run(made.feeds), wanted, strict=True):
+        results = on_threads(count, model.run, made.feeds)
+        for value, got, want in zip(made.outputs, results, wanted, strict=True):
             assert got.shape == want.shape == value.shape
             if value.exact:
                 np.testing.assert_array_equal(got, want)

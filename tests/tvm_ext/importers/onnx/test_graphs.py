@@ -10,6 +10,7 @@ from tests.executors import on_vm
 SIMPLIFIED = (
     "cast_signed",
     "constants_regrouped",
+    "differences",
     "divide_by",
     "quadratic",
     "long_affine",
