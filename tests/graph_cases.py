@@ -14,6 +14,10 @@ from tests.onnx_models import assert_same, on_runtime
 PATHS = sorted((pathlib.Path(__file__).parent / "data/onnx_graphs").glob("*.onnxtxt"))
 
 
+def named(name):
+    return next(path for path in PATHS if path.stem == name)
+
+
 def feeds_of(model, **given):
     rng, feeds = np.random.default_rng(0), {}
     for info in model.graph.input:

@@ -103,6 +103,13 @@ def copy_constants(node: Node) -> Node | None:
     return Node(node.op, inputs, node.attributes, node.type)
 
 
+def compute_empty_constants(graph: Graph) -> None:
+    """For weights that TVM itself stores: it saves an empty tensor, but cannot load it."""
+    for node in (each for each in graph.nodes() if each.op == "constant" and 0 in each.shape):
+        zero = nodes.const(0, node.dtype)
+        graph.replace(node, Node("broadcast_to", [zero], {"shape": node.shape}, node.type))
+
+
 def prepare(graph: Graph) -> None:
     """Make `graph`, which has no `obstacle`, ready to be fused."""
     graph.rewrite([constants.fold, adopt_rest, reduce_simply, settle_broadcast, copy_constants])

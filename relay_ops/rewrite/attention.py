@@ -157,6 +157,8 @@ def _fused(scores: _Scores, values: Node, guarded: bool) -> Node | None:
     if leading is None or not known(leading[1], scores.queries.shape[-1], values.shape[-1]):
         return None
     given = scores.queries, transpose(scores.turned, swapped(scores.turned.rank)), values
+    if all(each.rank == 4 for each in given):  # any of their batches may turn out to be 1
+        leading = *extents.broadcast(*(each.shape[:1] for each in given)), leading[1]
     query, key, value_ = (_by_heads(each, leading) for each in given)
     if query is None or key is None or value_ is None:
         return None

@@ -194,5 +194,5 @@ def carry_out_copies(graph: Graph) -> None:
 
 
 def keep_roundings(graph: Graph) -> None:
-    """Keep apart the ops whose fusion would change a result."""
-    graph.rewrite([roundings.keep_difference, roundings.round_product])
+    """Undo the shortcuts of kernels and of TVM, where those would change a result."""
+    graph.rewrite([roundings.divide_sum, roundings.keep_difference, roundings.round_product])

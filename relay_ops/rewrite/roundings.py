@@ -1,6 +1,8 @@
 """Where the last bit of a float decides a result, so that no rewrite may change it."""
 
-from ..graph import nodes, vocabulary
+import math
+
+from ..graph import nodes, stock, vocabulary
 from ..graph.nodes import Node
 from ..graph.rewriting import rule
 
@@ -52,3 +54,20 @@ def keep_difference(node: Node) -> Node | None:
     a, b = node.inputs
     cancels = a is b or any(x.op == "add" and y in x.inputs for x, y in ((a, b), (b, a)))
     return a + -b if cancels and "float" in node.dtype else None
+
+
+@rule("ext.avg_pool")
+def divide_sum(node: Node) -> Node | None:
+    """The kernel multiplies by a reciprocal. Where all windows have one divisor, it need not."""
+    (data,), found, window = node.inputs, node.attributes, node.attributes["window"]
+    if node.dtype != "float32" or found["divisor"] == 1 or not is_rounded(node):
+        return None
+    is_even = not window.ceil_mode and (found["count_include_pad"] or not any(window.padding))
+    if set(window.output_size) == {1}:
+        count = math.prod(data.shape[at] for at in window.positions(data.rank))
+    elif window.kernel and (is_even or found["divisor"]):
+        count = math.prod(window.kernel)
+    else:
+        return None
+    divisor = stock.cast(nodes.of_extents([found["divisor"] or count]), node.dtype)
+    return node.on(data, divisor=1) / divisor

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from relay_ops.graph.rewriting import Graph
-from relay_ops.lowering.preparing import prepare
+from relay_ops.lowering.preparing import compute_empty_constants, prepare
 from relay_ops.rewrite import outputs, pipeline
 from topi_ext import compat
 from topi_ext.compat import HAS_RELAY, Target
@@ -37,7 +37,7 @@ def build_graph(graph: Graph, target: Target, progress: Progress, dump: Dump) ->
     """
     linked = target.kind.name == "llvm" and cross.can_link(target)
     program = Program(Kernels(target), linked)
-    pipeline.run(graph, [prepare], dump.graph)
+    pipeline.run(graph, [prepare] if linked else [prepare, compute_empty_constants], dump.graph)
     with graph.scope():
         graph.fills_buffers = static = HAS_RELAY and graph_json.is_static(graph)
         outputs.separate_outputs(graph)

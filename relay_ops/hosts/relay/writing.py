@@ -57,6 +57,8 @@ class Writer:
 
     def _expression(self, node: Node, inputs: list[Expr]) -> Expr:
         source = node.source
+        if node.op == "constant" and 0 in node.shape:  # TVM saves such a tensor, but cannot load it
+            return relay.zeros(node.shape, node.dtype)
         if node.op == "constant":
             return source or relay.Constant(compat.to_tensor(node.read()))
         if node.op == "input" or (source is not None and inputs == children_of(source)):

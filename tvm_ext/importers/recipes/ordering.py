@@ -10,10 +10,10 @@ from topi_ext.scalar import Int
 
 from .. import tensors
 from ..tensors import cast, dtype, scalar, shape, static, tensor_of
-from . import indexing
+from . import control, indexing
 
-#: `unique` sorts once for each element of a slice.
-_WIDEST_SLICE = 64
+#: `unique` sorts once for each element of a slice; in a loop, if they are more than this.
+_MOST_UNROLLED = 4
 
 
 def arange(*given: Node, in_own_dtype: bool = False) -> Node:
@@ -70,13 +70,14 @@ def top_k(x: Node, count: Sequence[Int], axis: int, largest: bool) -> list[Node]
 def unique(x: Node, axis: int, sort: bool) -> list[Node]:
     """The distinct slices, where each first occurs, which one each slice is, and their counts."""
     length, width = shape(x)[axis], tensors.product(shape(x)[:axis] + shape(x)[axis + 1 :])
-    if not static(width) or width > _WIDEST_SLICE:
-        raise ValueError(f"its slices need a static size, of {_WIDEST_SLICE} elements at most")
     rows = tensors.reshape(tensors.move_axis(_sort_keys(x), axis, 0), [length, width])
-    sources = steps = tensors.count_to(length)
-    for at in reversed(range(width)):
-        column = stock.take(stock.take(rows, stock.const(at), 1), sources, 0)
-        sources = stock.take(sources, order(column, 0), 0)
+    steps = tensors.count_to(length)
+
+    def by_column(columns: Sequence[Node], states: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+        return [stock.take(states[0], order(stock.take(columns[0], states[0], 0), 0), 0)], []
+
+    columns = control.reversed_along(stock.transpose(rows), 0)
+    (sources,), _ = control.scan(by_column, [steps], [columns], _MOST_UNROLLED)
     rows = stock.take(rows, sources, 0)
     differs = stock.any(stock.not_equal(rows, stock.take(rows, steps - 1, 0)), 1)
     is_new = stock.logical_or(differs, steps < 1)

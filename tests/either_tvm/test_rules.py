@@ -1,0 +1,96 @@
+"""Each rule that could change a value: where it must apply, and beside that where it must not."""
+
+import numpy as np
+import pytest
+
+import tvm_ext
+from tests.onnx_models import assert_same, floats, on_runtime, parse
+
+WHOLE = (floats(6, 16) * 9).round()
+WEIGHTS = {
+    "w": (floats(16, 8) * 2).round(),
+    **{name: np.float32(x) for name, x in {"three": 3, "six": 6, "zero": 0, "odd": 49}.items()},
+    **{name: np.float32(x) for name, x in {"big": 12582912, "tenth": 0.7, "half": 0.5}.items()},
+    "far": np.full(16, 1e6, "float32"),
+    "low": np.float32(-3.4028235e38),
+    "mild": np.float32(-9),
+    "seen": np.tri(6) > 0,
+}
+ATTEND = "t = Transpose (x)  s = MatMul (x, t)  m = {}  p = Softmax (m)  y = MatMul (p, x)"
+HARD = "a = Add (x, three)  c = Clip (a, zero, six)  {} = Div (c, six)"
+#: The graph, its input, an op, and whether a kernel has that op.
+CASES = {
+    "a division joins the weights": ("m = MatMul (x, w)  y = Div (m, odd)", WHOLE, "divide", False),
+    "but not before a rounding": (
+        "m = MatMul (x, w)  d = Div (m, odd)  y = Floor (d)",
+        WHOLE * 49,
+        "divide",
+        True,
+    ),
+    "a shift joins the bias": ("m = MatMul (x, w)  y = Add (m, three)", WHOLE, "add", False),
+    "but not one that rounds": (
+        "m = MatMul (x, w)  a = Add (m, big)  y = Sub (a, big)",
+        WHOLE / 8,
+        "add",
+        True,
+    ),
+    "an input's shift is staged": (
+        "c = Sub (x, far)  y = MatMul (c, w)",
+        WHOLE + 1e6,
+        "subtract",
+        False,
+    ),
+    "a hard sigmoid is found": (HARD.format("y"), WHOLE, "divide", False),
+    "but not before a comparison": (
+        HARD.format("h") + "  y = GreaterOrEqual (h, half)",
+        WHOLE,
+        "divide",
+        True,
+    ),
+    "nor with a large constant": (
+        "b = Add (x, big)  a = Sub (b, big)  h = Mul (a, half)  y = Clip (h, zero, six)",
+        WHOLE / 8,
+        "multiply",
+        True,
+    ),
+    "a product is rounded first": (
+        "p = Mul (x, tenth)  a = Add (p, half)  y = Floor (a)",
+        WHOLE * 5,
+        "floor",
+        True,
+    ),
+    "a mask that selects is fused": (
+        ATTEND.format("Where (seen, s, low)"),
+        WHOLE / 30,
+        "ext.attention",
+        True,
+    ),
+    "but not one that is mild": (
+        ATTEND.format("Where (seen, s, mild)"),
+        WHOLE / 30,
+        "ext.attention",
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rule(name):
+    body, x, op, present = CASES[name]
+    proto = parse(f"g (float[6,16] x) => (y) {{ {body} }}", **WEIGHTS)
+    model, extreme = tvm_ext.compile(proto), x.copy()
+    assert any(op in row.ops for row in model.profile({"x": x}, 1).rows) == present
+    extreme[3:, 2] = (1e30, -1e30, 1e-40) if "MatMul" not in body else (1e-40, -0.0, x[0, 0])
+    for each in (x, extreme):
+        assert_same(model.run({"x": each}), on_runtime(proto, {"x": each}, optimized=False))
+
+
+@pytest.mark.parametrize(
+    "mean",
+    ["ReduceMean (x, axes)", "GlobalAveragePool (x)", "AveragePool <kernel_shape = [41, 1]> (x)"],
+)
+def test_a_mean_before_a_rounding_is_divided(mean):
+    """41 times its reciprocal is less than 1."""
+    text = f"g (float[n,64,41,1] x) => (y) {{ m = {mean}  y = Floor (m) }}"
+    x = np.arange(64, dtype="float32").repeat(41).reshape(1, 64, 41, 1)
+    assert tvm_ext.compile(parse(text, axes=np.int64([2, 3])))(x).ravel().tolist() == [*range(64)]
