@@ -15,6 +15,8 @@ from topi_ext.compat import HAS_RELAY
 SEEDS = range(
     *map(int, os.environ.get("TVM_EXT_SEEDS", "0:24" if HAS_RELAY else "24:48").split(":"))
 )
+#: Seeds that found a fault: a difference of NaN, and a division by a size that TVM knew to be 0.
+REGRESSIONS = (183, 2495)
 AVX2 = {"kind": "llvm", "mcpu": "haswell"}
 
 
@@ -33,7 +35,7 @@ def on_threads(monkeypatch):
     return call
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, *REGRESSIONS])
 def test_random_graph(seed, on_threads):
     made = Maker(seed)
     model = tvm_ext.compile(proto := made.model(), AVX2 if seed % 2 else None)

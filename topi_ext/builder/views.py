@@ -10,6 +10,7 @@ from ..scalar import (
     dims,
     fold,
     known,
+    maximum,
     minimum,
     provably_equal,
     quotient,
@@ -222,7 +223,8 @@ class Output:
             operand.strides, strides_of(self.shape), self.shape, strict=True
         ):
             if not _is(stride, 0):
-                at = at + remainder(quotient(position, size), extent) * stride
+                # In a branch for short runs, TVM may find that a size is 0, and refuse to divide.
+                at = at + remainder(quotient(position, maximum(size, 1)), extent) * stride
         return at
 
 

@@ -31,7 +31,7 @@ class Sizes:
     def __init__(self, written: Callable[[Node], Expr]) -> None:
         self._written = written
         self._named: dict[Any, Expr] = {}
-        self._spell = extents.speller(self._symbol, lambda value: self._name(self._tensor(value)))
+        self._spell = extents.speller(self._symbol, self._kept)
 
     def vector(self, entries: Sequence[Int]) -> Expr:
         """An int64 vector."""
@@ -39,6 +39,10 @@ class Sizes:
             return relay.const(np.array(entries, "int64"), "int64")
         parts = [self._tensor(self._spell(each)) for each in entries]
         return relay.concatenate(parts, 0) if parts[1:] else parts[0]
+
+    def _kept(self, value: Any) -> Int:
+        """Fused, nested choices would take TVM's simplifier minutes."""
+        return self._name(relay.annotation.stop_fusion(self._tensor(value)))
 
     def _name(self, tensor: Expr) -> Int:
         self._named[variable := tir.Var("extent", "int64")] = tensor
