@@ -5,6 +5,7 @@ import importlib.metadata
 import warnings
 
 from .installed import expect, installed_ir, source_digest
+from .workarounds import affinity
 
 #: Another package adds ops by naming a module that defines them in this entry-point group.
 ENTRY_POINT_GROUP = "tvm_ext.ops"
@@ -37,6 +38,7 @@ def load() -> None:
     if _loaded:
         return
     _loaded = True
+    affinity.install()
     importlib.import_module("relay_ops")
     if installed_ir() == "Relay":
         importlib.import_module("tvm_ext.toolchain.cuda").install()

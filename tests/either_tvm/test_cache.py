@@ -143,3 +143,12 @@ def test_in_a_daemon_process():
     process.start()
     process.join()
     assert process.exitcode == 0
+
+
+def test_a_call_leaves_all_cores_to_the_next_build(request):
+    script = f"""import os; before = os.sched_getaffinity(0) {SCRIPT}
+tvm_ext.compile(parse("g (float[999,999] x) => (y) {{ y = Exp (x) }}"))(np.ones((999, 999), "f"))
+assert os.sched_getaffinity(0) == before"""
+    settings = {k: v for k, v in os.environ.items() if k != "TVM_BIND_THREADS"}
+    settings |= {"PYTHONPATH": str(request.config.rootpath), "TVM_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "-c", script], env=settings, check=True)

@@ -23,7 +23,6 @@ AVX2 = {"kind": "llvm", "mcpu": "haswell"}
 @pytest.fixture
 def on_threads(monkeypatch):
     """Each calling thread gets a pool of its own, whose size is read then."""
-    monkeypatch.setenv("TVM_BIND_THREADS", "0")
 
     def call(count, function, *arguments):
         monkeypatch.setenv("TVM_NUM_THREADS", str(count))

@@ -6,6 +6,9 @@ import tvm
 from tvm import relay, te, tir
 from tvm.contrib.graph_executor import GraphModule
 
+import tvm_ext
+from tests import graph_cases
+from tests.onnx_models import parse
 from tvm_ext.testing.cuda_emulator import emulated_cuda
 
 TARGET = "cuda -arch=sm_90"
@@ -234,3 +237,21 @@ def test_an_exported_model_runs_after_a_nested_scope_has_failed(tmp_path):
     module = GraphModule(tvm.runtime.load_module(str(tmp_path / "model.so"))["default"](GPU))
     module.run(x=X)
     np.testing.assert_array_equal(module.get_output(0).numpy(), -X)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["attention_where_hides_nan_keys", "top_k_dynamic_batch", "keras_masked_loop_tensor_list"],
+)
+def test_compile_serves_a_graph(name):
+    with emulated_cuda():
+        path = graph_cases.named(name)
+        graph_cases.check(path, lambda model: tvm_ext.compile(model, "cuda -arch=sm_90").run)
+
+
+def test_random_ops_draw_anew():
+    source = parse("g (float[9] x) => (float[9] y) { y = RandomUniformLike <seed = 1.0> (x) }")
+    with emulated_cuda():
+        models = [tvm_ext.compile(source, target) for target in ("cuda -arch=sm_90", None)]
+        draws = [each(np.zeros(9, "float32")).tolist() for each in models for _ in range(2)]
+    assert draws[:2] == draws[2:] and draws[0] != draws[1]
