@@ -20,7 +20,7 @@ BY_NUMPY = [
     relay.transpose(BLOCK),
     relay.transpose(BLOCK, [1, -1, 0]),
     relay.concatenate([BLOCK, relay_ops.slice(BLOCK, [0, 1], [2, 9])], -2),
-    relay_ops.slice(BLOCK, [2, 1], [0, 1], [-1, 1]),
+    relay_ops.slice(BLOCK, [2, 1], [0, 3], [-1, 1]),
     relay.take(BLOCK, INDICES),
     relay.take(BLOCK, INDICES, 1, mode="wrap"),
     relay.take(ROW, relay.const(2), 0),
