@@ -63,7 +63,7 @@ def refusals() -> None:
                 model(rows, [0, 5000, 4000])
                 accepted += 1
         growth = megabytes() - before
-        print(f"{model.executor:6}{_REFUSALS - accepted} refused calls: {growth:+.1f} MB")
+        print(f"{model.executor:9}{_REFUSALS - accepted} refused calls: {growth:+.1f} MB")
 
 
 def footprint(path: str, inputs: str) -> None:

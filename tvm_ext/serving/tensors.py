@@ -26,10 +26,12 @@ def on_device(array: Any, device: Any, is_cpu: bool) -> Any:
     """`array` as a tensor on the device, where it lies if kernels can read it there."""
     if not isinstance(array, np.ndarray):
         return array
-    exportable = can_share(array.dtype) and array.flags.writeable and array.size
-    if is_cpu and exportable and memory.is_shareable(array):
-        return from_dlpack(array)
-    return compat.to_tensor(array, device)
+    if not (is_cpu and can_share(array.dtype) and array.size):
+        return compat.to_tensor(array, device)
+    if not (array.flags.writeable and memory.is_shareable(array)):  # NumPy copies quicker than TVM
+        array, source = memory.empty(array.shape, array.dtype), array
+        array[...] = source
+    return from_dlpack(array)
 
 
 def to_numpy(tensor: Any) -> np.ndarray:
