@@ -25,6 +25,13 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
     return np.ndarray(shape, dtype, space.data, -space.ctypes.data % _ALIGNMENT)
 
 
+def copy(array: np.ndarray) -> np.ndarray:
+    """A copy of `array` that is shareable."""
+    result = empty(array.shape, array.dtype)
+    result[...] = array
+    return result
+
+
 class PoolLimit:
     """Empties the VMs' pool of its idle buffers after every few distinct shapes of one model.
 

@@ -9,7 +9,7 @@ import numpy as np
 import tvm
 from tvm._ffi.runtime_ctypes import DataType, TVMArray
 
-from .memory import empty, is_shareable
+from .memory import copy, empty, is_shareable
 from .signature import numpy_dtype
 
 _CPU = tvm.cpu()
@@ -21,8 +21,7 @@ def borrow(array: Any) -> Any:
     if not isinstance(array, np.ndarray):
         return array
     if not is_shareable(array):
-        array, source = empty(array.shape, array.dtype), array
-        array[...] = source
+        array = copy(array)
     shape = (ctypes.c_int64 * array.ndim)(*array.shape)
     header = TVMArray(array.ctypes.data, _CPU, array.ndim, _data_type(array.dtype), shape)
     tensor = tvm.nd.NDArray(ctypes.pointer(header), is_view=True)

@@ -29,8 +29,7 @@ def on_device(array: Any, device: Any, is_cpu: bool) -> Any:
     if not (is_cpu and can_share(array.dtype) and array.size):
         return compat.to_tensor(array, device)
     if not (array.flags.writeable and memory.is_shareable(array)):  # NumPy copies quicker than TVM
-        array, source = memory.empty(array.shape, array.dtype), array
-        array[...] = source
+        array = memory.copy(array)
     return from_dlpack(array)
 
 
