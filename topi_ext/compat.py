@@ -425,7 +425,8 @@ def save(module: Any, path: os.PathLike[str]) -> None:
 def load(path: os.PathLike[str]) -> Any:
     """The module in a library. Left to itself, 0.27 would never unload that."""
     if HAS_RELAY:
-        return tvm.runtime.load_module(os.fspath(path))
+        # `load_module` would follow a link, whose target may have no name.
+        return tvm.get_global_func("runtime.ModuleLoadFromFile")(os.fspath(path), "so")
     return tvm_ffi.load_module(os.fspath(path), keep_module_alive=False)
 
 

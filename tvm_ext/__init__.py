@@ -27,7 +27,7 @@ _PACKAGES = ("relax", "serving", "testing", "tuning")
 _NAMES = {
     "Model": ("tvm_ext.serving", None),
     "compile": ("tvm_ext.build.compiling", None),
-    "enabled": ("relay_ops.hosts.relay.scope", "Relay"),
+    "enabled": ("tvm_ext.scope", "Relay"),
     "from_onnx": ("tvm_ext.importers.onnx", "Relay"),
     "from_paddle": ("tvm_ext.importers.paddle", "Relay"),
     "from_pytorch": ("tvm_ext.importers.pytorch", "Relay"),

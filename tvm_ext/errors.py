@@ -1,6 +1,8 @@
 """The cause of an error, without the stack traces and banners that TVM wraps it in."""
 
+import errno
 import itertools
+import os
 import re
 
 _TRACE = re.compile(r"Traceback \(most recent call last\):\n(?:[ \t].*\n)*")
@@ -25,6 +27,14 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, LookupError) or not words:
         return f"{type(error).__name__}: {words}".removesuffix(": ")
     return words
+
+
+def expect_room(printed: str) -> None:
+    """Raise the `OSError` of a full disk, if that is what a tool that has failed `printed`."""
+    signs = {os.strerror(code): code for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)}
+    for text, code in (signs | {"File size limit exceeded": errno.EFBIG}).items():
+        if text in printed:
+            raise OSError(code, f"{os.strerror(code)}, while writing a file of the build")
 
 
 def failed_check(error: BaseException) -> str | None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import numbers
-import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,13 @@ from relay_ops.lowering.preparing import obstacle
 from relay_ops.rewrite import pipeline
 from topi_ext.compat import HAS_RELAY
 
-from .. import environment
+from .. import cores, environment, forks
 from ..console import Progress, is_watched
 from ..files import PathLike
 from ..installed import installed_ir
 from ..pipeline import optimize
 from ..serving import signature
+from ..serving.copies import Copy
 from ..serving.library import Build, LibraryFile
 from ..serving.model import Model
 from ..serving.runner import Runner
@@ -25,13 +25,15 @@ from ..serving.signature import Spec
 from ..toolchain import cross, targets
 from .assembling import build_graph
 from .dump import Dump
+from .interrupts import interruptible
 from .native import modules
 from .sources import Source, open_source
 
 #: Tuning logs and the handling of type errors are global in TVM.
-_building = threading.RLock()
+_building = forks.Lock()
 
 
+@interruptible
 def compile(
     source: Any,
     target: Any = None,
@@ -40,6 +42,7 @@ def compile(
     example: Any = None,
     log: PathLike | None = None,
     winograd: bool = True,
+    threads: int | None = None,
 ) -> Model:
     """Compile a model, to call it or to save it. On a terminal it shows its progress.
 
@@ -50,10 +53,13 @@ def compile(
     target : A TVM target. By default this CPU, with all its vector extensions.
     shapes : By name, the shape of an input or the extent of a named dimension. In a shape, None or
         a name leaves an axis dynamic, and makes that of an `nn.Module` so.
-    example : The inputs to export an `nn.Module` with, as a tuple.
+    example : The inputs to export an `nn.Module` with: a tuple, or a dict by argument.
     log : A tuning log to apply.
     winograd : Let 3×3 convolutions use Winograd's method where it is faster.
+    threads : How many share a call. By default ``TVM_NUM_THREADS``, or else one for each physical
+        core that the process may use.
     """
+    cores.thread_count(threads)
     progress = Progress(quiet=not is_watched())
     target, shapes = targets.resolve(target), dict(shapes or {})
     with _building:
@@ -67,17 +73,13 @@ def compile(
         built.manifest.applied_records = records.applied
         progress.note(str(records))
     with progress.step("Linking"):
-        return Model(runner_of(built))
+        return Model(runner_of(built), threads)
 
 
 def runner_of(built: Build) -> Runner:
     """Link and load. Without a linker it runs from memory, and `save` will say what is missing."""
-    if not cross.can_link(built.target):
-        return Runner(built)
-    runner = Runner(LibraryFile(built))
-    if not runner.fault():  # one for another machine can only be saved
-        runner.prepare()
-    return runner
+    library = LibraryFile(Copy(built.save)) if cross.can_link(built.target) else built
+    return Runner(library).prepare_if_local()
 
 
 def _fixed(inputs: Sequence[Spec], shapes: Mapping[str, Any]) -> list[Spec]:

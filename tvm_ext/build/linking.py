@@ -110,7 +110,7 @@ def _tensor(node: Node, start: int) -> str:
 def link(host: Any, objects: Sequence[Path], folder: Path, target: Target, output: Path) -> None:
     """Link the module `host`, on a `stand_in`, with `objects` and the weights in `folder`."""
     packer = "ModulePackImportsToNDArray" if HAS_RELAY else "ModulePackImportsToTensor"
-    tvm.get_global_func(f"runtime.{packer}")(host).numpy().tofile(folder / "host.bin")
+    (folder / "host.bin").write_bytes(tvm.get_global_func(f"runtime.{packer}")(host).numpy().data)
     escaped = "".join(f"\\{byte:03o}" for byte in os.fsencode(folder))
     blob = "__tvm_dev_mblob" if HAS_RELAY else "__tvm_ffi__library_bin"
     (folder / "data.S").write_text(_DATA.format(blob=blob, alignment=_ALIGNMENT, folder=escaped))

@@ -1,5 +1,6 @@
 """Timing a build, and comparing it with another."""
 
+import functools
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -16,12 +17,13 @@ from ..serving.library import Build
 class Session:
     """A build that has run on its inputs."""
 
-    def __init__(self, built: Build, arrays: Sequence[np.ndarray]) -> None:
+    def __init__(self, built: Build, arrays: Sequence[np.ndarray], threads: int | None) -> None:
         runner = runner_of(built)
-        self.model, self.arrays = Model(runner), arrays
+        self.model, self.arrays = Model(runner, threads), arrays
         self.outputs = self.model.run(self.feeds)
+        timer = runner.program().executor().timer(arrays)
         #: Runs it for a moment, and gives the microseconds of one run.
-        self.time = runner.program().executor().timer(arrays)
+        self.time = functools.partial(runner.on_threads, self.model.threads, timer)
 
     @property
     def feeds(self) -> dict[str, np.ndarray]:
@@ -40,7 +42,7 @@ def with_stock(
 ) -> dict[str, Any]:
     """The times of `ours` and of stock's build of `module()`, and how far their results differ."""
     try:
-        stock = Session(build(module(), target), ours.arrays)
+        stock = Session(build(module(), target), ours.arrays, ours.model.threads)
     except Exception as error:  # whatever stops stock, the plugin's result stands
         return without_stock(ours, rounds, cause_of(error))
     time, stock_time = in_turns([ours.time, stock.time], rounds)

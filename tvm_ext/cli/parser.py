@@ -81,6 +81,9 @@ def make_parser() -> argparse.ArgumentParser:
     run.add_argument("-o", "--outputs", type=pathlib.Path, metavar="OUT.npz", help="save outputs")
     run.add_argument("--repeat", type=_positive, default=5, help="timing rounds (default: 5)")
     run.add_argument(
+        "--threads", type=_positive, help="default: TVM_NUM_THREADS, or else one for each core"
+    )
+    run.add_argument(
         "--trace", type=pathlib.Path, metavar="TRACE.json", help="save the profile for Perfetto"
     )
     run.add_argument(

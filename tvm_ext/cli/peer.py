@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import tvm
-
 from ..errors import cause_of
 from .baseline import Session, agreement, in_turns
 
@@ -23,7 +21,7 @@ def with_onnx_runtime(ours: Session, model: Any, rounds: int) -> dict[str, Any] 
         return None
     feeds = ours.feeds
     try:
-        theirs = functools.partial(_session(model).run, None, feeds)
+        theirs = functools.partial(_session(model, ours.model.threads).run, None, feeds)
         verdict = agreement(ours.outputs, theirs(), "ONNX Runtime")
     except Exception as error:  # whatever stops it, the plugin's result stands
         return {"us": None, "call_us": None, "max_difference": None, "note": cause_of(error)}
@@ -32,13 +30,13 @@ def with_onnx_runtime(ours: Session, model: Any, rounds: int) -> dict[str, Any] 
     return {"us": us, "call_us": call_us, **verdict}
 
 
-def _session(model: Any) -> Any:
+def _session(model: Any, threads: int) -> Any:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    options.intra_op_num_threads = tvm.get_global_func("runtime.NumThreads")()
+    options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or it slows our turn
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 

@@ -1,22 +1,22 @@
 """A compiled model as TVM has just built it, or as a file."""
 
-import os
-import shutil
-import tempfile
-import threading
-import weakref
+import dataclasses
+import functools
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from topi_ext import compat
 
 from .. import files
 from ..errors import cause_of
 from ..toolchain import compiler, cross
-from . import elf, manifest
+from . import elf, manifest, pool
+from .copies import Copy
 from .manifest import Manifest
+from .pool import Pool
 
 
 def expect_library_name(path: Path) -> None:
@@ -41,9 +41,9 @@ class Build:
         triple = cross.triple_of(self.target)
         return None if compiler.is_local(triple) else f"it was built for {triple}"
 
-    def open(self) -> Any:
-        """The runtime module."""
-        return self.module
+    def open(self) -> tuple[Any, Pool | None]:
+        """The runtime module, which runs on TVM's own pool."""
+        return self.module, None
 
     def save(self, path: Path) -> None:
         """Link it. If that fails, a file that was there stays."""
@@ -52,51 +52,47 @@ class Build:
                 self.link(temporary)
             else:
                 cross.export_library(self.module, temporary, self.target)
+            on_cpu = self.manifest.device == "cpu"
+            image = pool.image_for(cross.triple_of(self.target)) if on_cpu else None
             with temporary.open("r+b") as file:
-                self.manifest.append_to(file)
+                dataclasses.replace(self.manifest, pool=image).append_to(file)
 
 
 class LibraryFile:
-    """A private copy of a library.
+    """A linked library."""
 
-    The loader would hand out what it had loaded from a path before the file was replaced, and a
-    process dies if a library that it has mapped is overwritten.
-    """
+    def __init__(self, copy: Copy) -> None:
+        self._copy, self.chunks = copy, copy.chunks
+        self.manifest = manifest.read(copy.file)
 
-    def __init__(self, source: Path | Build) -> None:
-        self._folder = tempfile.mkdtemp(prefix="tvm-ext-")
-        self._forget_name = weakref.finalize(self, _remove, self._folder, os.getpid())
-        self._path = Path(self._folder, "model.so").resolve()
-        if isinstance(source, Build):
-            source.save(self._path)
-        else:
-            shutil.copyfile(source, self._path)
-        self._file: IO[bytes] = self._path.open("rb")
-        weakref.finalize(self, self._file.close)
-        self._reading = threading.Lock()
-        self.manifest = manifest.read(self._file)
+    @functools.cached_property
+    def digest(self) -> bytes:
+        """What tells it from any other."""
+        digest = hashlib.sha256()
+        for each in self.chunks():
+            digest.update(each)
+        return digest.digest()
 
     def fault(self) -> str | None:
         """Why this machine cannot load it, whatever its CPU's extensions."""
-        return elf.fault_of(self._file)
+        return elf.fault_of(self._copy.file, has_manifest=self.manifest is not None)
 
-    def open(self) -> Any:
-        """Load it, once. From then on the copy has no name, and so ends with the process."""
+    def open(self) -> tuple[Any, Pool | None]:
+        """Load it, once. Gives the runtime module, and the pool that it runs on unless TVM's."""
+        path, found = self._copy.path, self.manifest
         try:
-            with elf.releasing_blob(str(self._path)):
-                module = compat.load(self._path)
+            with elf.releasing_blob(path):
+                module = compat.load(path)
         except (OSError, RuntimeError) as error:
-            raise ValueError(cause_of(error).replace(str(self._path), "the library")) from error
-        self._forget_name()
-        return module
+            raise ValueError(cause_of(error).replace(str(path), "the library")) from error
+        ours = (
+            None if found and found.device != "cpu" else pool.shared(found.pool if found else None)
+        )
+        attached = ours and ours.attach(path)
+        self._copy.forget_name()
+        return module, ours if attached else None
 
     def save(self, path: Path) -> None:
         """Copy it. If that fails, a file that was there stays."""
-        with self._reading, files.replacing(path) as temporary, temporary.open("wb") as copy:
-            self._file.seek(0)
-            shutil.copyfileobj(self._file, copy)
-
-
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # not in a worker that was forked
-        shutil.rmtree(folder, ignore_errors=True)
+        with files.replacing(path) as temporary, temporary.open("wb") as copy:
+            copy.writelines(self.chunks())

@@ -7,6 +7,7 @@ before any of the library's code runs.
 import dataclasses
 import json
 import zipfile
+import zlib
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -58,6 +59,10 @@ class Manifest:
     ties: dict[str, list[Any]] = field(default_factory=dict)
     #: How many records of a tuning log the build used; None without a log.
     applied_records: int | None = None
+    #: The thread pool's own library, in Base64.
+    pool: str | None = field(default=None, repr=False)
+    #: The outputs that each run writes to new memory, to which nothing else refers.
+    fresh_outputs: list[int] = field(default_factory=list)
 
     def append_to(self, file: IO[bytes]) -> None:
         """Add it to a library."""
@@ -68,11 +73,11 @@ class Manifest:
 
 
 def read(file: IO[bytes]) -> Manifest | None:
-    """The manifest of a library; None if it was built without one."""
+    """The manifest of a library; None if it has none that can be read."""
     try:
         with zipfile.ZipFile(file) as archive:
             stored = json.loads(archive.read(_ENTRY))
-    except (KeyError, zipfile.BadZipFile):
+    except (KeyError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error):
         return None
     if stored["format"] > _FORMAT:
         raise ValueError("a later release of tvm-ext wrote it")

@@ -1,13 +1,13 @@
 """Loading a library when it is needed, and giving each thread that calls it an executor."""
 
-import threading
 import traceback
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import tvm
 
+from .. import forks
 from ..errors import cause_of, failed_check
 from ..installed import installed_ir
 from ..toolchain import targets
@@ -15,6 +15,9 @@ from . import executors
 from .backend import Executor, Program
 from .library import Build, LibraryFile
 from .manifest import Manifest
+from .pool import Pool
+
+T = TypeVar("T")
 
 
 class Runner:
@@ -24,8 +27,9 @@ class Runner:
         self.library, self._name = library, name
         self._module: Any = None
         self._program: Program | None = None
+        self._pool: Pool | None = None
         self._idle: list[Executor] = []
-        self._starting = threading.Lock()
+        self._starting = forks.Lock()
         self.manifest = library.manifest or self._load()
 
     def fault(self) -> str | None:
@@ -47,6 +51,12 @@ class Runner:
         elif self._module is None:
             self._load()
 
+    def prepare_if_local(self) -> "Runner":
+        """As `prepare`, but one for another machine stays as it is, to be saved."""
+        if not self.fault():
+            self.prepare()
+        return self
+
     def program(self) -> Program:
         """The loaded library."""
         with self._starting:
@@ -63,14 +73,29 @@ class Runner:
                 self._module = None  # it may hold the weights a second time
             return self._program
 
-    def run(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+    @property
+    def sets_threads(self) -> bool:
+        """False if it has been loaded on TVM's own pool, whose size is the calling thread's."""
+        return not (self._program and self.manifest.device == "cpu" and self._pool is None)
+
+    def on_threads(self, count: int, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function of the loaded library's program, with `count` threads for its kernels."""
+        if self._pool is None:
+            return function(*arguments)
+        try:
+            self._pool.set_threads(count)
+            return function(*arguments)
+        finally:
+            self._pool.set_threads(0)
+
+    def run(self, arrays: Sequence[Any], threads: int) -> list[np.ndarray]:
         """The outputs. A failed check of a kernel raises ValueError."""
         try:
             executor = self._idle.pop()
         except IndexError:
             executor = self.program().executor()
         try:
-            outputs = executor.run(arrays)
+            outputs = self.on_threads(threads, executor.run, arrays)
         except (RuntimeError, ValueError) as error:
             # A VM that has raised keeps its tensors for good. So it is dropped, also by the frames
             # of the error, which TVM leaves in a cycle.
@@ -86,7 +111,7 @@ class Runner:
         try:
             if fault := self.fault():
                 raise ValueError(fault)
-            self._module = self.library.open()
+            self._module, self._pool = self.library.open()
             return self.library.manifest or executors.describe(self._module)
         except ValueError as error:
             raise ValueError(f"cannot load {self._name}: {error}") from error.__cause__

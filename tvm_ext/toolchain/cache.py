@@ -80,10 +80,13 @@ class Store:
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
             handle, name = tempfile.mkstemp(prefix=".", dir=self._folder)
-            with open(handle, "wb") as file, zipfile.ZipFile(file, "w") as archive:
-                for each, data in files.items():
-                    archive.writestr(each, data)
-            os.replace(name, self._folder / key)
+            try:
+                with open(handle, "wb") as file, zipfile.ZipFile(file, "w") as archive:
+                    for each, data in files.items():
+                        archive.writestr(each, data)
+                os.replace(name, self._folder / key)
+            finally:
+                Path(name).unlink(missing_ok=True)
 
     def trim(self) -> None:
         """Keep within the limit. What a killed build has left ages out like any entry."""

@@ -1,14 +1,18 @@
 """Find and run C++ compilers, and the emulators for what they produce."""
 
+import contextlib
 import functools
 import os
 import platform
 import shlex
 import shutil
+import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from ..errors import expect_room
 from .cache import cached
 
 __all__ = [
@@ -80,12 +84,22 @@ def find_qemu(triple: str) -> str:
 def run(command: Sequence[str | Path]) -> str:
     """Run a tool and return all that it printed."""
     words = [str(word) for word in command]
-    done = subprocess.run(
-        words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-    )
-    if done.returncode:
-        raise ToolchainError(f"{shlex.join(words)} failed:\n{done.stdout}")
-    return done.stdout
+    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    settings = os.environ | {"LANGUAGE": "en"}  # its messages are read below
+    with subprocess.Popen(
+        words, **pipes, text=True, errors="replace", env=settings, start_new_session=True
+    ) as tool:
+        try:
+            printed = tool.communicate()[0]
+        except BaseException:  # a compiler has children, and removes its files on this signal
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(tool.pid, signal.SIGTERM)
+            tool.communicate()
+            raise
+    if tool.returncode:
+        expect_room(printed)
+        raise ToolchainError(f"{shlex.join(words)} failed:\n{printed}")
+    return printed
 
 
 @functools.cache

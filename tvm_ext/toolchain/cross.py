@@ -2,12 +2,14 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tvm
 
+from . import workers
 from .compiler import ToolchainError, find_compiler, run
 
 __all__ = ["export_library", "triple_of"]
@@ -59,11 +61,15 @@ def export_library(lib: Any, path: str | os.PathLike[str], target: Any) -> None:
 
     `lib` is a runtime module, the result of `relay.build`, or a Relay or Relax VM executable.
     """
-
-    def compile_all(output: str, objects: Sequence[str], options: Sequence[str] = ()) -> None:
-        link([*objects, *(options or ())], output, target)
-
     find_compiler(triple_of(target))  # before any work
     # Of all these, only Relay's VM executable cannot export itself.
     module = lib if hasattr(lib, "export_library") else lib.mod
-    module.export_library(os.fspath(path), fcompile=compile_all)
+    with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
+
+        def write_objects() -> list[str]:
+            def listed(_: str, objects: Sequence[str], options: Sequence[str] = ()) -> list[str]:
+                return [*objects, *(options or ())]
+
+            return module.export_library(os.fspath(path), fcompile=listed, workspace_dir=folder)
+
+        link(workers.call(write_objects), path, target)

@@ -1,4 +1,4 @@
-"""`enabled()`: the pipeline inside any build."""
+"""For `enabled()`: the pipeline inside any build."""
 
 import contextlib
 import functools
@@ -69,15 +69,13 @@ _ENTRY_POINTS = [
 
 
 @contextlib.contextmanager
-def enabled(winograd: bool = True) -> Iterator[None]:
-    """Within this block, each Relay build starts with `tvm_ext.optimize`, for its own target and
-    with its own weights.
-
-    Blocks nest and apply to all threads. Stock is restored when the last one is left.
-    """
-    options = {"winograd": winograd}
+def optimizing(
+    options: dict[str, Any], also: Callable[[], contextlib.AbstractContextManager[None]]
+) -> Iterator[None]:
+    """A block in which builds start with `optimize`. `also` is entered while any block is open."""
     with _lock:
         if not _blocks:
+            _installed.enter_context(also())
             for owner, name, wrap in _ENTRY_POINTS:
                 _installed.callback(setattr, owner, name, getattr(owner, name))
                 setattr(owner, name, wrap(getattr(owner, name)))

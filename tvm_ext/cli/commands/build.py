@@ -7,6 +7,7 @@ from topi_ext.compat import HAS_RELAY
 
 from ...build.compiling import build_model, tuning_log
 from ...build.dump import Dump
+from ...build.interrupts import interruptible
 from ...console import Progress, show
 from ...serving.library import expect_library_name
 from ...toolchain import compiler, cross, targets
@@ -21,6 +22,7 @@ _PLAIN_LOADERS = {
 }
 
 
+@interruptible
 def execute(options: argparse.Namespace) -> None:
     """Import, build and link."""
     progress = Progress(options.quiet)

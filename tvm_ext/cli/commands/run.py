@@ -9,8 +9,9 @@ import numpy as np
 
 from relay_ops import kernel
 
-from ... import files
+from ... import cores, files
 from ...build.compiling import build, build_model, tuning_log
+from ...build.interrupts import interruptible
 from ...build.sources import Source
 from ...console import Progress, shape_text, show, table
 from ...serving import signature
@@ -22,8 +23,10 @@ from ..model import log_summary, open_model
 from ..uses import Use
 
 
+@interruptible
 def execute(options: argparse.Namespace) -> None:
     """Import, build, run and report."""
+    cores.thread_count(options.threads)
     progress, target = Progress(options.quiet), targets.resolve(None)
     source, fixed = open_model(
         options, writes=[options.outputs, options.trace], reads=[options.inputs, options.log]
@@ -42,7 +45,7 @@ def execute(options: argparse.Namespace) -> None:
         built = build_model(source, fixed, graph, target, options.winograd, progress)
         applied, summary = log_summary(records), [str(records)] * bool(records)
         with progress.step("Running"):
-            ours = Session(built, list(arrays.values()))
+            ours = Session(built, list(arrays.values()), options.threads)
             profile = ours.model.profile(arrays, options.repeat)
         if options.outputs:
             _save(options.outputs, ours.outputs)
@@ -53,9 +56,7 @@ def execute(options: argparse.Namespace) -> None:
                 whole = baseline.with_stock(
                     ours, lambda: _by_stock(source, fixed), target, options.repeat
                 )
-            rows = _alone(
-                uses.distinct(graph, ours.arrays, target), target, options.repeat, progress
-            )
+            rows = _alone(uses.distinct(graph, ours.arrays, target), target, options, progress)
         else:
             whole, rows = baseline.without_stock(ours, options.repeat, "--no-stock was given"), []
     onnx = source.proto and (str(options.model or "") or source.proto.SerializeToString())
@@ -63,6 +64,7 @@ def execute(options: argparse.Namespace) -> None:
         "model": source.name,
         "target": str(target),
         "executor": ours.model.executor,
+        "threads": ours.model.threads,
         "inputs": {name: _summary(array) for name, array in arrays.items()},
         "outputs": {name: _summary(array) for name, array in _named(ours.outputs).items()},
         "ops": rows,
@@ -84,12 +86,12 @@ def _by_stock(source: Source, fixed: Sequence[Spec]) -> Any:
 
 
 def _alone(
-    listed: Sequence[Use], target: Any, rounds: int, progress: Progress
+    listed: Sequence[Use], target: Any, options: argparse.Namespace, progress: Progress
 ) -> list[dict[str, Any]]:
     rows = []
     for number, use in enumerate(listed, 1):
         with progress.step(f"Timing {use.op.label} ({number} of {len(listed)})"):
-            ours = Session(build(use.alone(), target), use.arguments)
+            ours = Session(build(use.alone(), target), use.arguments, options.threads)
             name = f"{use.op.name}.{kernel.backend_of(target)}"
             facts = {
                 "op": use.op.label,
@@ -98,7 +100,7 @@ def _alone(
                 "count": use.count,
             }
             theirs = baseline.with_stock(
-                ours, lambda: stock.in_stock_ops(use.alone()), target, rounds
+                ours, lambda: stock.in_stock_ops(use.alone()), target, options.repeat
             )
             rows.append(facts | theirs)
     return rows
@@ -124,7 +126,8 @@ def _heading(result: Mapping[str, Any]) -> str:
         for kind in ("input", "output")
         for name, each in result[f"{kind}s"].items()
     ]
-    return f"{result['model']} on {result['target']}\n{table(values)}"
+    threads = f"{result['threads']} thread{'s' if result['threads'] > 1 else ''}"
+    return f"{result['model']} on {result['target']}, {threads}\n{table(values)}"
 
 
 def _beside_stock(result: Mapping[str, Any]) -> str:
