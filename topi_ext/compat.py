@@ -75,9 +75,13 @@ def sequence(statements: Sequence[Stmt]) -> Stmt:
     return statements[0] if statements else tir.Evaluate(0)
 
 
-def declare(shape: Sequence[Expr], dtype: str, name: str, scope: str = "global") -> Buffer:
-    """A dense buffer that is yet to be allocated or bound."""
-    options = {} if HAS_RELAY else {"layout": None}
+def declare(
+    shape: Sequence[Expr], dtype: str, name: str, scope: str = "global", aligned: bool = True
+) -> Buffer:
+    """A dense buffer that is yet to be allocated or bound. If `aligned`, it starts a cache line."""
+    options: dict[str, Any] = {} if HAS_RELAY else {"layout": None}
+    if not aligned:
+        options["data_alignment"] = max(tvm.DataType(dtype).bits // 8, 1)
     return tir.decl_buffer(tuple(shape), dtype, name, scope=scope, **options)
 
 
@@ -96,7 +100,7 @@ def flatten(buffer: Buffer, size: Expr, dtype: str) -> tuple[Buffer, Scope]:
     """The memory of `buffer`, seen as `size` elements of `dtype` in a row."""
     if HAS_RELAY:
         return tir.decl_buffer((size,), dtype, buffer.name, data=buffer.data), lambda body: body
-    flat = declare([size], dtype, buffer.name)
+    flat = declare([size], dtype, buffer.name, aligned=buffer.data_alignment > 8)
     return flat, lambda body: sequence([tir.DeclBuffer(flat, data=buffer.data), body])
 
 

@@ -43,7 +43,7 @@ def _core_of(cpu: int) -> str:
 
 
 def _quotas() -> Iterator[float]:
-    """In cores, the limits of the process's control groups, of either version, and their parents'."""
+    """In cores, the limits of the process's control groups (v1 or v2), and of their parents."""
     try:
         groups = [
             line.split(":", 2) for line in (_ROOT / "proc/self/cgroup").read_text().split("\n")

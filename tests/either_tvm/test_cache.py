@@ -15,8 +15,9 @@ import relay_ops
 import tvm_ext
 from tests.onnx_models import floats, parse
 from topi_ext import compat
-from tvm_ext.build import kernels, workers
+from tvm_ext.build import kernels
 from tvm_ext.importers.onnx import converter, converters
+from tvm_ext.toolchain import workers
 
 X = floats(4, 8)
 TEXT = "g (float[4,8] x) => (float[4,3] y) { s = Softmax (x)  y = MatMul (s, w) }"
@@ -39,7 +40,7 @@ def folder(tmp_path, monkeypatch):
 def compiled(monkeypatch):
     """The symbols of the kernels that are compiled, which happens in this process."""
     symbols, build = [], compat.build
-    monkeypatch.setattr(workers, "core_count", lambda: 1)
+    monkeypatch.setattr(workers, "core_count", lambda: 0)
     monkeypatch.setattr(
         compat, "build", lambda found, *a: symbols.extend(found) or build(found, *a)
     )

@@ -1,11 +1,9 @@
 """Random graphs against ONNX Runtime. For a long run, set TVM_EXT_SEEDS=0:3000."""
 
-import concurrent.futures
 import os
 
 import numpy as np
 import pytest
-import tvm
 
 import tvm_ext
 from tests.onnx_models import on_runtime
@@ -20,27 +18,13 @@ REGRESSIONS = (183, 2495)
 AVX2 = {"kind": "llvm", "mcpu": "haswell"}
 
 
-@pytest.fixture
-def on_threads(monkeypatch):
-    """Each calling thread gets a pool of its own, whose size is read then."""
-
-    def call(count, function, *arguments):
-        monkeypatch.setenv("TVM_NUM_THREADS", str(count))
-        with concurrent.futures.ThreadPoolExecutor(1) as caller:
-            caller.submit(tvm.get_global_func("runtime.config_threadpool"), 0, count).result()
-            assert caller.submit(tvm.get_global_func("runtime.NumThreads")).result() == count
-            return caller.submit(function, *arguments).result()
-
-    return call
-
-
 @pytest.mark.parametrize("seed", [*SEEDS, *REGRESSIONS])
-def test_random_graph(seed, on_threads):
+def test_random_graph(seed, tmp_path):
     made = Maker(seed)
-    model = tvm_ext.compile(proto := made.model(), AVX2 if seed % 2 else None)
+    tvm_ext.compile(proto := made.model(), AVX2 if seed % 2 else None).save(tmp_path / "model.so")
     wanted = on_runtime(proto, made.feeds, optimized=False)
     for count in (1, 3):
-        results = on_threads(count, model.run, made.feeds)
+        results = tvm_ext.load(tmp_path / "model.so", threads=count).run(made.feeds)
         for value, got, want in zip(made.outputs, results, wanted, strict=True):
             assert got.shape == want.shape == value.shape
             if value.exact:

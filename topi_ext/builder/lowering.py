@@ -22,6 +22,10 @@ class Machine(Protocol):
     def index_type(self) -> str:
         """The type of loop counters and addresses."""
 
+    @property
+    def is_host(self) -> bool:
+        """Whether it is the machine that calls the kernels."""
+
     def verify(self, nest: Nest, checks: Sequence[DataCheck]) -> None:
         """Raise at run time if a check fails. Each may rely on those before it."""
 
@@ -103,7 +107,12 @@ def lower(
     """
     if schedule is not None and not isinstance(schedule, LoopNest):
         return _lower_primitives(arguments, outputs, anchor, schedule, machine)
-    buffers = [compat.declare(t.shape, str(t.dtype), t.op.name) for t in [*arguments, *outputs]]
+    # A CPU reads the arrays of its caller where they lie.
+    buffers = [
+        compat.declare(t.shape, str(t.dtype), t.op.name, aligned=aligned)
+        for tensors, aligned in ((arguments, not machine.is_host), (outputs, True))
+        for t in tensors
+    ]
     group = _Group(arguments, outputs, buffers, machine, may_broadcast)
     group.assert_shapes(anchor)
     if set(anchor.results) & set(stages.upstream(outputs)):  # `zeros_like` never reads it

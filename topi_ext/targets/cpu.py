@@ -60,6 +60,7 @@ class Cpu:
     dot_bytes: str = ""
     #: Whether its own prefetcher keeps ahead of a walk in order, which a `lead` would only slow.
     follows_walks: bool = False
+    is_host = True
 
     @classmethod
     @functools.lru_cache(16)

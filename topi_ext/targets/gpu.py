@@ -34,6 +34,7 @@ class Gpu:
     is_cuda: bool
     max_threads: int
     index_type: str = "int64"
+    is_host = False
 
     @classmethod
     def of(cls, target: Target) -> "Gpu":

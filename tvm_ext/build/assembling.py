@@ -1,6 +1,8 @@
 """`build_graph`: a graph that the pipeline has finished becomes a library."""
 
+import functools
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from ..serving.library import Build
 from ..serving.manifest import Manifest
 from ..serving.signature import Spec
 from ..toolchain import cross
-from . import graph_json, linking, objects
+from . import graph_json, instructions, linking, objects, storage
 from .bytecode import Bytecode
 from .dump import Dump
 from .kernels import Kernel, Kernels
@@ -41,16 +43,22 @@ def build_graph(graph: Graph, target: Target, progress: Progress, dump: Dump) ->
     with graph.scope():
         graph.fills_buffers = static = HAS_RELAY and graph_json.is_static(graph)
         outputs.separate_outputs(graph)
-        host = graph_json.GraphJson(graph, program) if static else Bytecode(graph, program)
         inputs = [spec_of(each.attributes["name"], each.type) for each in graph.inputs]
         results = [spec_of(f"output_{at}", each.type) for at, each in enumerate(graph.results)]
         manifest = Manifest("graph" if static else "relax_vm", inputs, results)
+        host: Callable[..., Any]
+        if static:
+            host = graph_json.GraphJson(graph, program).module
+        else:
+            host = functools.partial(instructions.executable, [Bytecode(graph, program).code])
+            manifest.fresh_outputs = storage.fresh_results(graph)
+            manifest.any_alignment = program.takes_any_alignment
         kernels = program.kernels.all()
         dump.kernels(kernels, target)
         if linked:
-            built = _linkable(host.module(linking.stand_in()), program, manifest, progress)
+            built = _linkable(host(linking.stand_in()), program, manifest, progress)
         else:
-            built = Build(host.module(*_in_memory(kernels, target)), target, manifest)
+            built = Build(host(*_in_memory(kernels, target)), target, manifest)
     manifest.kernels = program.infos
     manifest.methods = {each.symbol: each.methods or ["default"] for each in kernels}
     return built

@@ -3,11 +3,16 @@
 Symbols and the extents that are computed from them lie in the slots of one int64 array, the
 *heap*. A shape function follows each point where a symbol becomes known. It computes what the
 steps up to the next such point need, and checks their conditions, once a call.
+
+Those steps keep their tensors in one *arena*, at offsets that the shape function gives. The VM's
+pool reuses memory only for a request of the same size, so dynamic sizes are rounded up to powers of
+two. Once a call of similar size has been made, no other takes memory from the system.
 """
 
 import collections
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import tvm
@@ -21,8 +26,9 @@ from relay_ops.op import as_list, registered_ops
 from topi_ext import compat
 from topi_ext.scalar import Int, known
 
+from ..serving.memory import ALIGNMENT
 from . import storage
-from .instructions import STATE, Instructions, Register
+from .instructions import STATE, Instruction, Instructions, Register
 from .kernels import Kernel
 from .linking import WEIGHT_FUNCTION
 from .program import Program
@@ -31,6 +37,16 @@ from .shape_functions import ShapeFunction
 #: The codes of ``match_shape``.
 _EQUALS, _STORE, _IGNORE, _EQUALS_SLOT = range(4)
 _HOST = 1, 0  # DLPack's device type and number
+
+
+@dataclass(eq=False)
+class _Memory:
+    """Of `size` bytes, in `register`. It may grow until its `calls` are filled in."""
+
+    shapes: ShapeFunction
+    register: Register
+    calls: tuple[Instruction, Instruction]
+    size: Int = 0
 
 
 def _needed_symbols(graph: Graph) -> set[Atom]:
@@ -42,17 +58,18 @@ def _needed_symbols(graph: Graph) -> set[Atom]:
 
 
 class Bytecode:
-    """The function main of a model."""
+    """The `code` of a function that computes `graph`."""
 
-    def __init__(self, graph: Graph, program: Program) -> None:
+    def __init__(self, graph: Graph, program: Program, name: str = "main") -> None:
         self._program, self._needed = program, _needed_symbols(graph)
-        self._code = code = Instructions([each.attributes["name"] for each in graph.inputs])
+        self.code = code = Instructions(name, [each.attributes["name"] for each in graph.inputs])
         self._slots: dict[Atom, int] = {}
         self._free_slots = itertools.count()
         #: What has been made on every path to the current instruction, by what it stands for.
         self._made: collections.ChainMap[Any, Any] = collections.ChainMap()
         self._values: dict[Node, Any] = {}
         self._shape_functions: list[tuple[ShapeFunction, Any]] = []
+        self._memories: list[_Memory] = []
         self._heap = code.register()
         allocation = code.placeholder()
         for node, register in zip(graph.inputs, code.parameters, strict=True):
@@ -60,6 +77,8 @@ class Bytecode:
             code.run("vm.builtin.check_tensor_info", register, node.rank, dtype, what)
         results = self._graph(graph, code.parameters, checked=True)
         code.give(results[0] if len(results) == 1 else code.call("vm.builtin.make_tuple", *results))
+        for memory in self._memories:
+            self._allocate(memory)
         allocation.fill(
             "vm.builtin.alloc_shape_heap", STATE, next(self._free_slots) + 1, into=self._heap
         )
@@ -67,13 +86,6 @@ class Bytecode:
             if function.actions:
                 kernel = program.kernels.add(Kernel.emitted("shape_func", function.emit, True))
                 call.fill(kernel.symbol, self._heap, *arguments)
-
-    def module(self, *libraries: Any) -> Any:
-        """The VM's executable, on the modules that hold the kernels."""
-        executable = self._code.executable()
-        for each in libraries:
-            executable.import_module(each)
-        return executable
 
     def _graph(
         self, graph: Graph, arguments: Sequence[Register], checked: bool = False
@@ -108,8 +120,8 @@ class Bytecode:
         """Start a shape function, which will be given `tensors`."""
         arguments = [self._value(each) for each in tensors]
         if self._program.kernels.target.kind.name != "llvm":
-            arguments = [self._code.call("vm.builtin.to_device", x, *_HOST) for x in arguments]
-        call = self._code.placeholder()
+            arguments = [self.code.call("vm.builtin.to_device", x, *_HOST) for x in arguments]
+        call = self.code.placeholder()
         self._shape_functions.append((ShapeFunction(self._slots), (call, arguments)))
 
     def _unbound(self, node: Node) -> list[Atom]:
@@ -138,7 +150,7 @@ class Bytecode:
                     codes += [_IGNORE, 0]
             if set(codes[::2]) - {_IGNORE}:
                 what = f"input {node.attributes.get('name')}"
-                self._code.run(
+                self.code.run(
                     "vm.builtin.match_shape", register, self._heap, found.rank, *codes, what
                 )
 
@@ -176,13 +188,13 @@ class Bytecode:
     def _shape(self, shape: Sequence[Int]) -> Any:
         def make() -> Register:
             codes = itertools.chain.from_iterable(map(self._operand, shape))
-            return self._code.call("vm.builtin.make_shape", self._heap, len(shape), *codes)
+            return self.code.call("vm.builtin.make_shape", self._heap, len(shape), *codes)
 
         return tuple(shape) if known(*shape) else self._cached(["shape", *shape], make)
 
     def _scalar(self, extent: Int) -> Register:
         def make() -> Register:
-            return self._code.call("vm.builtin.make_prim_value", self._heap, *self._operand(extent))
+            return self.code.call("vm.builtin.make_prim_value", self._heap, *self._operand(extent))
 
         return self._cached(["scalar", extent], make)
 
@@ -218,16 +230,37 @@ class Bytecode:
         if not self._program.links_weights:
             return self._cached(["weight", node], lambda: compat.to_tensor(node.read()))
         number = self._program.weights.setdefault(node, len(self._program.weights))
-        return self._cached(["weight", node], lambda: self._code.call(WEIGHT_FUNCTION, number))
+        return self._cached(["weight", node], lambda: self.code.call(WEIGHT_FUNCTION, number))
+
+    def _memory(self) -> _Memory:
+        code = self.code
+        self._memories.append(
+            _Memory(self._shapes, code.register(), (code.placeholder(), code.placeholder()))
+        )
+        return self._memories[-1]
+
+    def _allocate(self, memory: _Memory) -> None:
+        size: Any = (memory.size,)
+        if not known(memory.size):
+            memory.shapes.round_up(memory.size, slot := next(self._free_slots))
+            size = self.code.register()
+            memory.calls[0].fill("vm.builtin.make_shape", self._heap, 1, 1, slot, into=size)
+        arguments = STATE, size, 0, tvm.DataType("uint8"), "global"
+        memory.calls[1].fill("vm.builtin.alloc_storage", *arguments, into=memory.register)
+
+    def _place(self, block: storage.Block) -> tuple[Register, Any]:
+        """The memory that holds `block`, and its offset in that."""
+        memory = self._memory() if block.leaves else self._cached([self._shapes], self._memory)
+        offset = memory.size
+        memory.size += (block.unit * block.count + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
+        return memory.register, offset if known(offset) else self._scalar(offset)
 
     def _tensor(self, block: storage.Block, shape: Sequence[Int], dtype: str) -> Register:
-        def memory() -> Register:
-            size, byte = self._shape([block.unit * block.count]), tvm.DataType("uint8")
-            return self._code.call("vm.builtin.alloc_storage", STATE, size, 0, byte, "global")
-
         def tensor() -> Register:
-            arguments = self._cached([block], memory), 0, self._shape(shape), tvm.DataType(dtype)
-            return self._code.call("vm.builtin.alloc_tensor", *arguments)
+            place = self._cached([block], lambda: self._place(block))
+            arguments = *place, self._shape(shape), tvm.DataType(dtype)
+            view = self.code.call("vm.builtin.alloc_tensor", *arguments)
+            return self.code.call("vm.builtin.ensure_zero_offset", view) if place[1] else view
 
         return self._cached([block, dtype, *shape], tensor)
 
@@ -241,7 +274,7 @@ class Bytecode:
         types = enumerate(as_list(last.type))
         results = [self._tensor(blocks[last, at], each.shape, each.dtype) for at, each in types]
         inputs, scalars = map(self._value, function.inputs), map(self._scalar, function.scalars)
-        self._code.run(kernel.symbol, *inputs, *results, *scalars)
+        self.code.run(kernel.symbol, *inputs, *results, *scalars)
         self._values[last] = results if isinstance(last.type, list) else results[0]
 
     def _run_rule(self, node: Node) -> None:
@@ -266,20 +299,20 @@ class Bytecode:
             data = self._values[node.inputs[0]]
             if not extents.same_shape(node.shape, node.inputs[0].shape):
                 arguments = "vm.builtin.reshape", data, self._shape(node.shape)
-                data = self._cached([data, *node.shape], lambda: self._code.call(*arguments))
+                data = self._cached([data, *node.shape], lambda: self.code.call(*arguments))
             self._values[node] = data
 
     def _branch(self, node: Node, condition: Register, *inputs: Register) -> list[Register]:
-        results = [self._code.register() for _ in node.type]
-        for taken in self._code.branches(condition):
+        results = [self.code.register() for _ in node.type]
+        for taken in self.code.branches(condition):
             graph = node.attributes["then" if taken else "otherwise"]
-            self._code.move(self._graph(graph, inputs), results)
+            self.code.move(self._graph(graph, inputs), results)
         return results
 
     def _loop(self, node: Node, *inputs: Register) -> list[Register]:
-        flag, *states = carried = [self._code.register() for _ in range(len(node.type) + 1)]
-        self._code.move(inputs[: len(carried)], carried)
-        for _ in self._code.repeat_while(flag):
+        flag, *states = carried = [self.code.register() for _ in range(len(node.type) + 1)]
+        self.code.move(inputs[: len(carried)], carried)
+        for _ in self.code.repeat_while(flag):
             results = self._graph(node.attributes["body"], [*states, *inputs[len(carried) :]])
-            self._code.move(results, carried)
+            self.code.move(results, carried)
         return states

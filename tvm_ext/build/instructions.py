@@ -36,10 +36,10 @@ class Instruction:
 
 
 class Instructions:
-    """The function main. An argument of a call is a register, or else a constant."""
+    """One function. An argument of a call is a register, or else a constant."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names, self._count = list(names), 0
+    def __init__(self, function: str, names: Sequence[str]) -> None:
+        self._function, self._names, self._count = function, list(names), 0
         self._list: list[Instruction] = []
         self.parameters = [self.register() for _ in names]
         self._result = STATE
@@ -93,9 +93,9 @@ class Instructions:
         """Say what the function returns."""
         self._result = result
 
-    def executable(self) -> Any:
-        """The runtime module."""
-        builder, places = relax.ExecBuilder(), dict[Instruction, int]()
+    def emit(self, builder: Any) -> None:
+        """Add the function to an executable."""
+        places: dict[Instruction, int] = {}
         real: list[Instruction] = []
         for each in self._list:
             places[each] = len(real)
@@ -109,7 +109,7 @@ class Instructions:
                 return builder.imm(value)
             return value if isinstance(value, tuple) else builder.convert_constant(value)
 
-        with builder.function("main", len(self._names), self._names):
+        with builder.function(self._function, len(self._names), self._names):
             for at, each in enumerate(real):
                 arguments = list(map(encoded, each.arguments))
                 if each.target is None:
@@ -119,4 +119,14 @@ class Instructions:
                 else:
                     builder.emit_goto(places[each.target] - at)
             builder.emit_ret(encoded(self._result))
-        return builder.get().mod
+
+
+def executable(functions: Sequence[Instructions], *libraries: Any) -> Any:
+    """The runtime module of `functions`, on the modules that hold their kernels."""
+    builder = relax.ExecBuilder()
+    for each in functions:
+        each.emit(builder)
+    module = builder.get().mod
+    for each in libraries:
+        module.import_module(each)
+    return module

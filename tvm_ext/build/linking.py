@@ -16,11 +16,11 @@ import tvm
 from relay_ops.graph.nodes import Node
 from topi_ext.compat import HAS_RELAY, Target
 
+from ..serving.memory import ALIGNMENT
 from ..toolchain import cross
 
 #: The name under which the VM asks for a weight. The graph executor has a name of its own.
 WEIGHT_FUNCTION = "tvm_ext_weight"
-_ALIGNMENT = 64
 _DL_TENSOR, _NULL, _POINTER = 7, 4, 3
 
 _DATA = """
@@ -91,7 +91,7 @@ def write_weights(weights: Mapping[Node, int], folder: Path) -> None:
         for node, number in weights.items():
             data = np.ascontiguousarray(node.read()).reshape(-1).view("uint8").data
             if (digest := hashlib.sha256(data).digest()) not in starts:
-                file.write(bytes(-file.tell() % _ALIGNMENT))
+                file.write(bytes(-file.tell() % ALIGNMENT))
                 starts[digest] = file.tell()
                 file.write(data)
             lines.append(f"[{number}] = {_tensor(node, starts[digest])},")
@@ -113,7 +113,7 @@ def link(host: Any, objects: Sequence[Path], folder: Path, target: Target, outpu
     (folder / "host.bin").write_bytes(tvm.get_global_func(f"runtime.{packer}")(host).numpy().data)
     escaped = "".join(f"\\{byte:03o}" for byte in os.fsencode(folder))
     blob = "__tvm_dev_mblob" if HAS_RELAY else "__tvm_ffi__library_bin"
-    (folder / "data.S").write_text(_DATA.format(blob=blob, alignment=_ALIGNMENT, folder=escaped))
+    (folder / "data.S").write_text(_DATA.format(blob=blob, alignment=ALIGNMENT, folder=escaped))
     sources: list[Any] = [
         *objects,
         folder / "data.S",

@@ -10,7 +10,7 @@ from relay_ops.lowering.fusion import Group
 from relay_ops.op import registered_ops
 
 from ..serving.manifest import KernelInfo, Product
-from .kernels import Kernel, Kernels
+from .kernels import Kernel, Kernels, is_built_in
 
 
 @dataclass
@@ -24,10 +24,13 @@ class Program:
     weights: dict[Node, int] = field(default_factory=dict)
     #: What a profile says about each kernel.
     infos: dict[str, KernelInfo] = field(default_factory=dict)
+    #: Whether all kernels so far are built in; see `Manifest.any_alignment`.
+    takes_any_alignment: bool = True
 
     def call(self, group: Group) -> tuple[Kernel, Function]:
         """The kernel of `group`, for its next call in running order."""
         kernel, function = self.kernels.of(group)
+        self.takes_any_alignment &= all(map(is_built_in, group.nodes))
         info = KernelInfo([node.op for node in group.nodes], [], _product(group))
         layers = dict.fromkeys(name for node in group.nodes for name in node.layers)
         self.infos.setdefault(kernel.symbol, info).layers.append(list(layers))

@@ -15,7 +15,7 @@ from topi_ext import compat
 from topi_ext.builder.checks import Message
 from topi_ext.builder.nest import Array, Nest
 from topi_ext.compat import Buffer, PrimFunc, tir
-from topi_ext.scalar import Int, all_of, as_expr, known, minimum, wide
+from topi_ext.scalar import Int, all_of, as_expr, known, maximum, minimum, wide
 from topi_ext.workarounds import comparisons
 
 #: Apple's processors pass the arguments of `snprintf` in a way that TIR cannot say.
@@ -40,6 +40,17 @@ class ShapeFunction:
         self.actions.append(
             lambda nest, heap, spell: nest.store(heap, slot, as_expr(spell(extent)))
         )
+
+    def round_up(self, size: Int, slot: int) -> None:
+        """Write the least power of two that is no less than `size` to a slot."""
+
+        def action(nest: Nest, heap: Array, spell: Callable[[Int], Int]) -> None:
+            bits = nest.variable(as_expr(maximum(spell(size) - 1, 0)))
+            for shift in (1, 2, 4, 8, 16, 32):
+                bits.set(bits.value | bits.value >> as_expr(shift))
+            nest.store(heap, slot, bits.value + 1)
+
+        self.actions.append(action)
 
     def require(self, condition: Int, message: str, where: str = "") -> None:
         """Raise `message`, and then `where`, unless `condition` is true. Extents are filled in."""
@@ -99,7 +110,7 @@ class ShapeFunction:
 
     def _buffer(self, node: Node) -> Buffer:
         shape = [as_expr(n) if known(n) else tir.Var("n", "int64") for n in node.shape]
-        self._buffers.append(compat.declare(shape, node.dtype, "values"))
+        self._buffers.append(compat.declare(shape, node.dtype, "values", aligned=False))
         return self._buffers[-1]
 
     def emit(self) -> PrimFunc:

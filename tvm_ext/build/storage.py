@@ -1,6 +1,7 @@
 """Which results share memory. A block is used again once nothing reads what it holds."""
 
 import collections
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ class Block:
 
     unit: Int
     count: int
+    #: Whether it outlives its graph, and so cannot lie in the arena.
+    leaves: bool = False
 
 
 def _block_for(found: Type) -> Block:
@@ -57,7 +60,8 @@ def plan(graph: Graph, steps: Sequence[Group | Node]) -> dict[Place, Block]:
     for at, step in enumerate(steps):
         for field, found in enumerate(as_list(step.result.type) if isinstance(step, Group) else ()):
             place, block = (step.result, field), _block_for(found)  # type: ignore[union-attr]
-            if place not in leaving:
+            block.leaves = place in leaving
+            if not block.leaves:
                 block = _reused(free, block)
                 ending[last_read.get(place, at)].append(block)
             blocks[place] = block
@@ -79,3 +83,17 @@ def _reused(free: list[Block], wanted: Block) -> Block:
     free.remove(block)
     block.count = max(block.count, wanted.count)
     return block
+
+
+def fresh_results(graph: Graph) -> list[bool]:
+    """Whether each result is new memory, to which no input and no earlier result refers."""
+
+    inner = functools.cache(fresh_results)
+
+    def is_new(node: Node, field: int) -> bool:
+        if node.op != "if":
+            return node.op not in ("input", "constant", "loop")
+        return all(inner(node.attributes[key])[field] for key in ("then", "otherwise"))
+
+    places = list(map(place_of, graph.results))
+    return [places.index(each) == at and is_new(*each) for at, each in enumerate(places)]

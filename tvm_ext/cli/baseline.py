@@ -17,7 +17,9 @@ from ..serving.library import Build
 class Session:
     """A build that has run on its inputs."""
 
-    def __init__(self, built: Build, arrays: Sequence[np.ndarray], threads: int | None) -> None:
+    def __init__(
+        self, built: Build, arrays: Sequence[np.ndarray], threads: int | None = None
+    ) -> None:
         runner = runner_of(built)
         self.model, self.arrays = Model(runner, threads), arrays
         self.outputs = self.model.run(self.feeds)

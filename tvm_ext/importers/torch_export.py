@@ -44,31 +44,64 @@ def to_onnx(
     expect_installed("torch", "onnxscript")
     import torch
 
-    options: dict[str, Any] = {}
-    with contextlib.ExitStack() as stack:
-        if isinstance(model, torch.export.ExportedProgram):
-            if example is not None:
-                raise TypeError("an exported program has its inputs already; leave example out")
-        elif not isinstance(model, torch.nn.Module):
-            raise TypeError(f"expected a PyTorch module or program, not a {type(model).__name__}")
-        elif example is None:
-            raise TypeError("an nn.Module needs example=, a tuple of inputs to export it with")
-        else:
-            inputs = as_tensors(example)
-            options = {"args": inputs, "dynamic_shapes": _dynamic(model, inputs, shapes or {})}
-            stack.enter_context(_evaluating(model))
-        table = {each: _as_node(name, each) for name in kept for each in _overloads(name)}
-        try:
-            with _quietly():
-                program = torch.onnx.export(
-                    model, **options, dynamo=True, verbose=False, custom_translation_table=table
-                )
-        except torch.onnx.errors.OnnxExporterError as error:
-            raise ValueError(f"PyTorch cannot export it: {cause_of(_root(error))}") from error
+    if isinstance(model, torch.export.ExportedProgram):
+        if example is not None:
+            raise TypeError("an exported program has its inputs already; leave example out")
+        return proto_of(exported(model, kept))
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"expected a PyTorch module or program, not a {type(model).__name__}")
+    if example is None:
+        raise TypeError("an nn.Module needs example=, a tuple or dict of inputs to export it with")
+    args, kwargs = _arguments_in(model, example)
+    names = kwargs or _bound(model, args, {})
+    dynamic = {name: _dynamic((shapes or {}).get(name)) for name in names}
+    with _evaluating(model):
+        options = {"dynamic_shapes": dynamic} if any(dynamic.values()) else {}
+        return proto_of(exported(model, kept, args=args, kwargs=kwargs, **options))
+
+
+def exported(model: Any, kept: Collection[str], **options: Any) -> Any:
+    """What `torch.onnx.export` gives."""
+    import torch
+
+    table = {each: _as_node(name, each) for name in kept for each in _overloads(name)}
+    try:
+        with _quietly():
+            return torch.onnx.export(
+                model, **options, dynamo=True, verbose=False, custom_translation_table=table
+            )
+    except torch.onnx.errors.OnnxExporterError as error:
+        raise ValueError(f"PyTorch cannot export it: {cause_of(_root(error))}") from error
+
+
+def proto_of(program: Any) -> onnx.ModelProto:
+    """The model of an `exported` program, with the module's names for its layers and outputs."""
+    _name_outputs(program)
     proto = program.model_proto
     for node in proto.graph.node:
         node.name = _layer_name(node)
     return proto
+
+
+def _name_outputs(program: Any) -> None:
+    """What the module gives in a dict is named by its keys, joined by dots."""
+    from torch.utils import _pytree as trees
+
+    graph, structure = program.model.graph, program.exported_program.call_spec.out_spec
+    given = program.exported_program.graph_signature.user_outputs
+    paths = trees.tree_flatten_with_path(trees.tree_unflatten(range(len(given)), structure))[0]
+    paths = [path for path, at in paths if given[at] is not None]
+    if len(paths) != len(graph.outputs):
+        return
+    taken = {each.name for each in graph.inputs}
+    others = {x.name: x for node in graph for x in node.outputs} | dict(graph.initializers)
+    for path, value in zip(paths, graph.outputs, strict=True):
+        keys = [getattr(each, "key", getattr(each, "name", None)) for each in path]
+        name = ".".join(str(x.idx if k is None else k) for x, k in zip(path, keys, strict=True))
+        if keys and keys[0] is not None and name not in taken:
+            if name in others:
+                others[name].name = f"{name} (inner)"
+            value.name = name
 
 
 def as_tensors(example: Any) -> tuple[Any, ...]:
@@ -79,23 +112,41 @@ def as_tensors(example: Any) -> tuple[Any, ...]:
     return tuple(torch.tensor(x) if isinstance(x, np.ndarray) else x for x in inputs)
 
 
-def _dynamic(module: Any, inputs: tuple[Any, ...], shapes: Mapping[str, Any]) -> Any:
+def _arguments_in(module: Any, example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A mapping gives keywords, in the order of `forward`. A tokenizer's holds lists by default."""
     import torch
 
-    def axes(name: str) -> dict[int, Any] | None:
-        shape = shapes.get(name)
-        return {
-            axis: extent if isinstance(extent, str) else torch.export.Dim.DYNAMIC
-            for axis, extent in enumerate(shape if isinstance(shape, tuple | list) else ())
-            if extent in (None, -1) or isinstance(extent, str)
-        } or None
+    if not isinstance(example, Mapping):
+        return as_tensors(example), {}
+    parameters = list(inspect.signature(module.forward).parameters)
+    if len(parameters) == 1 and parameters[0] not in example:  # it takes the dict itself
+        return (example,), {}
+    _bound(module, (), example)
+    order = [*(name for name in parameters if name in example), *example]
+    found = {name: example[name] for name in order}
+    for name, value in found.items():
+        if isinstance(value, list) and value and isinstance(value[0], list | int | float):
+            found[name] = torch.atleast_2d(torch.tensor(value))
+        elif isinstance(value, np.ndarray):
+            found[name] = torch.tensor(value)
+    return (), found
 
+
+def _bound(module: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
     try:
-        names = inspect.signature(module.forward).bind(*inputs).arguments
+        return inspect.signature(module.forward).bind(*args, **kwargs).arguments
     except TypeError as error:
         raise TypeError(f"example does not suit {type(module).__name__}.forward: {error}") from None
-    found = {name: axes(name) for name in names}
-    return found if any(found.values()) else None
+
+
+def _dynamic(shape: Any) -> dict[int, Any] | None:
+    import torch
+
+    return {
+        axis: extent if isinstance(extent, str) else torch.export.Dim.DYNAMIC
+        for axis, extent in enumerate(shape if isinstance(shape, tuple | list) else ())
+        if extent in (None, -1) or isinstance(extent, str)
+    } or None
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from .signature import Dimensions, Spec, expect_inputs, levels_of
 
 #: DLPack's numbers for memory that a CPU can read: its own, and pinned.
 _HOST_MEMORY = (1, 3)
+_MOST_REMEMBERED = 1024
 
 
 class Feeds:
@@ -22,6 +23,8 @@ class Feeds:
     ) -> None:
         self._inputs, self._device, self._ties = inputs, device, ties or {}
         self._names = [each.name for each in inputs]
+        #: Shapes of all inputs that have passed.
+        self._passed: set[tuple[Any, ...]] = set()
 
     def by_position(self, args: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments of a call, by name. A ragged one also takes the places of its offsets."""
@@ -44,21 +47,28 @@ class Feeds:
 
     def arrays(self, feeds: Mapping[str, Any]) -> list[Any]:
         """An array of the right type per input, in order. One on a GPU is a TVM tensor."""
-        # The usual call to a static model needs no more than this, and its time counts.
+        # The usual call needs no more than this, and its time counts.
         if type(feeds) is dict and len(feeds) == len(self._inputs):
-            ready = []
+            arrays = []
             for spec in self._inputs:
                 x = feeds.get(spec.name)
-                if type(x) is not np.ndarray or x.shape != spec.shape or x.dtype != spec.dtype:
+                if type(x) is not np.ndarray or spec.dtype is None or x.dtype != spec.dtype:
                     break
-                ready.append(x)
+                arrays.append(x)
             else:
-                return ready
-        feeds, seen, arrays = self._complete(feeds), Dimensions(), []
-        for spec in self._inputs:
-            arrays.append(array := self._array(spec, feeds[spec.name]))
-            if spec.shape is not None:
-                seen.match(spec, tuple(array.shape), self._ties.get(spec.name))
+                return self._with_right_shapes(arrays)
+        feeds = self._complete(feeds)
+        return self._with_right_shapes([self._array(x, feeds[x.name]) for x in self._inputs])
+
+    def _with_right_shapes(self, arrays: list[Any]) -> list[Any]:
+        if (shapes := tuple([tuple(each.shape) for each in arrays])) not in self._passed:
+            seen = Dimensions()
+            for spec, shape in zip(self._inputs, shapes, strict=True):
+                if spec.shape is not None:
+                    seen.match(spec, shape, self._ties.get(spec.name))
+            if len(self._passed) >= _MOST_REMEMBERED:
+                self._passed.clear()
+            self._passed.add(shapes)
         return arrays
 
     def _complete(self, given: Mapping[str, Any]) -> dict[str, Any]:

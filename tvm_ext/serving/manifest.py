@@ -61,8 +61,11 @@ class Manifest:
     applied_records: int | None = None
     #: The thread pool's own library, in Base64.
     pool: str | None = field(default=None, repr=False)
-    #: The outputs that each run writes to new memory, to which nothing else refers.
-    fresh_outputs: list[int] = field(default_factory=list)
+    #: For each output, whether a run writes it to new memory, to which nothing else refers. If this
+    #: is told, the program also rounds the sizes that it asks of the VM's pool.
+    fresh_outputs: list[bool] = field(default_factory=list)
+    #: Whether its kernels read an input at any multiple of the size of an element.
+    any_alignment: bool = False
 
     def append_to(self, file: IO[bytes]) -> None:
         """Add it to a library."""

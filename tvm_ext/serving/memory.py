@@ -10,19 +10,19 @@ import tvm
 #: A copy of fewer bytes takes less time than pointing an executor at other memory.
 SMALL_BYTES = 2**17
 #: Kernels assume that each tensor starts at a multiple of this.
-_ALIGNMENT = 64
+ALIGNMENT = 64
 _MOST_SHAPES = 8
 
 
 def is_shareable(array: np.ndarray) -> bool:
     """Whether kernels can read `array` where it lies."""
-    return array.flags.c_contiguous and array.ctypes.data % _ALIGNMENT == 0
+    return array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
     """An array that is shareable."""
-    space = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, "uint8")
-    return np.ndarray(shape, dtype, space.data, -space.ctypes.data % _ALIGNMENT)
+    space = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, "uint8")
+    return np.ndarray(shape, dtype, space.data, -space.ctypes.data % ALIGNMENT)
 
 
 def copy(array: np.ndarray) -> np.ndarray:
@@ -47,4 +47,9 @@ class PoolLimit:
         self._seen.add(tuple(tuple(each.shape) for each in tensors))
         if len(self._seen) > _MOST_SHAPES:
             self._seen.clear()
-            tvm.get_global_func("vm.builtin.memory_manager.clear")()
+            release_idle()
+
+
+def release_idle() -> None:
+    """Give the buffers that no VM is using back to the system."""
+    tvm.get_global_func("vm.builtin.memory_manager.clear")()

@@ -1,12 +1,13 @@
 """Running a model on Relax's VM, which both TVMs have."""
 
-import math
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from topi_ext import compat
 from topi_ext.compat import HAS_RELAY
 
 from . import backend, memory, tensors
@@ -16,11 +17,9 @@ from .signature import Spec
 from .tensors import Tensor
 
 if HAS_RELAY:
-    from tvm.runtime import ShapeTuple as Shape
     from tvm.runtime.relax_vm import VirtualMachine
 else:
     from tvm.runtime.vm import VirtualMachine
-    from tvm_ffi import Shape  # type: ignore[no-redef]
 
 
 def inputs_of(module: Any) -> list[Spec]:
@@ -34,16 +33,17 @@ class RelaxProgram:
     """See `backend.Program`."""
 
     def __init__(self, module: Any, manifest: Manifest, device: Any) -> None:
-        self.module, self.device, self.pool = module, device, memory.PoolLimit()
+        self.module, self.device, self.manifest = module, device, manifest
         self.on_cpu = manifest.device == "cpu"
-        self.inputs, self.outputs = manifest.inputs, manifest.outputs
+        static = all(each.is_static for each in manifest.inputs + manifest.outputs)
+        self.pool = None if static or manifest.fresh_outputs else memory.PoolLimit()
 
     def executor(self) -> "RelaxExecutor":
         return RelaxExecutor(self)
 
     def tensor(self, array: Any) -> Any:
-        """`array` on the device."""
-        return tensors.on_device(array, self.device, self.on_cpu)
+        """`array`, copied to the device unless it is there."""
+        return compat.to_tensor(array, self.device) if isinstance(array, np.ndarray) else array
 
     def trace(self, arrays: Sequence[Any], rounds: int) -> list[list[Call]]:
         """This VM has no profiler, but calls a function before and after each instruction."""
@@ -76,40 +76,42 @@ class RelaxExecutor:
     def __init__(self, program: RelaxProgram) -> None:
         self._program, self._machine = program, VirtualMachine(program.module, program.device)
         self._main = self._machine["main"]
-        self._static = all(each.is_static for each in program.inputs + program.outputs)
-        #: A small input of static shape is copied, which is quicker than making a tensor of it.
-        self._buffers = [_buffer(each) if program.on_cpu else None for each in program.inputs]
+        self._ports = [tensors.port() for _ in program.manifest.inputs]
 
     def run(self, arrays: Sequence[Any]) -> list[np.ndarray]:
-        inputs = []
-        for array, buffer in zip(arrays, self._buffers, strict=True):
-            if buffer:
-                buffer[1][...] = array
-            inputs.append(buffer[0] if buffer else self._program.tensor(array))
-        # A result may be an input or a weight, so each is copied.
-        outputs = _flattened(self._main(*inputs))
-        if not self._static:
-            self._program.pool.note(*arrays, *outputs)
+        program = self._program
+        arrays = list(map(self._readable, arrays))
+        results = tensors.leaves(self._main(*map(self._tensor, self._ports, arrays)))
+        fresh = itertools.chain(program.manifest.fresh_outputs, itertools.repeat(False))
+        outputs = list(map(self._array, results, fresh))
+        if program.pool:
+            program.pool.note(*arrays, *outputs)
         return outputs
+
+    def _readable(self, array: Any) -> Any:
+        """`array`, or a copy if kernels cannot read it where it lies."""
+        if not self._program.on_cpu:
+            return array
+        flags = array.flags
+        if self._program.manifest.any_alignment:
+            in_place = flags.c_contiguous and flags.aligned
+        else:
+            in_place = memory.is_shareable(array)
+        return array if in_place and (HAS_RELAY or flags.writeable) else memory.copy(array)
+
+    def _tensor(self, port: Callable[[np.ndarray], Any], array: Any) -> Any:
+        return port(array) if self._program.on_cpu and array.size else self._program.tensor(array)
+
+    def _array(self, result: Any, is_fresh: bool) -> np.ndarray:
+        """A small result is copied in any case, or it would hold a page of the VM's pool."""
+        if not isinstance(result, Tensor):
+            return np.array(result)
+        if not self._program.on_cpu:
+            return tensors.to_numpy(result)
+        array = tensors.view(result)
+        is_kept = is_fresh and array.nbytes >= memory.SMALL_BYTES and array.flags.writeable
+        return array if is_kept else array.copy()
 
     def timer(self, arrays: Sequence[Any]) -> Callable[[], float]:
         inputs = map(self._program.tensor, arrays)
         return backend.timer(self._machine, "main", self._program.device, *inputs)
-
-
-def _buffer(spec: Spec) -> tuple[Any, np.ndarray] | None:
-    """A tensor for a small input, and a view of it."""
-    if not (spec.is_static and tensors.can_share(spec.dtype)):
-        return None
-    if not 0 < math.prod(spec.shape) * spec.dtype.itemsize < memory.SMALL_BYTES:
-        return None
-    array = memory.empty(spec.shape, spec.dtype)
-    return tensors.from_dlpack(array), array
-
-
-def _flattened(result: Any) -> list[np.ndarray]:
-    if isinstance(result, Tensor):
-        return [tensors.to_numpy(result)]
-    if isinstance(result, int | float | Shape):
-        return [np.array(result)]
-    return [array for field in result for array in _flattened(field)]

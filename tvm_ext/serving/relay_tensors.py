@@ -9,11 +9,20 @@ import numpy as np
 import tvm
 from tvm._ffi.runtime_ctypes import DataType, TVMArray
 
-from .memory import copy, empty, is_shareable
+from .memory import ALIGNMENT, copy, empty, is_shareable
 from .signature import numpy_dtype
 
 _CPU = tvm.cpu()
 _data_type = functools.cache(lambda dtype: DataType(dtype.name))
+#: A `Port` keeps the tensors of so many shapes.
+_MOST_SHAPES = 32
+
+
+@functools.cache
+def _numpy_type(code: int, bits: int) -> np.dtype[Any]:
+    found = DataType("int8")
+    found.type_code, found.bits = code, bits
+    return numpy_dtype(str(found))
 
 
 def borrow(array: Any) -> Any:
@@ -29,21 +38,42 @@ def borrow(array: Any) -> Any:
     return tensor
 
 
+class Port:
+    """Gives a VM one input where it lies, at any address.
+
+    The VM would copy what `borrow` gives. So a tensor is made for each shape, and pointed at the
+    array of each call.
+    """
+
+    def __init__(self) -> None:
+        self._tensors: dict[Any, tuple[Any, TVMArray]] = {}
+
+    def __call__(self, array: np.ndarray) -> Any:
+        """The tensor of a contiguous `array`, for as long as that lives and until the next call."""
+        if (key := (array.shape, array.dtype)) not in self._tensors:
+            if len(self._tensors) >= _MOST_SHAPES:
+                self._tensors.clear()
+            tensor = tvm.nd.from_dlpack(_at(ALIGNMENT, array.shape, array.itemsize))
+            tensor.handle.contents.dtype = _data_type(array.dtype)
+            self._tensors[key] = tensor, tensor.handle.contents
+        tensor, header = self._tensors[key]
+        header.data = array.ctypes.data
+        return tensor
+
+
 def view(tensor: Any) -> np.ndarray:
     """A NumPy array on the memory of a tensor on the CPU."""
-    header, dtype = tensor.handle.contents, numpy_dtype(tensor.dtype)
+    header = tensor.handle.contents
+    dtype = _numpy_type(header.dtype.type_code, header.dtype.bits)
     shape = tuple(header.shape[: header.ndim])
     if 0 in shape:
         return np.empty(shape, dtype)
-    interface = {
-        "data": (header.data + header.byte_offset, False),
-        "shape": shape,
-        "typestr": f"|V{dtype.itemsize}",
-        "version": 3,
-    }
-    return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=tensor)).view(
-        dtype
-    )
+    return _at(header.data + header.byte_offset, shape, dtype.itemsize, tensor).view(dtype)
+
+
+def _at(address: int, shape: tuple[int, ...], itemsize: int, owner: Any = None) -> np.ndarray:
+    interface = {"data": (address, False), "shape": shape, "typestr": f"<u{itemsize}", "version": 3}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
 def to_numpy(tensor: Any) -> np.ndarray:

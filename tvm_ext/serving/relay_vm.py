@@ -7,7 +7,7 @@ import numpy as np
 import tvm
 import tvm.runtime.vm
 
-from . import backend, memory, relay_reports, relay_tensors
+from . import backend, memory, relay_reports, relay_tensors, tensors
 from .backend import Call
 from .signature import Spec
 
@@ -66,7 +66,7 @@ class VmExecutor:
         inputs = list(map(relay_tensors.borrow, arrays))
         self._set_input("main", *inputs)
         # A result may be an input or a weight, so each is copied.
-        outputs = _flattened(self._invoke("main"))
+        outputs = list(map(tensors.to_numpy, tensors.leaves(self._invoke("main"))))
         self._program.pool.note(*arrays, *outputs)
         return outputs
 
@@ -79,9 +79,3 @@ class VmExecutor:
             return time()
 
         return measure
-
-
-def _flattened(result: Any) -> list[np.ndarray]:
-    if isinstance(result, tvm.nd.NDArray):
-        return [relay_tensors.to_numpy(result)]
-    return [array for field in result for array in _flattened(field)]

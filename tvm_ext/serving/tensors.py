@@ -1,5 +1,6 @@
 """Between NumPy's arrays and the tensors of either TVM, which own or share their memory."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,36 +9,47 @@ import tvm
 from topi_ext import compat
 from topi_ext.compat import HAS_RELAY
 
-from . import memory
-
 if HAS_RELAY:
+    from tvm.runtime import ShapeTuple as Shape
+
     from . import relay_tensors
+else:
+    import tvm_ffi
+    from tvm_ffi import Shape  # type: ignore[no-redef]
 
 Tensor = tvm.nd.NDArray if HAS_RELAY else tvm.runtime.Tensor
 from_dlpack = (tvm.nd if HAS_RELAY else tvm.runtime).from_dlpack
 
 
-def can_share(dtype: np.dtype[Any]) -> bool:
-    """NumPy exports only its own dtypes, and 0.19 has another code for bool."""
-    return dtype.isbuiltin == 1 and not (HAS_RELAY and dtype.kind == "b")
+def port() -> Callable[[np.ndarray], Any]:
+    """A function that gives a tensor on a contiguous array; see `relay_tensors.Port`."""
+    return relay_tensors.Port() if HAS_RELAY else _shared
 
 
-def on_device(array: Any, device: Any, is_cpu: bool) -> Any:
-    """`array` as a tensor on the device, where it lies if kernels can read it there."""
-    if not isinstance(array, np.ndarray):
-        return array
-    if not (is_cpu and can_share(array.dtype) and array.size):
-        return compat.to_tensor(array, device)
-    if not (array.flags.writeable and memory.is_shareable(array)):  # NumPy copies quicker than TVM
-        array = memory.copy(array)
-    return from_dlpack(array)
+def _shared(array: np.ndarray) -> Any:
+    """NumPy exports only its own dtypes."""
+    if array.dtype.isbuiltin == 1:
+        return tvm_ffi.from_dlpack(array)
+    return compat.to_tensor(array)
+
+
+def view(tensor: Any) -> np.ndarray:
+    """An array on the memory of a tensor on the CPU."""
+    if HAS_RELAY:
+        return relay_tensors.view(tensor)
+    try:
+        return np.from_dlpack(tensor)
+    except (BufferError, RuntimeError):  # NumPy lacks its dtype
+        return tensor.numpy()
 
 
 def to_numpy(tensor: Any) -> np.ndarray:
     """A copy of a tensor on any device."""
-    if HAS_RELAY:
-        return relay_tensors.to_numpy(tensor)
-    try:
-        return np.from_dlpack(tensor).copy()  # several times as quick for a small one
-    except (BufferError, RuntimeError):  # it is on a GPU, or NumPy lacks its dtype
-        return tensor.numpy()
+    return relay_tensors.to_numpy(tensor) if HAS_RELAY else tensor.numpy()
+
+
+def leaves(result: Any) -> list[Any]:
+    """What nested tuples of a VM hold, in a row."""
+    if isinstance(result, Tensor | int | float | Shape):
+        return [result]
+    return [each for field in result for each in leaves(field)]

@@ -72,4 +72,4 @@ def export_library(lib: Any, path: str | os.PathLike[str], target: Any) -> None:
 
             return module.export_library(os.fspath(path), fcompile=listed, workspace_dir=folder)
 
-        link(workers.call(write_objects), path, target)
+        link(workers.call(write_objects), os.fspath(path), target)

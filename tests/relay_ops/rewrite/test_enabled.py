@@ -9,6 +9,7 @@ from tvm.relay import nn
 
 import tvm_ext
 from relay_ops.hosts.relay.expressions import nodes_of, op_name
+from tests.onnx_models import floats, parse
 
 RNG = np.random.default_rng(0)
 
@@ -118,3 +119,12 @@ def test_a_tensor_too_large_to_index_is_refused():
     mod = tvm.IRModule.from_expr(nn.max_pool2d(relay.var("x", shape=(2, 2**15, 2**8, 2**8)), 2))
     with tvm_ext.enabled(), pytest.raises(ValueError, match=r"nn.max_pool2d: data .* 2\^31 - 1"):
         relay.build(mod, "llvm")
+
+
+def test_stocks_own_onnx_importer_works_on_todays_onnx():
+    weight, x = floats(4, 3), floats(2, 4)
+    text = "g (float[2,4] x) => (y) { m = MatMul (x, w)  y = Cast <to = 11> (m) }"
+    with tvm_ext.enabled():
+        mod, params = relay.frontend.from_onnx(parse(text, 13, w=weight))
+        result = relay.create_executor("graph", mod, params=params).evaluate()(x)
+    np.testing.assert_allclose(result.numpy(), x @ weight, atol=1e-5)
