@@ -5,7 +5,6 @@ the model takes with ONNX Runtime's. It needs Linux, and runs on either TVM.
 """
 
 import argparse
-import contextlib
 import functools
 import subprocess
 import sys
@@ -18,7 +17,10 @@ from .timing import megabytes, microseconds
 
 _HEADER = '<ir_version: 9, opset_import: ["": 20]>'
 _SMALL = "g (float[batch, 16] x) => (y) { y = Relu (x) }"
-_REFUSALS = 1000
+_LOOKUP = """g (int64[b, n] first, int64[b, n] second) => (y) {
+    x = Gather (table, first)  m = MatMul (x, weight)
+    z = Gather (table, second)  y = Mul (m, z) }"""
+_CALLS = 100_000
 
 
 def overhead() -> None:
@@ -42,28 +44,26 @@ def overhead() -> None:
         print(f"{name:28}{us:7.1f} us{us / times['ONNX Runtime']:7.1f}x ONNX Runtime's")
 
 
-def refusals() -> None:
-    """Measure what refused calls leave behind, with 1 MB of tensors alive at the failed check."""
-    from tvm import relay
+def soak() -> None:
+    """Watch the memory through calls of mixed shapes, of which a tenth is refused by a kernel."""
+    import onnx.parser
 
-    import relay_ops
     import tvm_ext
 
-    x, offsets = relay.var("x", shape=(relay.Any(), 64)), relay.var("o", shape=(3,), dtype="int64")
-    pooled = relay_ops.sequence_pool(relay.nn.relu(x), offsets, "max")
-    rows = np.ones((4000, 64), "float32")
-    for shapes in ({"x": rows.shape}, None):
-        with tempfile.TemporaryDirectory() as folder:
-            tvm_ext.compile(pooled, shapes=shapes).save(f"{folder}/model.so")
-            model = tvm_ext.load(f"{folder}/model.so")
-        model(rows, [0, 5, 4000])
-        before, accepted = megabytes(), 0
-        for _ in range(_REFUSALS):
-            with contextlib.suppress(ValueError):
-                model(rows, [0, 5000, 4000])
-                accepted += 1
-        growth = megabytes() - before
-        print(f"{model.executor:9}{_REFUSALS - accepted} refused calls: {growth:+.1f} MB")
+    random, proto = np.random.default_rng(0), onnx.parser.parse_model(_HEADER + _LOOKUP)
+    for name, shape in {"table": (100, 64), "weight": (64, 64)}.items():
+        values = random.standard_normal(shape, "float32")
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    model, refused = tvm_ext.compile(proto), 0
+    for call in range(1, _CALLS + 1):
+        ids = random.integers(100, size=(2, *random.integers(1, (9, 200))))
+        ids[1, 0, 0] += 100 * (call % 10 == 0)
+        try:
+            model(*ids)
+        except ValueError:
+            refused += 1
+        if call in (_CALLS // 100, _CALLS // 10, _CALLS // 2, _CALLS):
+            print(f"{call} calls, {refused} refused: {megabytes():.1f} MB")
 
 
 def footprint(path: str, inputs: str) -> None:
@@ -103,11 +103,8 @@ def main() -> None:
     if files := parser.parse_args().files:
         compare_memory(*files)
         return
-    from tvm_ext.installed import installed_ir
-
     overhead()
-    if installed_ir() == "Relay":
-        refusals()
+    soak()
 
 
 if __name__ == "__main__":

@@ -17,7 +17,9 @@ from .infer_shape import Type, Values
 from .op import Op, define_op
 from .ops import draws  # noqa: F401
 from .ops.attention.attention import attention
+from .ops.attention.rotary import rotary
 from .ops.conv.conv import conv, conv_transpose
+from .ops.copy import append  # noqa: F401
 from .ops.copy.empty import is_empty
 from .ops.copy.slice import slice
 from .ops.copy.split import split
@@ -29,6 +31,7 @@ from .ops.pool import spread  # noqa: F401
 from .ops.pool.unpool import max_unpool
 from .ops.pool.windows import adaptive_avg_pool, adaptive_max_pool, avg_pool, lp_pool, max_pool
 from .ops.quantize import linear, products  # noqa: F401
+from .ops.quantize.blocks import quantized_matmul
 from .ops.ragged.arranging import (
     sequence_concat,
     sequence_reshape,
@@ -79,8 +82,10 @@ __all__ = [
     "max_pool",
     "max_unpool",
     "patterns",
+    "quantized_matmul",
     "resize",
     "rms_norm",
+    "rotary",
     "sequence_concat",
     "sequence_conv",
     "sequence_enumerate",

@@ -5,7 +5,7 @@ their names, it relies on those names, and the symbols in them are tied.
 """
 
 import collections
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from topi_ext.scalar import Int
 
@@ -51,9 +51,14 @@ def _compare_all(graph: Graph) -> None:
 
 
 def relied_on(
-    types: Mapping[str, Type], read: Callable[[Mapping[str, Type]], Graph]
+    types: Mapping[str, Type],
+    read: Callable[[Mapping[str, Type]], Graph],
+    alike: Collection[str] = (),
 ) -> Mapping[str, Type]:
-    """`types`, in which axes share a name only if the graph that `read` makes of them needs it."""
+    """`types`, in which axes share a name only if the graph that `read` makes of them needs it.
+
+    The inputs that are `alike` keep the names that they share with each other.
+    """
     axes = {
         (name, axis): extent
         for name, found in types.items()
@@ -70,6 +75,8 @@ def relied_on(
         }
 
     own = {(name, axis): f"{extent} of {name}[{axis}]" for (name, axis), extent in axes.items()}
+    firsts = {extent: own[place] for place, extent in reversed(axes.items()) if place[0] in alike}
+    own |= {place: firsts[extent] for place, extent in axes.items() if place[0] in alike}
     ties = _Ties({own[place]: extent for place, extent in axes.items()})
     try:
         with building(extents.Table(ties=ties)):

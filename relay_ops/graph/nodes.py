@@ -60,6 +60,8 @@ class Node:
         self.read: Callable[[], Any] = _no_value
         #: The names of the model's layers that it stands for.
         self.layers: tuple[str, ...] = ()
+        #: What a profile should say about it.
+        self.note = ""
         #: Whether its dynamic extents have names in the host's IR, which must stay.
         self.pinned = False
         #: The symbols that only this node can tell: its own axes, or its elements.

@@ -33,6 +33,8 @@ class Function:
 
     def __init__(self, group: Group, target: Target, knobs: Mapping[str, Any]) -> None:
         self.group, self.target, self.knobs, self.inputs = group, target, knobs, group.inputs
+        #: The inputs of each node as they are now; the graph may change before this is emitted.
+        self.operands = {node: list(node.inputs) for node in group.nodes}
         given = _distinct([nodes.axes_of(each.type) for each in self.inputs])
         shapes = _distinct([*given, *(nodes.axes_of(each.type) for each in group.nodes)])
         self._extents = _distinct([*shapes, *(list(x.attributes.values()) for x in group.nodes)])
@@ -119,7 +121,7 @@ class _Emitter:
     def compute(self, node: Node) -> list[Tensor]:
         inputs = [
             computes.number(x.number, x.shape, x.dtype) if is_number(node, at) else self.tensors[x]
-            for at, x in enumerate(node.inputs)
+            for at, x in enumerate(self.of.operands[node])
         ]
         attributes = {key: self.local(each) for key, each in node.attributes.items()}
         shapes = list(map(self.shape, as_list(node.type)))

@@ -174,7 +174,7 @@ def prologue(node: Node) -> Node | None:
     data = pending.whole_input
     if data is None or len(data.readers) > 1 or pending.repeat > 1 or pending.layer.method == "max":
         return None
-    if pending.layer.quantized_input:
+    if pending.layer.quantized_input or pending.layer.format.block:
         return None
     changed = _activated(pending, data) or _scaled(pending, data) or _gated(pending, data)
     return changed.node(node) if changed else None
@@ -228,6 +228,8 @@ def in_place(node: Node) -> Node | None:
     pending = PendingKernel.of(node)
     data, stage = pending.whole_input, pending.stages[0]
     if data is None or len(pending.stages) > 1 or stage.layer.quantized_input == DYNAMIC:
+        return None
+    if stage.layer.format.block:
         return None
     if order_of(data) == (0, *range(2, data.rank), 1):
         few = data.shape[-1] <= _MOST_PLANES and stage.layer.kernel and not pending.is_prepared

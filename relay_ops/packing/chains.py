@@ -1,5 +1,6 @@
 """Choosing each layer's method, and which layers share a kernel."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -14,6 +15,7 @@ from topi_ext.window import Slide
 from ..graph.nodes import Node
 from ..graph.rewriting import Graph, Rule, rule
 from ..rewrite import channels
+from . import narrow
 from .pending import PendingKernel, Stage
 
 #: The code of a max pool in a chain grows with its taps.
@@ -66,6 +68,7 @@ def choose_methods(graph: Graph, cpu: Cpu, winograd: bool) -> None:
         layer = costs.choose(cpu, pending.layer, costs.usual(pixels), winograd)
         if costs.skips_biases(layer) and not pending.stages[-1].bias.any():
             layer = layer._replace(biased=False)
+        layer = narrow.stored_narrow(cpu, dataclasses.replace(pending.stages[-1], layer=layer))
         node.attributes["pending"] = pending.changed(layer=layer)
 
 

@@ -31,7 +31,8 @@ _OPTIONAL = ("scale", "shift", "residual")
 class Stage:
     """A layer, its weights of shape [*kernel, inputs of a group, outputs], and its biases.
 
-    If it takes integers, each output is ``(sum + offset) * scale + bias``.
+    If it takes integers, each output is ``(sum + offset) * scale + bias``. Weights in blocks have
+    the scales `blocks` and any zero points `zeros`, of shape [blocks, outputs].
     """
 
     layer: Layer
@@ -39,6 +40,8 @@ class Stage:
     bias: np.ndarray
     scale: np.ndarray
     offset: np.ndarray
+    blocks: np.ndarray | None = None
+    zeros: np.ndarray | None = None
 
     @classmethod
     def plain(cls, layer: Layer, weight: np.ndarray) -> "Stage":
@@ -48,7 +51,7 @@ class Stage:
 
     def of_outputs(self, change: Callable[[str], np.ndarray]) -> "Stage":
         """With `change(name)` for each array, all of which have the outputs last."""
-        arrays = {key: change(key) for key in ("weight", "bias", "scale", "offset")}
+        arrays = {k: change(k) for k, x in vars(self).items() if isinstance(x, np.ndarray)}
         return Stage(self.layer._replace(outputs=len(arrays["bias"])), **arrays)
 
 
@@ -118,7 +121,7 @@ class PendingKernel:
         last, names = self.stages[-1], ("layer", "weight", "bias", "offset")
         own = {key: changes.pop(key) for key in names if key in changes}
         if "factor" in changes:
-            key = "scale" if last.layer.quantized_input else "weight"
+            key = "scale" if last.layer.quantized_input or last.layer.format.block else "weight"
             own[key] = getattr(last, key) * changes.pop("factor")
         stages = [*self.stages[:-1], dataclasses.replace(last, **own)]
         return dataclasses.replace(self, **{"stages": stages, **changes})
@@ -163,14 +166,15 @@ def start(node: Node) -> Node | None:
     return pending.node_with(node, bias=bias[0]) if bias else pending.node(node)
 
 
-@rule("pending")
-def pack(node: Node) -> Node:
+def packed_op(node: Node) -> Node:
     """The op that a finished pending kernel stands for."""
     pending = PendingKernel.of(node)
     stages = pending.stages
 
     def packed() -> np.ndarray:
-        parts = [s.layer.pack(s.weight, s.bias, s.scale, s.offset) for s in stages]
+        parts = [
+            s.layer.pack(s.weight, s.bias, s.scale, s.offset, s.blocks, s.zeros) for s in stages
+        ]
         if [len(each) for each in parts] == sizes[:1]:
             return parts[0]
         return np.concatenate(list(map(np.resize, parts, sizes)))
@@ -184,7 +188,7 @@ def pack(node: Node) -> Node:
         pending.shift,
         pending.residual,
         *pending.parts[1:],
-        layers=tuple(tuple(stage.layer) for stage in pending.stages),
+        layers=tuple(stage.layer.stored for stage in pending.stages),
         picks=tuple(pending.picks),
         repeat=pending.repeat,
         planar=pending.planar,

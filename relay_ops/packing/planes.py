@@ -32,7 +32,7 @@ def keeping(cpu: Cpu) -> Rule:
         back = all(order_of(reader) == to_first for reader in node.readers)
         if not (first and _is_plain(pending) and (back or chosen.outputs <= inputs)):
             return None
-        layer = chosen._replace(method="direct", inputs=inputs, groups=groups)
+        layer = chosen._replace(method="direct", storage=(), inputs=inputs, groups=groups)
         alone = data is None or len(data.readers) == 1
         moved = inputs * math.prod(layer.strides) * (inputs > 1 and alone)
         moved += layer.outputs * (layer.outputs > 1) * (1 if back else -1)
@@ -40,6 +40,6 @@ def keeping(cpu: Cpu) -> Rule:
             return None
         planes = transpose(data, to_first) if data else pending.parts[0]
         weights = (const(each, "float32") for each in (stage.weight, stage.bias))
-        return transpose(planar_conv_op(planes, *weights, layer=tuple(layer)), to_last)
+        return transpose(planar_conv_op(planes, *weights, layer=layer.stored), to_last)
 
     return keep_planes

@@ -14,7 +14,7 @@ from .copies import runs_of
 Channel = tuple[Node, int]
 
 
-def _part(node: Node, axis: int) -> tuple[Node, Run] | None:
+def cut_from(node: Node, axis: int) -> tuple[Node, Run] | None:
     """What `node` is cut from, if it is cut along `axis` alone."""
     if node.op == "ext.slice":
         runs = runs_of(node)
@@ -49,7 +49,7 @@ def contiguous(node: Node, axis: int) -> tuple[Node, int]:
             and extents.same_shape(source.shape[:axis], node.shape[:axis])
         ):
             node = source
-        elif (part := _part(node, axis)) and part[1].step == 1 and known(*node.shape[axis:]):
+        elif (part := cut_from(node, axis)) and part[1].step == 1 and known(*node.shape[axis:]):
             start += part[1].start * math.prod(node.shape[axis + 1 :])
             node = part[0]
         else:
@@ -62,7 +62,7 @@ def origins(node: Node, memo: dict[Node, list[Channel]] | None = None) -> list[C
     if node in memo:
         return memo[node]
     found = [(node, channel) for channel in range(node.shape[-1])]
-    if (part := _part(node, last)) and known(part[0].shape[-1]):
+    if (part := cut_from(node, last)) and known(part[0].shape[-1]):
         whole, run = origins(part[0], memo), part[1]
         found = [whole[run.start + i * run.step] for i in range(run.count)]
     elif node.op == "concatenate" and node.attributes["axis"] == last:

@@ -1,13 +1,28 @@
-"""Norms that are spelled out in float16, whose squares would overflow from 256 on."""
+"""Floats of 16 bits that are computed in float32: norms, and on a CPU whole models.
 
-from ..graph import stock
+The squares of a norm that is spelled out in float16 would overflow from 256 on.
+"""
+
+from ..graph import nodes, stock, vocabulary
 from ..graph.nodes import Node
-from ..graph.rewriting import rule
+from ..graph.rewriting import Graph, rule
+from ..op import as_list
 
 _WIDTHS = {"float16", "float32"}
 #: What may lie between a sum of squares and its use, with a number as any other operand.
 _STEPS = ("sqrt", "rsqrt", "power", "add", "multiply", "divide", "maximum", "clip")
 _MOST_STEPS = 8
+_HALVES = ("float16", "bfloat16")
+_LAYERS = ("ext.matmul", "ext.conv", "ext.conv_transpose", "ext.quantized_matmul")
+#: These are the same op on float32.
+_WIDENED = {
+    *(vocabulary.ELEMENTWISE - {"reinterpret"}),
+    *(*vocabulary.RESHAPES, *vocabulary.REDUCTIONS, *_LAYERS),
+    *("transpose", "broadcast_to", "concatenate", "take", "nn.pad", "nn.softmax", "nn.log_softmax"),
+    *("ext.norm", "ext.softmax", "ext.activation", "ext.attention", "ext.rotary", "ext.resize"),
+    *("ext.slice", "ext.split", "ext.gather", "ext.extremum", "ext.max_pool", "ext.avg_pool"),
+    "ext.dequantize",
+}
 
 
 def _uncast(node: Node) -> Node:
@@ -71,3 +86,55 @@ def root(node: Node) -> Node | None:
 
 
 RULES = (normalize, root)
+
+
+def _is_half(node: Node) -> bool:
+    return any(getattr(each, "dtype", None) in _HALVES for each in as_list(node.type))
+
+
+def _has_half_layers(graph: Graph) -> bool:
+    """A quantized product is imported in float32, between two casts."""
+    layers = (
+        x
+        for x in graph.nodes()
+        if x.op in _LAYERS and x.inputs[1].op in ("constant", "ext.dequantize")
+    )
+    return any(
+        _is_half(x) or (x.op == _LAYERS[-1] and all(map(_is_half, x.readers))) for x in layers
+    )
+
+
+def _stays(node: Node) -> bool:
+    """A table is widened after its rows are picked, and a cache by those who read it."""
+    first = node.inputs[0].op
+    return (node.op, first) in (
+        ("ext.gather", "constant"),
+        ("take", "constant"),
+        ("concatenate", "input"),
+    )
+
+
+def widen_model(graph: Graph) -> None:
+    """A model whose layers have 16 bits runs in float32 between its inputs and its outputs.
+
+    So it does in ONNX Runtime on a CPU. The weights become narrow again as they are packed.
+    """
+    if not _has_half_layers(graph):
+        return
+
+    def wide(node: Node) -> Node:
+        if node.op == "cast" and _is_half(node):
+            return stock.cast(node.inputs[0], "float32")
+        return stock.cast(node, "float32") if _is_half(node) else node
+
+    for node in graph.nodes():
+        if node.op == "item" and node.inputs[0].op == "tuple":
+            graph.replace(node, node.inputs[0].inputs[node.attributes["index"]])
+        elif node.op in _WIDENED and any(map(_is_half, node.inputs)) and not _stays(node):
+            inputs = list(map(wide, node.inputs))
+            result = inputs[0] if node.op == "cast" else node.on(*inputs)
+            if isinstance(node.type, list):
+                pairs = zip(nodes.items(result), node.type, strict=True)
+                graph.replace(node, nodes.pack([stock.cast(x, found.dtype) for x, found in pairs]))
+            else:
+                graph.replace(node, stock.cast(result, node.dtype))

@@ -12,7 +12,7 @@ from topi_ext.targets.cpu import Cpu
 
 from ..graph.matching import USER_RULES
 from ..graph.rewriting import Graph
-from ..packing import absorbing, chains, integers, pending, planes
+from ..packing import absorbing, chains, integers, narrow, pending, planes
 from . import (
     activations,
     adopt,
@@ -20,6 +20,7 @@ from . import (
     bags,
     constants,
     copies,
+    decoders,
     halves,
     layers,
     norms,
@@ -30,6 +31,7 @@ from . import (
     transposes,
 )
 from .outputs import separate_outputs
+from .unread import padding, picks
 
 #: What keeps a graph tidy while other rules change it.
 _TIDY = (constants.fold, shapes.merge_reshapes, transposes.merge)
@@ -38,8 +40,11 @@ _TIDY = (constants.fold, shapes.merge_reshapes, transposes.merge)
 Step = Callable[[Graph], None]
 
 
-def steps_for(target: Target | None, winograd: bool) -> list[Step]:
-    """The pipeline for `target`. Without one, only as far as suits any target and any rule."""
+def steps_for(target: Target | None, winograd: bool, own_host: bool = False) -> list[Step]:
+    """The pipeline for `target`. Without one, only as far as suits any target and any rule.
+
+    With `own_host` the graph is built as it is, so an extent that depends on data costs little.
+    """
     steps: list[Step] = [fold_constants, widen_norms]
     if target is not None:
         steps += [apply_user_rules]
@@ -50,11 +55,13 @@ def steps_for(target: Target | None, winograd: bool) -> list[Step]:
     if takes_layers(target, "llvm"):
         cpu = Cpu.of(target)
         steps += [
+            halves.widen_model,
             recognize,
             adopt_layers,
             _given(keep_integers, cpu=cpu),
             make_channels_last,
             fuse_attention,
+            _given(drop_unread_rows, own_host=own_host),
             _given(pack_layers, cpu=cpu, winograd=winograd),
             carry_out_copies,
         ]
@@ -125,7 +132,7 @@ def recognize(graph: Graph) -> None:
     """Find ops in their spelled-out forms, the larger forms first."""
     graph.rewrite([norms.find_layer_norm, norms.find_softmax, activations.find_gated])
     graph.rewrite([norms.find_rms_norm, activations.find_hard_sigmoid, transposes.find_shuffle])
-    graph.rewrite([activations.adopt_plain])
+    graph.rewrite([activations.adopt_plain, decoders.find_rotary, *decoders.IN_PLACE])
 
 
 def adopt_layers(graph: Graph) -> None:
@@ -150,6 +157,7 @@ def keep_integers(graph: Graph, cpu: Cpu) -> None:
     """Layers on quantized operands multiply the integers, and these stay narrow in between."""
     graph.rewrite([*_TIDY, quantized.in_dtype(cpu.dot_bytes or "uint8"), quantized.keep_narrow])
     graph.rewrite([*_TIDY, *integers.starting(cpu)])
+    graph.rewrite([*_TIDY, quantized.keep_blocks])
     graph.rewrite([*_TIDY, quantized.fold_weights])
 
 
@@ -170,21 +178,31 @@ def fuse_attention(graph: Graph) -> None:
             transposes.pass_reshape,
         ]
     )
+    attention.explain(graph)
+
+
+def drop_unread_rows(graph: Graph, own_host: bool) -> None:
+    """Slices and gathers move up, and a padded batch is packed."""
+    graph.rewrite([*_TIDY, picks.move_up])
+    if own_host and graph.flat:
+        padding.pack_padding(graph)
 
 
 def pack_layers(graph: Graph, cpu: Cpu, winograd: bool) -> None:
     """Each layer with constant weights takes in its neighbours, gets a method, and is packed."""
     epilogues = [absorbing.epilogue, absorbing.activation, *integers.ABSORBING]
-    graph.rewrite([*_TIDY, transposes.drop_unit, pending.start, *epilogues])
+    graph.rewrite([*_TIDY, transposes.drop_unit, pending.start, narrow.starting(cpu), *epilogues])
     if graph.flat:
         absorbing.merge_siblings(graph)
     prologues = [absorbing.padding, absorbing.prologue, absorbing.in_place, chains.pool_of_parts]
-    graph.rewrite([*_TIDY, *prologues, attention.read_in_place, norms.absorb_residual])
+    graph.rewrite(
+        [*_TIDY, *prologues, attention.read_in_place, *decoders.IN_PLACE, norms.absorb_residual]
+    )
     graph.rewrite([absorbing.idle_taps])
     chains.choose_methods(graph, cpu, winograd)
     graph.rewrite([*_TIDY, transposes.drop_unit, planes.keeping(cpu)])
     graph.rewrite([chains.joining(cpu)])
-    graph.rewrite([pending.pack])
+    narrow.pack_all(graph)
 
 
 def carry_out_copies(graph: Graph) -> None:

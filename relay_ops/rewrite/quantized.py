@@ -7,6 +7,7 @@ import numpy as np
 from ..graph import nodes, vocabulary
 from ..graph.nodes import Node, const
 from ..graph.rewriting import Rule, rule
+from ..ops.quantize.blocks import quantized_matmul_op
 from ..ops.quantize.linear import quantize_op
 
 BYTES = ("int8", "uint8")
@@ -86,6 +87,48 @@ def real_value(node: Node) -> np.ndarray | None:
     """That of a constant, also if it is a dequantized one."""
     found = constant_steps(node) if node.dtype == "float32" else None
     return found[0].astype("float32") * found[1] if found else node.value
+
+
+@rule("ext.matmul")
+def keep_blocks(node: Node) -> Node | None:
+    """Weights with a scale for each output, or for each block of its depth, stay narrow."""
+    (data, weight), found = node.inputs, node.attributes
+    is_turned = bool(found["b_axes"]) and found["b_axes"] != (0, 1)
+    if weight.op == "transpose":
+        weight, is_turned = weight.inputs[0], not is_turned
+    if (
+        weight.op != "ext.dequantize"
+        or weight.rank != 2
+        or found["a_axes"]
+        or node.dtype != "float32"
+    ):
+        return None
+    steps, scales, zeros = (each.value for each in weight.inputs)
+    if (
+        any(each is None for each in (steps, scales, zeros))
+        or steps.dtype.name not in BYTES
+        or not steps.size
+    ):
+        return None
+    size, is_along_depth = weight.attributes["block_size"], weight.attributes["axis"] == is_turned
+    if scales.ndim and is_along_depth != bool(size):
+        return None
+    steps, scales, zeros = (x if is_turned else x.T for x in (steps, scales, zeros))
+    size, lowest = size or steps.shape[1], min(int(steps.min()), int(zeros.min()))
+    bits = (
+        4
+        if max(int(steps.max()), int(zeros.max())) - lowest < 16 and steps.shape[1] % 2 == 0
+        else 8
+    )
+    # Signed weights keep their zero in the middle, where it need not be stored.
+    middle = -(2 ** (bits - 1))
+    lowest = middle if lowest >= middle and max(steps.max(), zeros.max()) < -middle else lowest
+    steps, zeros = ((x.astype("int16") - lowest).astype("uint8") for x in (steps, zeros))
+    shape = len(steps), -(-steps.shape[1] // size)
+    scales, zeros = (np.broadcast_to(x.reshape(-1, shape[1]), shape) for x in (scales, zeros))
+    packed = steps if bits == 8 else steps[:, ::2] | steps[:, 1::2] << 4
+    operands = (const(np.ascontiguousarray(each)) for each in (packed, scales, zeros))
+    return quantized_matmul_op(data, *operands, bits=bits, block_size=size)
 
 
 @rule("ext.dequantize")

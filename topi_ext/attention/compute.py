@@ -31,18 +31,12 @@ from .geometry import HUGE, Heads, edges, layouts
 Shapes = Sequence[Sequence[Int]]
 
 
-def keys_seen(found: Heads, query: Int, queries: Int, keys: Int) -> Int:
-    """A query sees the keys below this, as far as `causal` and the number of keys tell."""
-    if not found.causal:
-        return keys
-    return minimum(keys, query + 1 + (keys - queries if found.causal == "end" else 0))
-
-
 def with_term(found: Heads, score: Expr, term: Expr) -> Expr:
     """`score` under a term of a mask of floats."""
     if not found.replaces:
         return score + term
-    return tir.Select(term >= like(term, HUGE), like(term, 0) - term, score + term)
+    fill = like(term, 0) - term if found.fill is None else like(term, found.fill)
+    return tir.Select(term >= like(term, HUGE), fill, score + term)
 
 
 def _attend(
@@ -79,7 +73,8 @@ def _attend(
         item, _, query, key = map(wide, index)
         value, counts = products(*index) * constant(found.scale, dtype), seen(item, query, key)
         if mask is not None:
-            given = mask(*broadcast(list(map(wide, index)), dims(mask)))
+            at = broadcast(list(map(wide, index)), dims(mask))
+            given = mask(*at[:-1], minimum(key, dims(mask)[-1] - 1))
             if str(mask.dtype) == "bool":
                 counts = all_of(counts, given)
             else:
@@ -132,7 +127,7 @@ def attention(
 
     def seen(item: Int, row: Int, column: Int) -> Bool:
         keys = dims(key)[-2] if lengths is None else wide(lengths(item))
-        return column < keys_seen(heads, row, dims(query)[-2], keys)
+        return heads.sees(row, column, dims(query)[-2], keys)
 
     return _attend([query, key, value], shapes[0], heads, seen, mask)
 
@@ -140,15 +135,14 @@ def attention(
 def check_lengths(
     query: View, key: View, value: View, mask: Any, lengths: View | None, **_: Any
 ) -> list[DataCheck]:
-    """No item has more keys than there are rows of them."""
+    """No item has more keys than there are rows of them, or than the mask has columns."""
     if lengths is None:
         return []
-    message = "a length is negative, or more than the rows of key"
+    message = "a length is negative, or more than the rows of key or the columns of mask"
+    most = key.shape[-2] if mask is None else mask.shape[-1]
     return [
         DataCheck(
-            lengths.shape[0],
-            lambda i: all_of(lengths[i] >= 0, wide(lengths[i]) <= key.shape[-2]),
-            message,
+            lengths.shape[0], lambda i: all_of(lengths[i] >= 0, wide(lengths[i]) <= most), message
         )
     ]
 
@@ -159,6 +153,7 @@ def sequence_attention(
     value: Tensor,
     offsets: Tensor,
     key_offsets: Tensor,
+    mask: Tensor | None = None,
     *,
     heads: Heads,
     shapes: Shapes,
@@ -175,11 +170,9 @@ def sequence_attention(
         (first, queries), (start, keys) = (
             edges(each, sequence(row)) for each in (offsets, key_offsets)
         )
-        return all_of(
-            column >= start, column < start + keys_seen(heads, row - first, queries, keys)
-        )
+        return all_of(column >= start, heads.sees(row - first, column - start, queries, keys))
 
-    return _attend([query, key, value], shapes[0], heads, seen, None)
+    return _attend([query, key, value], shapes[0], heads, seen, mask)
 
 
 def check_sequences(
@@ -187,3 +180,17 @@ def check_sequences(
 ) -> list[DataCheck]:
     """The offsets must describe the rows."""
     return [*check_offsets(offsets, query.shape[0]), *check_offsets(key_offsets, key.shape[0])]
+
+
+def packed_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    offsets: Tensor,
+    mask: Tensor,
+    *,
+    heads: Heads,
+    shapes: Shapes,
+) -> Tensor:
+    """Within each sequence, under a mask that has a term for each row."""
+    return sequence_attention(query, key, value, offsets, offsets, mask, heads=heads, shapes=shapes)

@@ -13,7 +13,7 @@ from itertools import cycle
 from typing import Any
 
 from ..builder.lowering import loop_nest
-from ..builder.nest import Nest
+from ..builder.nest import Array, Nest
 from ..builder.polynomials import decay, fma, interleaved
 from ..builder.shuffles import transposed
 from ..builder.views import Output, View
@@ -29,15 +29,17 @@ from ..scalar import (
     equal,
     estimate,
     known,
+    maximum,
     minimum,
     part_of,
+    product,
     quotient,
     ravel,
     unravel,
     wide,
 )
 from ..targets.cpu import Cpu
-from ..vectors import constant, convert, fitting_lanes, fold_lanes, like, ramp, splat
+from ..vectors import constant, convert, fitting_lanes, fold_lanes, lanes_of, like, ramp, splat
 from . import lone
 from .compute import with_term
 from .geometry import HUGE, Heads, edges, layouts
@@ -56,10 +58,6 @@ class _Sequence:
     keys: tuple[Int, Int]
     #: 1 or 0, once `_Kernel.is_finite` has looked at the current head.
     finite: Any = None
-
-    def lead(self, heads: Heads) -> Int:
-        """How far past its own number a causal query sees."""
-        return self.keys[1] - self.queries[1] if heads.causal == "end" else 0
 
 
 def _is_float32(query: View, *_: Any, **__: Any) -> bool:
@@ -81,21 +79,29 @@ def attention(
     block: int,
     **_: Any,
 ) -> None:
-    """Threads share the panels of all heads."""
+    """Threads share the panels of all heads. A few queries would leave most lanes idle."""
     queries, keys = query.shape[-2], key.shape[-2]
     if known(keys) and keys > block and keys % block < block // 3:  # no block for a few stragglers
         block = ceil_div(keys, keys // block)
     kernel = _Kernel(nest, cpu, [query, key, value], mask, output, heads, block)
-    shape = [query.shape[0], heads.heads, ceil_div(queries, kernel.width)]
-    count = shape[0] * shape[1] * shape[2]
-    for task, tasks in cpu.spread(nest, count * keys * kernel.cycles):
-        finite = nest.variable(unknown := constant(-1, "int32"))
-        for number in nest.range(*map(nest.keep, part_of(count, task, tasks))):
-            item, head, panel = map(nest.keep, unravel(number, shape))
-            for __ in nest.when(mask is not None and equal(panel, 0)):
-                finite.set(unknown)
-            seen = keys if lengths is None else nest.keep(wide(lengths[item]))
-            kernel.panel(_Sequence(item, (0, queries), (0, seen), finite), head, panel)
+
+    def sequence(item: Int, finite: Any = None) -> _Sequence:
+        seen = keys if lengths is None else nest.keep(wide(lengths[item]))
+        return _Sequence(item, (0, queries), (0, seen), finite)
+
+    for few in nest.branch(bool(kernel.few) and queries <= kernel.few):
+        if few:
+            kernel.by_chunks(query.shape[0], queries, sequence)
+            continue
+        shape = [query.shape[0], heads.heads, ceil_div(queries, kernel.width)]
+        count = product(shape)
+        for task, tasks in cpu.spread(nest, count * keys * kernel.cycles):
+            finite = nest.variable(unknown := constant(-1, "int32"))
+            for number in nest.range(*map(nest.keep, part_of(count, task, tasks))):
+                item, head, panel = map(nest.keep, unravel(number, shape))
+                for __ in nest.when(mask is not None and equal(panel, 0)):
+                    finite.set(unknown)
+                kernel.panel(sequence(item, finite), head, panel)
 
 
 @loop_nest(_is_float32, block=_BLOCKS)
@@ -111,10 +117,11 @@ def sequence_attention(
     *,
     heads: Heads,
     block: int,
+    mask: View | None = None,
     **_: Any,
 ) -> None:
     """Threads take the heads of each sequence in turns, so that uneven lengths even out."""
-    kernel = _Kernel(nest, cpu, [query, key, value], None, output, heads, block)
+    kernel = _Kernel(nest, cpu, [query, key, value], mask, output, heads, block)
     count = (offsets.shape[0] - 1) * heads.heads
     for task, tasks in cpu.spread(nest, query.shape[0] * heads.heads * kernel.cycles):
         for turn in nest.range(quotient(count + tasks - 1 - task, tasks)):
@@ -126,6 +133,13 @@ def sequence_attention(
             )
             for panel in nest.range(ceil_div(queries, kernel.width)):
                 kernel.panel(_Sequence(0, (first, queries), (start, keys)), head, panel)
+
+
+@loop_nest(_is_float32, block=_BLOCKS)
+def packed_attention(nest: Nest, cpu: Cpu, *views: Any, **settings: Any) -> None:
+    """As `sequence_attention`."""
+    *tensors, offsets, mask, output = views
+    sequence_attention.emit(nest, cpu, *tensors, offsets, offsets, output, mask=mask, **settings)
 
 
 class _Kernel:
@@ -146,15 +160,17 @@ class _Kernel:
         self.width = self.lanes * self.vectors
         #: Of one key, for a whole panel.
         self.cycles = (heads.size + heads.value_size + 24) * self.vectors // 2
-        nest.method("blocks")
+        #: So many queries are taken one by one.
+        self.few = self.lanes // 4 * (heads.size % 4 == 0 and heads.size >= self.lanes)
 
     def panel(self, sequence: _Sequence, head: Int, panel: Int) -> None:
         """One panel of queries. A last one, if at most half full, is taken a vector at a time.
 
-        A few queries, which would leave most lanes idle, are taken one by one.
+        In a ragged sequence, a few queries are taken one by one.
         """
         nest, queries, first = self.nest, sequence.queries[1], panel * self.width
-        rest, few = queries - first, self.lanes // 4 * (self.heads.size >= self.lanes)
+        nest.method("blocks")
+        rest, few = queries - first, self.few * (sequence.finite is None)
         last = queries % self.width if known(queries) else None
         for alone in nest.branch(bool(few) and (last is None or 0 < last <= few) and rest <= few):
             if alone:
@@ -180,7 +196,7 @@ class _Kernel:
         mask = self.mask
         assert mask is not None
         index = broadcast([sequence.item, head, query, 0], mask.shape)
-        value = mask.load(ravel(index, mask.shape) + key, lanes)
+        value = mask.load(ravel(index, mask.shape) + sequence.keys[0] + key, lanes)
         if mask.dtype != "bool":
             return value
         kept, hidden = (constant(each, "float32", lanes) for each in (0, -math.inf))
@@ -204,7 +220,8 @@ class _Kernel:
                 sums = nest.variable(constant(0, "float32", lanes))
                 for row in nest.range(sequence.keys[1]):
                     starts = (min(at, size - lanes) for at in range(0, size, lanes))
-                    parts = [view.load(origin + row * view.shape[-1] + at, lanes) for at in starts]
+                    first = origin + row * view.shape[-1]
+                    parts = [convert(view.load(first + at, lanes), "float32") for at in starts]
                     sums.set(sums.value + sum(parts[1:], parts[0]))
                 total.set(total.value + fold_lanes(nest.keep, sums.value, tir.Add))
             sequence.finite.set(
@@ -212,26 +229,102 @@ class _Kernel:
             )
         return sequence.finite.value > 0
 
+    def by_chunks(self, batch: Int, queries: Int, sequence_of: Callable[[Int], _Sequence]) -> None:
+        """All queries one by one. Threads share the chunks of keys, whose parts are then merged."""
+        nest, cpu, heads, size = self.nest, self.cpu, self.heads, lone.part_size(self.heads)
+        group, room = heads.heads // heads.key_heads, self._most_chunks()
+        parts = nest.allocate(
+            maximum(batch * queries * heads.heads * room, 1) * size, "float32", "global", "parts"
+        )
+        longest = nest.variable(constant(0, "int64"))
+        for item in nest.range(batch):
+            longest.set(maximum(longest.value, sequence_of(item).keys[1]))
+        chunks = nest.keep(minimum(ceil_div(longest.value, lone.CHUNK), room))
+        shape = [batch, heads.key_heads, chunks, queries]
+        cycles = batch * heads.key_heads * longest.value * ((heads.size + heads.value_size) // 2)
+
+        def first_part(item: Int, head: Int, query: Int) -> Int:
+            return nest.keep(
+                ravel([item, query, head], [batch, queries, heads.heads]) * room * size
+            )
+
+        for task, tasks in cpu.spread(nest, cycles):
+            for number in nest.range(*map(nest.keep, part_of(product(shape), task, tasks))):
+                item, head, chunk, query = map(nest.keep, unravel(number, shape))
+                at = first_part(item, head * group, query) + chunk * size
+                self._chunk(sequence_of(item), head * group, group, query, chunk, parts, at)
+        shape = [batch, queries, heads.heads]
+        for task, tasks in cpu.spread(nest, product(shape) * chunks * heads.value_size // 8):
+            for number in nest.range(*map(nest.keep, part_of(product(shape), task, tasks))):
+                item, query, head = map(nest.keep, unravel(number, shape))
+                self._merge(sequence_of(item), head, query, parts, first_part(item, head, query))
+
+    def _most_chunks(self) -> Int:
+        keys = self.views[1].shape[-2]
+        return ceil_div(minimum(keys, self.heads.window) if self.heads.window else keys, lone.CHUNK)
+
+    def _seen(self, sequence: _Sequence, query: Int) -> tuple[Int, Int]:
+        """The first key that a query sees, and how many."""
+        first, end = self.heads.span(query, sequence.queries[1], sequence.keys[1])
+        return self.nest.keep(first), self.nest.keep(maximum(end - first, 0))
+
+    def _chunk(
+        self,
+        sequence: _Sequence,
+        head: Int,
+        group: int,
+        query: Int,
+        chunk: Int,
+        parts: Array,
+        at: Int,
+    ) -> None:
+        """The parts of a query in `group` heads from `head` on, if it sees any of the chunk."""
+        nest, (first, count) = self.nest, self._seen(sequence, query)
+        nest.method("chunks")
+        first, count = nest.keep(first + chunk * lone.CHUNK), nest.keep(count - chunk * lone.CHUNK)
+
+        def masked(number: Int, key: Int, score: Expr) -> Expr:
+            return self.masked(
+                score, self.term(sequence, head + number, query, first + key, lanes_of(score))
+            )
+
+        for _ in nest.when(count > 0):
+            place = self.places[0]
+            pitches = [
+                place.origin(0, 1, 0) - place.origin(0, 0, 0),
+                *(x.pitch for x in self.places[1:3]),
+            ]
+            origins = [
+                self.origin(sequence, head, *each) for each in enumerate((query, first, first))
+            ]
+            queries, keys, values = map(lone.Rows, self.views, origins, pitches)
+            work = lone.Chunk(
+                nest,
+                self.cpu,
+                self.heads,
+                group,
+                nest.keep(minimum(count, lone.CHUNK)),
+                queries,
+                keys,
+                values,
+                masked if self.mask else None,
+            )
+            work.emit(
+                parts, nest.keep(at), nest.keep(self._most_chunks() * lone.part_size(self.heads))
+            )
+
+    def _merge(self, sequence: _Sequence, head: Int, query: Int, parts: Array, first: Int) -> None:
+        count = self.nest.keep(ceil_div(self._seen(sequence, query)[1], lone.CHUNK))
+        origin = self.origin(sequence, head, 3, query)
+        for column, value in lone.merged(self.nest, self.cpu, self.heads, parts, first, count):
+            self.output.store(origin + column, value)
+
     def _alone(self, sequence: _Sequence, head: Int, query: Int) -> None:
-        keys = sequence.keys[1]
-        if self.heads.causal:
-            keys = self.nest.keep(clamp(query + 1 + sequence.lead(self.heads), 0, keys))
-        origins = [self.origin(sequence, head, *at) for at in enumerate((query, 0, 0, query))]
-
-        def load(which: int, row: Int, column: Int, lanes: int) -> Expr:
-            view = self.views[which]
-            return view.load(origins[which] + row * view.shape[-1] + column, lanes)
-
-        def masked(key: Int, score: Expr) -> Expr:
-            if self.mask is None:
-                return score
-            return self.masked(score, self.term(sequence, head, query, key, 1))
-
-        def store(column: Int, value: Expr) -> None:
-            self.output.store(origins[3] + column, value)
-
-        loads = [partial(load, which) for which in range(3)]
-        lone.attend(self.nest, self.lanes, self.heads, keys, loads, masked, store)
+        nest, size = self.nest, lone.part_size(self.heads)
+        parts = nest.scratch(maximum(self._most_chunks(), 1) * size, "float32", "parts")
+        for chunk in nest.range(ceil_div(self._seen(sequence, query)[1], lone.CHUNK)):
+            self._chunk(sequence, head, 1, query, chunk, parts, chunk * size)
+        self._merge(sequence, head, query, parts, 0)
 
 
 class _Panel:
@@ -251,7 +344,7 @@ class _Panel:
             [nest.variable(constant(start, "float32", shape.lanes)) for _ in range(shape.vectors)]
             for start in (-math.inf, 0)
         )
-        self.lead = sequence.lead(heads)
+        self.lead = nest.keep(heads.lead(sequence.queries[1], sequence.keys[1]))
 
     def emit(self) -> None:
         nest, shape, keys = self.nest, self.shape, self.sequence.keys[1]
@@ -260,11 +353,15 @@ class _Panel:
             nest.store(self.sums, at * shape.lanes, constant(0, "float32", shape.lanes))
         if self.heads.causal:
             keys = nest.keep(clamp(self.first + shape.width + self.lead, 0, keys))
-        for block in nest.range(ceil_div(keys, self.kernel.block)):
+        first = self.heads.span(self.first, self.sequence.queries[1], self.sequence.keys[1])[0]
+        for block in nest.range(
+            nest.keep(quotient(first, self.kernel.block)), ceil_div(keys, self.kernel.block)
+        ):
             start = nest.keep(block * self.kernel.block)
             count = nest.keep(minimum(keys - start, self.kernel.block))
             masked = self._mask(start, count)
-            for _ in nest.when(self._matters(masked, count) if masked else True):
+            may_skip = masked and self.sequence.finite is not None
+            for _ in nest.when(self._matters(masked, count) if masked and may_skip else True):
                 self._add_values(
                     start, count, self._soften(count, self._score(start, count, masked))
                 )
@@ -317,10 +414,23 @@ class _Panel:
             counts.set(1 - convert(self.kernel.is_finite(self.sequence, self.head), "int32"))
         return counts.value > 0
 
+    def _rows(self, which: int, start: Int, count: Int) -> tuple[Array, Int, Int]:
+        """A block of the keys (1) or values (2) as float32: its array, first element and pitch."""
+        nest, view, size = self.nest, self.kernel.views[which], self.kernel.places[which].size
+        origin = self._origin(which, start)
+        if view.dtype == "float32":
+            return view.array, origin, view.shape[-1]
+        block = nest.scratch(self.kernel.block * size, "float32", "widened")
+        for row in nest.range(count):
+            for at, lanes in nest.sweep(size, self.shape.lanes):
+                value = view.load(origin + row * view.shape[-1] + at, lanes)
+                nest.store(block, row * size + at, convert(value, "float32"))
+        return block, 0, size
+
     def _score(self, start: Int, count: Int, masked: _Mask | None) -> list[Expr]:
         """Fill `scores`; gives the largest so far."""
         nest, kernel, shape = self.nest, self.kernel, self.shape
-        view, origin = kernel.views[1], self._origin(1, start)
+        array, origin, pitch = self._rows(1, start, count)
         tops = [nest.variable(each.value) for each in self.largest]
         nothing = constant(-math.inf, "float32", shape.lanes)
 
@@ -331,11 +441,16 @@ class _Panel:
                 gap = nest.int32(start + key - self.first - self.lead - vector * shape.lanes)
                 seen = ramp(constant(0, "int32"), shape.lanes) >= splat(gap, shape.lanes)
                 value = tir.Select(seen, value, nothing)
+                if self.heads.window:
+                    near = ramp(constant(-self.heads.window, "int32"), shape.lanes) < splat(
+                        gap, shape.lanes
+                    )
+                    value = tir.Select(near, value, nothing)
             value = nest.keep(value)
             nest.store(self.scores, key * shape.width + vector * shape.lanes, value)
             tops[vector].set(tir.Max(tops[vector].value, value))  # a NaN spoils the total
 
-        keys = Operand(view.array, lambda key: origin + key * view.shape[-1], self.heads.size)
+        keys = Operand(array, lambda key: origin + key * pitch, self.heads.size)
         height = tile_rows(kernel.cpu, shape, kernel.block)
         queries = Panel(self.queries, 0, self.heads.size, shape)
         finish = Finish(lambda key: partial(store, key))
@@ -363,7 +478,7 @@ class _Panel:
 
     def _add_values(self, start: Int, count: Int, factors: Sequence[Expr]) -> None:
         nest, kernel, shape, size = self.nest, self.kernel, self.shape, self.heads.value_size
-        view, origin = kernel.views[2], self._origin(2, start)
+        array, origin, pitch = self._rows(2, start, count)
         # A tile may do a row again, which must then find the old sum.
         height = max(n for n in range(1, most_rows(kernel.cpu, shape.vectors) + 1) if size % n == 0)
 
@@ -371,7 +486,7 @@ class _Panel:
             at = column * shape.width + vector * shape.lanes
             nest.store(self.sums, at, fma(self.sums.load(at, shape.lanes), factors[vector], value))
 
-        values = Operand(view.array, lambda column: origin + column, count, step=view.shape[-1])
+        values = Operand(array, lambda column: origin + column, count, step=pitch)
         powers, finish = Panel(self.scores, 0, count, shape), Finish(lambda at: partial(store, at))
         multiply(nest, kernel.cpu, [values], size, height, powers, finish)
 

@@ -34,7 +34,7 @@ from ..targets.gpu import BUSY_BLOCKS, Gpu
 from ..targets.grid import WARP, Grid, alignment, widest
 from ..targets.warps import Team
 from ..vectors import bits_of, constant, convert
-from .compute import keys_seen, with_term
+from .compute import with_term
 from .geometry import Heads, edges, layouts
 
 _WARPS = 4
@@ -89,7 +89,7 @@ class _Kernel:
         self.queries, self.tile, self.shares = (grid.shared(n, self.dtype) for n in sizes)
         largest, totals = (self._variables(each, self.rows) for each in (-math.inf, 0))
         sums = [self._variables(0, ceil_div(self.band, WARP)) for _ in self.own]
-        last = {"": keys, "start": first, "end": first + keys - queries}[heads.causal]
+        last = first + heads.lead(queries, keys) if heads.causal else keys
         if heads.size <= self.chunk:
             self._stage(0, self.queries, first, self.height, 0, self.chunk)
         for step in grid.range(grid.index(ceil_div(clamp(last + self.height, 0, keys), WARP))):
@@ -99,7 +99,9 @@ class _Kernel:
                 self._share(*state)
             self._stage(2, self.tile, key, WARP, band * self.band, self.band)
             grid.barrier()
-            for whole in grid.branch(not heads.causal or key + WARP - 1 <= last):
+            for whole in grid.branch(
+                not heads.causal or (not heads.window and key + WARP - 1 <= last)
+            ):
                 self._weigh(sums, lambda row, at: whole or self._sees(first + row, key + at))
             grid.barrier()
         for row, total, columns in zip(self.own, totals, sums, strict=True):
@@ -113,7 +115,7 @@ class _Kernel:
         return [self.grid.variable(constant(start, self.dtype)) for _ in range(count)]
 
     def _sees(self, query: Int, key: Int) -> Bool:
-        return key < keys_seen(self.heads, query, self.sequence.queries[1], self.sequence.keys[1])
+        return self.heads.sees(query, key, self.sequence.queries[1], self.sequence.keys[1])
 
     def _stage(self, which: int, tile: View, row: Int, rows: int, column: Int, width: int) -> None:
         """Copy part of the query, key or value into `tile`, with zeros for what lies outside."""

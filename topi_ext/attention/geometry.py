@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..scalar import Int, ravel, wide
+from ..scalar import Bool, Int, all_of, maximum, minimum, ravel, wide
 
-#: Query i sees the keys up to i, counted from the start of both or from the end of both.
-CAUSAL = ("", "start", "end")
+#: Query i sees the keys up to i, counted from the start of both or from the end of both. "cache" is
+#: the end, unless there are more queries than keys: the last are then padding.
+CAUSAL = ("", "start", "end", "cache")
 #: A number so far from 0 swallows any score that is added to it.
 HUGE = 1e30
 
@@ -25,6 +26,8 @@ class Heads:
     zero_if_masked : Whether a query that sees no key gives zeros, and not NaN.
     replaces : Whether a term of the mask from `HUGE` up is not added. Its negative then takes the
         place of the score, and so hides a NaN too.
+    fill : If not None, this takes that place instead.
+    window : If not 0, a causal query sees only so many keys, of which its own is the last.
     """
 
     heads: int = 1
@@ -37,6 +40,26 @@ class Heads:
     causal: str = ""
     zero_if_masked: bool = False
     replaces: bool = False
+    fill: float | None = None
+    window: int = 0
+
+    def lead(self, queries: Int, keys: Int) -> Int:
+        """How far past its own number a causal query sees."""
+        if self.causal == "cache":
+            return maximum(keys - queries, 0)
+        return keys - queries if self.causal == "end" else 0
+
+    def span(self, query: Int, queries: Int, keys: Int) -> tuple[Int, Int]:
+        """The first key that a query sees and the end of those, whatever the mask."""
+        if not self.causal:
+            return 0, keys
+        end = query + 1 + self.lead(queries, keys)
+        return maximum(end - self.window, 0) if self.window else 0, minimum(keys, end)
+
+    def sees(self, query: Int, key: Int, queries: Int, keys: Int) -> Bool:
+        """Whether `key`, which is not negative, is in that span."""
+        first, end = self.span(query, queries, keys)
+        return all_of(key < end, not self.window or key >= first)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ..builder.polynomials import fma, nearest
 from ..compat import Expr, Tensor, tir
 from ..matmul import words
 from ..pool.compute import max_pool
+from ..quantize import blocks
 from ..quantize.linear import dynamic_quantize
 from ..reduce.reductions import working_type
 from ..scalar import (
@@ -94,16 +95,22 @@ def conv(data: Tensor, weight: Tensor, bias: Tensor | None, layer: Layer) -> Ten
 
 def _packed_row(layer: Layer, weights: Tensor, start: int, row: Int, output: Int) -> Expr:
     """An element of the `weights` that are packed from `start` on."""
-    panels = layer.panels
+    panels, is_bias = layer.panels, known(row) and row == 0
     if not layer.biased:
-        if known(row) and row == 0:
+        if is_bias:
             return constant(0, "float32")
         row -= 1
     if layer.is_flat:
         return weights(start + row * layer.outputs + output)
     panel, place = panels.locate(wide(output) % panels.columns)
     panel += wide(output) // panels.columns * panels.count
-    return weights(start + (panel * layer.rows + row) * panels.width + place)
+    first = start + panel * layer.rows * panels.width
+    if layer.storage and not is_bias:
+        first += layer.biased * panels.width
+        return layer.format.element(
+            lambda at: weights(first + at), panels.width, row - layer.biased, place
+        )
+    return weights(first + row * panels.width + place)
 
 
 def _unpacked(layer: Layer, element: Callable[[Int, Int], Expr]) -> Callable[..., Expr]:
@@ -145,6 +152,8 @@ def _sums(layer: Layer, data: Tensor, element: Callable[[Int, Int], Expr]) -> Te
     if layer.quantized_input == DYNAMIC:
         data, scale, zero_point = dynamic_quantize(data)
         factor, zero = scale(), convert(zero_point(), "int32")
+    if layer.format.rounded:
+        data = blocks.round_blocks(data, block_size=layer.format.rounded)
     dtype, blank = "float32" if layer.operand_dtype == "float32" else "int32", layer.blank(zero)
     if layer.quantized_input:
         quantized = data
@@ -241,6 +250,17 @@ def packed_conv(
 
         data, start = te.compute(sums.shape, finished, name="layer"), start + aligned(layer.size)
     return data
+
+
+def packed_rows(ids: Tensor, weights: Tensor, *, layer: tuple[Any, ...]) -> Tensor:
+    """For each of `ids`, the weights of that output of a product."""
+    found = Layer(*layer)
+
+    def element(*at: Expr) -> Expr:
+        output = blocks.row_at(ids, at[:-1], found.outputs)
+        return _packed_row(found, weights, 0, 1 + wide(at[-1]), output)
+
+    return te.compute([*ids.shape, found.inputs], element, name="rows")
 
 
 def planar_conv(data: Tensor, weight: Tensor, bias: Tensor, *, layer: tuple[Any, ...]) -> Tensor:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
+from ..matmul import rounded
 from ..matmul.panels import beats_weaving, choose_panels, product_cycles
 from ..scalar import Int, estimate, evened
 from ..targets.cpu import Cpu
@@ -33,6 +34,8 @@ _PLANAR_BAND, _PLANAR_OUTPUTS = 12, 32
 _PIXEL_CYCLES = 4
 #: Within these, a layer's biases take 3% of its weights or more, and several kilobytes.
 _THIN_DEPTH, _MANY_OUTPUTS = 32, 1024
+#: Fewer weights stay float32.
+_NARROW_FROM = 2**14
 #: So many vectors repay the sum over their lanes.
 _LONG_RUN = 4
 #: The cycles of both transforms, per tile and vector of channels.
@@ -66,6 +69,7 @@ def is_narrow(cpu: Cpu, layer: Layer, outputs: Sequence[Int]) -> bool:
     if (
         layer.quantized_input
         or layer.quantized_output
+        or layer.storage
         or not layer.biased
         or row < min(_NARROW_ROW, 2 * layer.inputs)
     ):
@@ -85,6 +89,11 @@ def is_narrow(cpu: Cpu, layer: Layer, outputs: Sequence[Int]) -> bool:
     return layer.method == "direct" and layer.groups == 1 and few_inputs and few_outputs
 
 
+def waiting(layer: Layer) -> int:
+    """The cycles in which its weights arrive, if they are cold."""
+    return round(4 * layer.size / _COLD)
+
+
 def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
     """About how long one image takes, with weights that are cold."""
     rows, lanes = rows_of(layer, outputs), cpu.lanes("float32")
@@ -96,8 +105,7 @@ def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
     if layer.panels.width == 1 and layer.method not in WINOGRAD:  # vectors run along the depth
         depth //= fitting_lanes(lanes, layer.joined * layer.inputs // layer.groups)
     work = product_cycles(cpu, layer.panels, rows) * (depth + 4) * layer.groups
-    waiting = 4 * layer.size / _COLD
-    work = max(work, waiting) + 0.15 * min(work, waiting)
+    work = max(work, waiting(layer)) + 0.15 * min(work, waiting(layer))
     if layer.method in WINOGRAD:
         sides = zip(_TRANSFORMS[WINOGRAD[layer.method]], (layer.inputs, layer.outputs), strict=True)
         work += rows * sum(each * math.ceil(n / fitting_lanes(lanes, n)) for each, n in sides)
@@ -186,6 +194,11 @@ def _is_far(cpu: Cpu, layer: Layer) -> bool:
 def choose(cpu: Cpu, layer: Layer, outputs: Sequence[int], winograd: bool) -> Layer:
     """`layer` with the quickest method that computes it, and that method's panels."""
     lanes = fitting_lanes(cpu.lanes("float32"), layer.outputs)
+    if layer.format.rounded:
+        return layer._replace(lanes=lanes, vectors=rounded.VECTORS)
+    if layer.format.block:
+        panels = choose_panels(cpu, layer.outputs, rows_of(layer, outputs))
+        return layer._replace(lanes=lanes, vectors=max(panels.vectors // 2 * 2, 2))
     if _has_narrow_groups(layer, lanes):
         layer = layer._replace(method="grouped")
     if layer.is_flat:
@@ -208,6 +221,21 @@ def choose(cpu: Cpu, layer: Layer, outputs: Sequence[int], winograd: bool) -> La
         panels = choose_panels(cpu, layer.outputs // layer.groups, rows_of(option, outputs))
         options.append(option._replace(lanes=panels.lanes, vectors=panels.vectors))
     return min(options, key=lambda option: cycles(cpu, option, outputs))
+
+
+def may_be_narrow(cpu: Cpu, layer: Layer) -> bool:
+    """Whether it has enough weights to repay widening them, and a method that can."""
+    plain = (
+        layer.method == "direct"
+        and layer.groups == 1
+        and not (layer.quantized_input or layer.storage)
+    )
+    return (
+        plain
+        and layer.lanes == cpu.lanes("float32")
+        and layer.size >= _NARROW_FROM
+        and layer.depth >= _THIN_DEPTH
+    )
 
 
 def channelwise(layer: Layer) -> tuple[Layer, int]:

@@ -9,6 +9,7 @@ import numpy as np
 from ..activation.compute import Activation
 from ..builder.checks import require
 from ..matmul import words
+from ..matmul.formats import Format
 from ..matmul.panels import Panels
 from ..scalar import Int, ceil_div, fold
 from ..window import Slide, Window
@@ -54,6 +55,7 @@ class Layer(NamedTuple):
         clips to their range. For int32, the sums are left as they are.
     blend : Of a last layer whose residual is 8-bit like its result: a `Blend`.
     biased : Whether biases are packed. Only a direct layer of floats may go without.
+    storage : Of a direct layer of one group whose weights are narrow: their `Format`.
     """
 
     method: str
@@ -72,6 +74,17 @@ class Layer(NamedTuple):
     quantized_output: tuple[Any, ...] = ()
     blend: tuple[Any, ...] = ()
     biased: bool = True
+    storage: tuple[Any, ...] = ()
+
+    @property
+    def stored(self) -> tuple[Any, ...]:
+        """As an attribute. Tuning logs know layers of float32 weights without their `storage`."""
+        return tuple(self) if self.storage else tuple(self)[:-1]
+
+    @property
+    def format(self) -> Format:
+        """How its weights lie."""
+        return Format(*self.storage)
 
     @property
     def panels(self) -> Panels:
@@ -103,6 +116,9 @@ class Layer(NamedTuple):
     @property
     def rows(self) -> int:
         """All rows of a panel: where its sums start, its weights, and any scales and shifts."""
+        if self.storage:
+            width = self.panels.width
+            return self.biased + ceil_div(self.format.words(self.depth, width), width)
         return (
             0 if self.method == "max" else self.biased + self.depth + 2 * bool(self.quantized_input)
         )
@@ -170,18 +186,29 @@ class Layer(NamedTuple):
         return Slide(size, extent, kernel, stride, dilation, before, after)
 
     def pack(
-        self, weight: np.ndarray, bias: np.ndarray, scale: Any = 1, offset: Any = 0
+        self,
+        weight: np.ndarray,
+        bias: np.ndarray,
+        scale: Any = 1,
+        offset: Any = 0,
+        blocks: Any = None,
+        zeros: Any = None,
     ) -> np.ndarray:
         """Weights [*kernel, inputs of a group, outputs] and biases, as the kernel reads them.
 
         A layer of integers computes ``(sum + offset) * scale + bias``. Its words are stored by
-        their bits, among the floats.
+        their bits, among the floats. Weights in blocks have scales `blocks` and zero points
+        `zeros`, of shape [blocks, outputs].
         """
         if self.method == "max":
             return np.zeros(0, "float32")
         if self.method in WINOGRAD:
             weight = transforms.weights(WINOGRAD[self.method], weight)
         weight = weight.reshape(-1, self.outputs)
+        if self.storage:
+            return self._pack_narrow(
+                weight, bias, None if blocks is None else blocks * scale, zeros
+            )
         parts = (
             [offset, weight, scale, bias]
             if self.quantized_input
@@ -203,3 +230,12 @@ class Layer(NamedTuple):
         del weight, parts
         groups = [self.panels.pack(each).ravel() for each in np.hsplit(rows, self.groups)]
         return np.concatenate(groups) if groups[1:] else groups[0]
+
+    def _pack_narrow(self, weight: np.ndarray, bias: Any, scales: Any, zeros: Any) -> np.ndarray:
+        shape = self.panels
+        packed = np.zeros((shape.count, self.rows * shape.width), "float32")
+        if self.biased:
+            packed[:, : shape.width] = shape.pack(bias)
+        words = self.format.pack(shape, weight, scales, zeros)
+        packed[:, self.biased * shape.width :][:, : words.shape[1]] = words
+        return packed.ravel()

@@ -1,5 +1,6 @@
 """Which rows of a tensor some indices pick. Gathers and scatters differ in nothing else."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,12 +25,14 @@ class Picks:
         ``tuples``: the last axis of the indices holds `depth` of them, for the axes from `axis` on;
         the axes before are shared with the data.
     from_end : Whether a negative index counts from the end. Otherwise it is an error.
+    failure : What that error says.
     """
 
     form: str = "slices"
     axis: int = 0
     depth: int = 1
     from_end: bool = True
+    failure: str = "an index is out of range"
 
     def rows(self, data: Shape, indices: Shape) -> list[Int]:
         """The leading extents of what is picked."""
@@ -71,4 +74,9 @@ def check_indices(data: View, indices: View, *_: View, picks: Picks, **__: Any) 
         return all_of(*conditions)
 
     count = product(dims(indices)[:-1] if picks.form == "tuples" else dims(indices))
-    return [DataCheck(count, inside, "an index is out of range")]
+    return [DataCheck(count, inside, picks.failure)]
+
+
+def check_rows(ids: View, count: Int) -> list[DataCheck]:
+    """`check_indices`, for the rows of a table that is held in another form."""
+    return check_indices(dataclasses.replace(ids, shape=(count,)), ids, picks=Picks())

@@ -3,6 +3,9 @@
 A row is only a start address and some runs, so windows, strides, groups and slices of channels
 need no copy. Its elements are floats, or `words` of integers. A last tile that is too tall does
 its last row again.
+
+Narrow weights widen in registers for a lone row, which waits for memory. For more rows they widen
+once, into scratch memory. Rows that are `rounded` meet them as integers.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +17,18 @@ from ..builder.nest import Array, Nest, Variable
 from ..builder.polynomials import fma
 from ..builder.shuffles import cut
 from ..compat import Expr, tir
-from ..scalar import Int, ceil_div, estimate, evened, known, maximum, minimum, quotient, select
+from ..scalar import (
+    Int,
+    ceil_div,
+    equal,
+    estimate,
+    evened,
+    known,
+    maximum,
+    minimum,
+    quotient,
+    select,
+)
 from ..targets.cpu import LINE_BYTES, Cpu
 from ..vectors import (
     bitcast,
@@ -26,13 +40,16 @@ from ..vectors import (
     shuffle,
     splat,
 )
-from . import words
+from . import rounded, words
+from .formats import FLOATS, Format, Stored
 from .panels import Panels, is_paired, last_lanes, short_rows
 
 #: A step of more multiply-adds gains nothing by unrolling, and LLVM may then spill the sums.
 _LONG_STEP = 16
 #: So many lone rows share the arithmetic of their addresses.
 _TOGETHER = 4
+#: From so many words on, a panel for a lone row is a stream; so many sums hide its latency.
+_STREAM, _CHAINS = 2048, 8
 
 Sums = list[list[Variable]]
 #: Takes the number of a vector within a row, and its value.
@@ -75,6 +92,8 @@ class Panel:
     factors: tuple[Expr, Expr] | None = None
     #: Whether the weights lie column by column, for dot products. Its vectors then have one lane.
     turned: bool = False
+    #: Of a layer's packed weights: how they lie. `array` and `start` then count words.
+    format: Format | None = None
 
 
 @dataclass(frozen=True)
@@ -124,14 +143,26 @@ def multiply(
         panel, finish = _paired(nest, panel, finish)
     if most is not None and known(most) and most <= height:
         panel = replace(panel, leads=0)
-    product = _Product(nest, cpu, operands, count, height, panel, finish)
-    limit = cpu.cache_bytes // (4 * 4 * panel.shape.width)
-    deep = len(operands) == 1 and operands[0].count is not None and estimate(panel.depth, 0) > limit
-    tall = most is not None and estimate(most, height + 1) > height
-    if deep and tall and not product.is_dot(operands[0]):
-        product.in_blocks(_blocks(nest, operands[0], limit), most)
-    else:
-        product.at_once()
+    found, (operand, *others) = panel.format or FLOATS, operands
+    is_one_run = not others and known(operand.count) and operand.count == 1
+    is_long = (
+        panel.format is not None
+        and is_one_run
+        and found.words(panel.depth, panel.shape.width) >= _STREAM
+    )
+    may_be_alone = is_long and most is not None and estimate(most, 1) == 1 and panel.shape.lanes > 1
+    for alone in nest.branch(may_be_alone and (known(most) or equal(count, 1))):
+        if alone:
+            _Product(nest, cpu, operands, 1, 1, panel, finish, is_alone=True).at_once()
+            continue
+        product = _Product(nest, cpu, operands, count, height, panel, finish)
+        limit = cpu.cache_bytes // (4 * 4 * panel.shape.width)
+        deep = not others and operand.count is not None and estimate(panel.depth, 0) > limit
+        tall = most is not None and estimate(most, height + 1) > height
+        if deep and tall and not (found.rounded or product.is_dot(operand)):
+            product.in_blocks(_blocks(nest, operand, limit, found.block or 1), most)
+        else:
+            product.at_once()
 
 
 def _paired(nest: Nest, panel: Panel, finish: Finish) -> tuple[Panel, Finish]:
@@ -150,9 +181,9 @@ def _paired(nest: Nest, panel: Panel, finish: Finish) -> tuple[Panel, Finish]:
     return replace(panel, shape=Panels(2 * lanes, 2 * lanes, 1)), replace(finish, row=row)
 
 
-def _blocks(nest: Nest, operand: Operand, limit: int) -> Iterator[_Block]:
+def _blocks(nest: Nest, operand: Operand, limit: int, grain: int) -> Iterator[_Block]:
     """Blocks of at most `limit` rows of weights: several short runs, or a piece of a long one."""
-    piece = evened(operand.length, limit)
+    piece = ceil_div(evened(operand.length, limit), grain) * grain
     together = evened(operand.count, max(limit // operand.length, 1))
     for group in nest.range(ceil_div(operand.count, together)):
         runs = group * together, minimum((group + 1) * together, operand.count)
@@ -171,6 +202,8 @@ class _Product:
     height: int
     panel: Panel
     finish: Finish
+    #: Whether one row meets a stream of weights.
+    is_alone: bool = False
 
     def __post_init__(self) -> None:
         self.tiles = self.nest.keep(ceil_div(self.count, self.height))
@@ -178,7 +211,13 @@ class _Product:
         #: Where each vector of a row starts.
         self.columns = range(0, self.width, self.lanes)
         self.inputs = self.operands[0].array.dtype
-        self.dtype = "float32" if self.inputs == "float32" else "int32"
+        panel, self.format = self.panel, self.panel.format or FLOATS
+        self.dtype = "float32" if self.inputs == "float32" or self.format.rounded else "int32"
+        self.stored = Stored(
+            self.nest, self.cpu, panel.array, panel.start, panel.shape, self.format
+        )
+        #: The array that tiles read their weights from, and where the panel starts in it.
+        self.weights = panel.array, panel.start
         #: Where the lanes that are computed start in each vector, and how many they are.
         self.spans = [(column, self.lanes) for column in self.columns]
         self.add = fma if self.dtype == "float32" else partial(words.dot, self.cpu, self.inputs)
@@ -192,9 +231,12 @@ class _Product:
         """Each tile runs through the whole depth, and is finished from its registers."""
         nest, finish, vectors = self.nest, self.finish, len(self.columns)
         # In a taller tile, LLVM spends a shuffle or a gather on each input of a narrow vector.
-        if finish.trims and finish.short and self.height == 1 and self.dtype == "float32":
+        is_plain = self.dtype == "float32" and self.format == FLOATS and not self.is_alone
+        if finish.trims and finish.short and self.height == 1 and is_plain:
             last = last_lanes(self.cpu, self.panel.shape)
             self.spans[-1] = self.width - last, last
+        if not self.is_alone:
+            self._widen(0, self.panel.depth)
         for tile, rows in self._tiles():
             biases = [nest.keep(self._bias(*span)) for span in self.spans]
             sums = [[nest.variable(bias) for bias in biases] for _ in rows]
@@ -219,6 +261,7 @@ class _Product:
             for column in self.columns:
                 nest.store(kept, row * width + column, self._bias(column, self.lanes))
         for block in blocks:
+            self._widen(block.line, block.size)
             for tile in nest.range(self.tiles):
                 places = [
                     [(tile * height + r) * width + c for c in self.columns] for r in range(height)
@@ -228,6 +271,19 @@ class _Product:
                 for at, total in zip(chain(*places), chain(*sums), strict=True):
                     nest.store(kept, at, total.value)
         self._finish_from(kept, 0, self.count)
+
+    def _widen(self, first: Int, most: Int) -> None:
+        """Make floats of the rows of narrow weights from `first` on, of which tiles read `most`."""
+        if self.format == FLOATS or self.format.rounded:
+            return
+        nest, width = self.nest, self.width
+        wide = nest.scratch(most * width, "float32", "widened")
+        self.weights = wide, nest.keep(-first * width)
+        for depth, more, vectors in self.stored.rows(
+            first, nest.keep(minimum(self.panel.depth - first, most))
+        ):
+            for column, value in zip(self.columns, vectors, strict=True):
+                nest.store(wide, (depth - first) * width + (more * width + column), value)
 
     def _tiles(self) -> Iterator[tuple[Int, list[Int]]]:
         """Yields each tile's number and rows.
@@ -294,11 +350,20 @@ class _Product:
         A lone tile reads the weights once and in order, and a second stream would slow that one.
         """
         nest, panel, width = self.nest, self.panel, self.width
-        share = minimum(ceil_div(width, maximum(self.tiles, 1)), LINE_BYTES // 4)
+        if self.format.rounded:
+            (operand,) = self.operands
+            starts = [nest.keep(operand.start(row)) for row in rows]
+            rounded.Tile(self.stored, operand.array, starts, sums).add(panel.depth, tile)
+            return
+        if self.is_alone and self.dtype == "float32":
+            self._stream(sums[0])
+            return
+        pitch = ceil_div(self.format.words(self.format.block or 1, width), self.format.block or 1)
+        share = minimum(ceil_div(pitch, maximum(self.tiles, 1)), LINE_BYTES // 4)
         pace = nest.keep(select(self.tiles > 1, share, 0) * panel.leads)
         for operand in self.operands:
             block = part or _Block((0, operand.count), 0, operand.length, 0, panel.depth)
-            beyond = panel.start + (block.line + block.size) * width
+            beyond = panel.start + (block.line + block.size) * pitch
             starts = [nest.keep(operand.start(row) + block.first * operand.step) for row in rows]
             if self.is_dot(operand):
                 self._dots(sums, operand, starts)
@@ -309,10 +374,22 @@ class _Product:
                 for k, group in self._steps(block.length, self._group(operand)):
                     rows_at = [at + offset + k * operand.step for at in starts]
                     inputs = (self._elements(operand, at, group) for at in rows_at)
-                    at = nest.keep(panel.start + (line + k) * width)
+                    at = nest.keep(self.weights[1] + (line + k) * width)
                     (self._step if group == 1 else self._by_lane)(sums, inputs, at)
                     for each in range(group) if not known(pace) or pace else ():
                         self.cpu.prefetch(nest, panel.array, ahead + (k + each) * pace, level=2)
+
+    def _stream(self, totals: Sequence[Variable]) -> None:
+        nest, (operand,) = self.nest, self.operands
+        start, zeros = nest.keep(operand.start(0)), constant(0, "float32", self.lanes)
+        ways = fitting_lanes(4, _CHAINS // len(totals))
+        chains = [totals, *([nest.variable(zeros) for _ in totals] for _ in range(ways - 1))]
+        for depth, more, weights in self.stored.rows(0, self.panel.depth):
+            x = nest.keep(splat(operand.array.load(start + depth + more), self.lanes))
+            for weight, total in zip(weights, chains[more % ways], strict=True):
+                total.set(fma(x, weight, total.value))
+        for total, *others in zip(*chains, strict=True):
+            total.set(sum((each.value for each in others), total.value))
 
     def _steps(self, length: Int, group: int) -> Iterator[tuple[Int, int]]:
         if self.cpu.arch == "x86" and self.height * len(self.columns) > _LONG_STEP:
@@ -357,7 +434,7 @@ class _Product:
     def _step(self, sums: Sums, inputs: Iterator[Expr], at: Int) -> None:
         """One element of each row, times the row of weights `at`."""
         keep, lanes = self.nest.keep, self.lanes
-        weights = [keep(self.panel.array.load(at + first, count)) for first, count in self.spans]
+        weights = [keep(self.weights[0].load(at + first, count)) for first, count in self.spans]
         for element, totals in zip(inputs, sums, strict=True):
             x = keep(splat(element, lanes))
             for weight, total in zip(weights, totals, strict=True):
@@ -369,7 +446,7 @@ class _Product:
         groups = list(map(keep, inputs))
         for lane in range(lanes_of(groups[0])):
             for vector, column in enumerate(self.columns):
-                weight = keep(self.panel.array.load(at + (lane * self.width + column), lanes))
+                weight = keep(self.weights[0].load(at + (lane * self.width + column), lanes))
                 for group, totals in zip(groups, sums, strict=True):
                     total = totals[vector]
                     total.set(self.add(splat(shuffle([group], [lane]), lanes), weight, total.value))

@@ -13,7 +13,7 @@ _ROWS = 16
 _VECTORS = 8
 
 
-def add_rows(
+def _add_rows(
     nest: Nest,
     lanes: int,
     sums: Array,
@@ -46,10 +46,10 @@ def times(
     weight: Callable[[Int], Expr],
     load: Callable[[Int, Int, int], Expr],
 ) -> Iterator[tuple[Int, Expr]]:
-    """`add_rows` from zero; yields (column, vector) to cover the result."""
+    """`_add_rows` from zero; yields (column, vector) to cover the result."""
     sums = nest.scratch(maximum(shape[1], 2), "float32", "sums")
     for at, width in nest.sweep(shape[1], lanes):
         nest.store(sums, at, constant(0, "float32", width))
-    add_rows(nest, lanes, sums, shape, weight, load)
+    _add_rows(nest, lanes, sums, shape, weight, load)
     for at, width in nest.sweep(shape[1], lanes):
         yield at, sums.load(at, width)

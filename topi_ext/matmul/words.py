@@ -1,7 +1,7 @@
 """Exact products of small integers, which the tile takes in words of 32 bits.
 
 A word is four bytes where the target has a dot product of bytes, and two int16 elsewhere. The
-byte products of plain AVX2 saturate, and are never used.
+byte products of plain AVX2 would saturate on whole bytes.
 """
 
 import numpy as np

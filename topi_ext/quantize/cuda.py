@@ -1,4 +1,4 @@
-"""The CUDA schedules of the integer products: the tile, on operands less their zero points."""
+"""The CUDA schedules of quantized products: the tile, on operands less their zero points."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -6,17 +6,20 @@ from typing import Any
 
 from ..builder.lowering import loop_nest
 from ..builder.nest import Nest
-from ..builder.views import View
-from ..compat import Expr
+from ..builder.views import Output, View
+from ..compat import Expr, tir
 from ..conv.cuda import reader
 from ..conv.layers import Layer
 from ..matmul.cuda import matrices
 from ..matmul.grid import SIDES, Operand, Product, multiply, zero_unless
-from ..scalar import Int, known, product
+from ..reduce.reductions import working_type
+from ..scalar import Int, equal, known, product
 from ..targets.gpu import Gpu
-from ..targets.grid import Grid
-from ..vectors import convert
+from ..targets.grid import WARP, Grid
+from ..targets.warps import Team
+from ..vectors import constant, convert
 from ..window import Window
+from . import blocks
 
 
 def _zero_point(grid: Grid, zeros: View, position: Int) -> Expr:
@@ -86,3 +89,47 @@ def integer_conv(
         right = Operand(data.shape[0] * area, False, 1, open_pixel)
         work = Product(groups, _centred(grid, left, weight_zero), right, depth, "int32", store)
         multiply(grid, work, rows, columns)
+
+
+@loop_nest(rows=SIDES, columns=SIDES)
+def quantized_matmul(
+    nest: Nest,
+    gpu: Gpu,
+    data: View,
+    weight: View,
+    scales: View,
+    zeros: View | None,
+    output: Output,
+    *,
+    bits: int,
+    block_size: int,
+    rows: int,
+    columns: int,
+    **_: Any,
+) -> None:
+    """Weights widen on their way into shared memory. A lone row has a warp for each output."""
+    count, depth, width = product(data.shape[:-1]), data.shape[-1], output.shape[-1]
+    dtype = working_type(data.dtype)
+
+    def real(line: Int, at: Int) -> Expr:
+        return blocks.real(weight, scales, zeros, line, at, bits, block_size)
+
+    for alone in nest.branch(equal(count, 1)):
+        for grid in gpu.grid(nest, [data, weight, output]):
+
+            def store(_: Int, row: Int, column: Int, sums: Sequence[Expr]) -> None:
+                grid.write(output, row * width + column, [convert(x, output.dtype) for x in sums])
+
+            if not alone:
+                left = matrices(grid, data, [count, depth], [depth, 1], [])
+                right = Operand(width, True, 1, lambda _, line, __: lambda at: [real(line, at)])
+                multiply(grid, Product(1, left, right, depth, dtype, store), rows, columns)
+                continue
+            grid.method("warps")
+            for column, team in Team.launch(grid, width, WARP):
+                total = grid.variable(constant(0, dtype))
+                for at in team.share(depth):
+                    total.set(total.value + convert(data.load(at), dtype) * real(column, at))
+                value = team.fold_one(total.value, tir.Add)
+                for __ in grid.when(equal(team.member, 0)):
+                    store(0, 0, column, [value])

@@ -60,6 +60,8 @@ class Cpu:
     dot_bytes: str = ""
     #: Whether its own prefetcher keeps ahead of a walk in order, which a `lead` would only slow.
     follows_walks: bool = False
+    #: Whether one instruction makes a vector of float32 from float16.
+    widens_float16: bool = False
     is_host = True
 
     @classmethod
@@ -87,9 +89,18 @@ class Cpu:
                 cache_bytes=cache,
                 dot_bytes=dot,
                 follows_walks=name.startswith("znver"),
+                widens_float16=has("f16c"),
             )
         if arch == "aarch64":
-            return cls(arch, 16, 16, 32, has("fullfp16"), dot_bytes="int8" * has("dotprod"))
+            return cls(
+                arch,
+                16,
+                16,
+                32,
+                has("fullfp16"),
+                dot_bytes="int8" * has("dotprod"),
+                widens_float16=True,
+            )
         return cls(arch, 16, 16, 16)
 
     def lanes(self, dtype: str) -> int:

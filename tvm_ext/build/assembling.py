@@ -1,21 +1,22 @@
 """`build_graph`: a graph that the pipeline has finished becomes a library."""
 
+import dataclasses
 import functools
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from relay_ops.graph.rewriting import Graph
 from relay_ops.lowering.preparing import compute_empty_constants, prepare
-from relay_ops.rewrite import outputs, pipeline
+from relay_ops.rewrite import outputs, pipeline, state
 from topi_ext import compat
 from topi_ext.compat import HAS_RELAY, Target
 from topi_ext.scalar import known
 
 from ..console import Progress
 from ..serving.library import Build
-from ..serving.manifest import Manifest
+from ..serving.manifest import Manifest, Step
 from ..serving.signature import Spec
 from ..toolchain import cross
 from . import graph_json, instructions, linking, objects, storage
@@ -31,11 +32,17 @@ def spec_of(name: str, found: Any) -> Spec:
     return Spec(name, found.dtype, shape)
 
 
-def build_graph(graph: Graph, target: Target, progress: Progress, dump: Dump) -> Build:
+def build_graph(
+    graph: Graph,
+    target: Target,
+    progress: Progress,
+    dump: Dump,
+    pairs: Sequence[tuple[int, int]] = (),
+) -> Build:
     """Fuse `graph`, and compile its kernels and a host program.
 
     For a CPU each kernel is an object in the cache. Where those cannot be linked, and for a GPU,
-    all are one module in memory.
+    all are one module in memory. `pairs` has the input and the result of each state.
     """
     linked = target.kind.name == "llvm" and cross.can_link(target)
     program = Program(Kernels(target), linked)
@@ -50,9 +57,12 @@ def build_graph(graph: Graph, target: Target, progress: Progress, dump: Dump) ->
         if static:
             host = graph_json.GraphJson(graph, program).module
         else:
-            host = functools.partial(instructions.executable, [Bytecode(graph, program).code])
+            functions = [Bytecode(graph, program).code]
             manifest.fresh_outputs = storage.fresh_results(graph)
             manifest.any_alignment = program.takes_any_alignment
+            if pairs:
+                functions.append(_step(graph, pairs, program, manifest, dump))
+            host = functools.partial(instructions.executable, functions)
         kernels = program.kernels.all()
         dump.kernels(kernels, target)
         if linked:
@@ -62,6 +72,17 @@ def build_graph(graph: Graph, target: Target, progress: Progress, dump: Dump) ->
     manifest.kernels = program.infos
     manifest.methods = {each.symbol: each.methods or ["default"] for each in kernels}
     return built
+
+
+def _step(
+    graph: Graph, pairs: Sequence[tuple[int, int]], program: Program, manifest: Manifest, dump: Dump
+) -> instructions.Instructions:
+    """The function of a context, on the same weights and kernels. A profile is that of main."""
+    held = state.hold(graph, pairs)
+    prepare(graph)
+    dump.graph("hold_state", graph)
+    manifest.step = Step(list(map(list, held)), storage.fresh_results(graph)[len(held) :])
+    return Bytecode(graph, dataclasses.replace(program, infos={}), "step", len(held)).code
 
 
 def _linkable(host: Any, program: Program, manifest: Manifest, progress: Progress) -> Build:

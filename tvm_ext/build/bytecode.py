@@ -21,6 +21,7 @@ from relay_ops.graph import extents, nodes
 from relay_ops.graph.extents import Atom
 from relay_ops.graph.nodes import Node
 from relay_ops.graph.rewriting import Graph
+from relay_ops.lowering.aliases import Place, overwrites
 from relay_ops.lowering.fusion import Group, is_view, steps_of
 from relay_ops.op import as_list, registered_ops
 from topi_ext import compat
@@ -58,11 +59,15 @@ def _needed_symbols(graph: Graph) -> set[Atom]:
 
 
 class Bytecode:
-    """The `code` of a function that computes `graph`."""
+    """The `code` of a function that computes `graph`.
 
-    def __init__(self, graph: Graph, program: Program, name: str = "main") -> None:
+    Its last `held` inputs come in one tuple, and so do as many of its first results.
+    """
+
+    def __init__(self, graph: Graph, program: Program, name: str = "main", held: int = 0) -> None:
+        names = [each.attributes["name"] for each in graph.inputs]
         self._program, self._needed = program, _needed_symbols(graph)
-        self.code = code = Instructions(name, [each.attributes["name"] for each in graph.inputs])
+        self.code = code = Instructions(name, [*names[:-held], "state"] if held else names)
         self._slots: dict[Atom, int] = {}
         self._free_slots = itertools.count()
         #: What has been made on every path to the current instruction, by what it stands for.
@@ -72,11 +77,21 @@ class Bytecode:
         self._memories: list[_Memory] = []
         self._heap = code.register()
         allocation = code.placeholder()
-        for node, register in zip(graph.inputs, code.parameters, strict=True):
+        given = code.parameters[: len(names) - held]
+        for node, register in zip(graph.inputs, given, strict=False):
             what, dtype = f"input {node.attributes['name']}", tvm.DataType(node.dtype)
             code.run("vm.builtin.check_tensor_info", register, node.rank, dtype, what)
-        results = self._graph(graph, code.parameters, checked=True)
-        code.give(results[0] if len(results) == 1 else code.call("vm.builtin.make_tuple", *results))
+        given += [
+            code.call("vm.builtin.tuple_getitem", code.parameters[-1], at) for at in range(held)
+        ]
+        results = self._graph(graph, given, checked=True)
+        if held:
+            results = [code.call("vm.builtin.make_tuple", *results[:held]), *results[held:]]
+        code.give(
+            results[0]
+            if len(results) == 1 and not held
+            else code.call("vm.builtin.make_tuple", *results)
+        )
         for memory in self._memories:
             self._allocate(memory)
         allocation.fill(
@@ -264,7 +279,7 @@ class Bytecode:
 
         return self._cached([block, dtype, *shape], tensor)
 
-    def _kernel(self, group: Group, blocks: dict[storage.Place, storage.Block]) -> None:
+    def _kernel(self, group: Group, blocks: dict[Place, storage.Block]) -> None:
         for node in group.nodes:
             op = registered_ops().get(node.op)
             if op and any(op.reads_values):
@@ -272,10 +287,24 @@ class Bytecode:
             self._check(node)
         (kernel, function), last = self._program.call(group), group.result
         types = enumerate(as_list(last.type))
-        results = [self._tensor(blocks[last, at], each.shape, each.dtype) for at, each in types]
+        if overwrites(last):
+            results = [self._overwritten(last, blocks[last, 0])]
+        else:
+            results = [self._tensor(blocks[last, at], x.shape, x.dtype) for at, x in types]
         inputs, scalars = map(self._value, function.inputs), map(self._scalar, function.scalars)
         self.code.run(kernel.symbol, *inputs, *results, *scalars)
         self._values[last] = results if isinstance(last.type, list) else results[0]
+
+    def _overwritten(self, node: Node, block: storage.Block) -> Register:
+        """The first input of `node` if it has the result's shape, and else new memory."""
+        source, result, axis = node.inputs[0], self.code.register(), node.attributes["axis"]
+        fits = self._scalar(extents.equal(source.shape[axis], node.shape[axis]))
+        for same in self.code.branches(fits):
+            self._made = self._made.new_child()
+            memory = self._value(source) if same else self._tensor(block, node.shape, node.dtype)
+            self.code.move([memory], [result])
+            self._made = self._made.parents
+        return result
 
     def _run_rule(self, node: Node) -> None:
         slots = registered_ops()[node.op].slots(len(node.inputs), node.attributes)

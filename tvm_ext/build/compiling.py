@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from relay_ops.graph.rewriting import Graph
+from relay_ops.infer_shape import Type
 from relay_ops.lowering.preparing import obstacle
 from relay_ops.rewrite import pipeline
 from topi_ext.compat import HAS_RELAY
@@ -23,7 +24,8 @@ from ..serving.model import Model
 from ..serving.runner import Runner
 from ..serving.signature import Spec
 from ..toolchain import cross, targets
-from .assembling import build_graph
+from . import options
+from .assembling import build_graph, spec_of
 from .dump import Dump
 from .interrupts import interruptible
 from .native import modules
@@ -43,6 +45,8 @@ def compile(
     log: PathLike | None = None,
     winograd: bool = True,
     threads: int | None = None,
+    state: Mapping[str, str] | None = None,
+    slices: Mapping[str, Any] | None = None,
 ) -> Model:
     """Compile a model, to call it or to save it. On a terminal it shows its progress.
 
@@ -58,6 +62,10 @@ def compile(
     winograd : Let 3×3 convolutions use Winograd's method where it is faster.
     threads : How many share a call. By default ``TVM_NUM_THREADS``, or else one for each physical
         core that the process may use.
+    state : By input, the output that it takes from the call before, in `Model.context`. By default
+        ``past_key_values.X`` takes ``present.X``.
+    slices : By output, the part that is wanted, such as ``np.s_[:, -1:]``. Work that feeds only the
+        rest is dropped.
     """
     cores.thread_count(threads)
     progress = Progress(quiet=not is_watched())
@@ -68,7 +76,9 @@ def compile(
                 model = open_source(source, example, shapes)
                 inputs = _fixed(model.inputs, shapes)
                 imported = model.convert(inputs)
-            built = build_model(model, inputs, imported, target, winograd, progress)
+            built = build_model(
+                model, inputs, imported, target, winograd, progress, state=state, slices=slices
+            )
     if records:
         built.manifest.applied_records = records.applied
         progress.note(str(records))
@@ -110,6 +120,8 @@ def build_model(
     winograd: bool,
     progress: Progress,
     dump: Dump | None = None,
+    state: Mapping[str, str] | None = None,
+    slices: Mapping[str, Any] | None = None,
 ) -> Build:
     """Run the pipeline on `imported`, which is `source` with the shapes of `inputs`, and build."""
     dump = dump or Dump()
@@ -117,30 +129,39 @@ def build_model(
         graph = (
             modules.graph_of(imported) if HAS_RELAY and modules.is_module(imported) else imported
         )
+        outputs = options.take_slices(graph, slices, source.outputs) if slices else source.outputs
         if not isinstance(graph, Graph):
             built = build(optimize(imported, target, winograd=winograd), target, progress)
         else:
             dump.graph("imported", graph)
             with target:
-                pipeline.run(graph, pipeline.steps_for(target, winograd), dump.graph)
-            built = build(graph, target, progress, dump)
+                pipeline.run(graph, pipeline.steps_for(target, winograd, own_host=True), dump.graph)
+            tensors = (x.type for x in graph.results if isinstance(x.type, Type))
+            results = [spec_of(f"output_{at}", each) for at, each in enumerate(tensors)]
+            pairs = options.state_pairs(state, inputs, signature.named_outputs(outputs, results))
+            built = build(graph, target, progress, dump, pairs)
     for own, declared in zip(built.manifest.inputs, inputs, strict=False):
         pairs = zip(own.shape, declared.shape, strict=True)
         built.manifest.ties[declared.name] = [
             a if isinstance(a, str) and a else b for a, b in pairs
         ]
     built.manifest.inputs = list(inputs)
-    built.manifest.outputs = signature.named_outputs(source.outputs, built.manifest.outputs)
+    built.manifest.outputs = signature.named_outputs(outputs, built.manifest.outputs)
+    built.manifest.state = options.described_state(state, inputs, built.manifest.outputs)
     return built
 
 
 def build(
-    model: Any, target: Any, progress: Progress | None = None, dump: Dump | None = None
+    model: Any,
+    target: Any,
+    progress: Progress | None = None,
+    dump: Dump | None = None,
+    pairs: Sequence[tuple[int, int]] = (),
 ) -> Build:
     """Build a graph or a module as it is. TVM's own build takes what our kernels do not cover."""
     progress = progress or Progress()
     if isinstance(model, Graph) and _is_covered(model, target):
-        built = build_graph(model, target, progress, dump or Dump())
+        built = build_graph(model, target, progress, dump or Dump(), pairs)
     else:
         mod = modules.module_of(model) if isinstance(model, Graph) else model
         module, manifest = modules.build(mod, target, progress)

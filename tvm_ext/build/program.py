@@ -32,6 +32,7 @@ class Program:
         kernel, function = self.kernels.of(group)
         self.takes_any_alignment &= all(map(is_built_in, group.nodes))
         info = KernelInfo([node.op for node in group.nodes], [], _product(group))
+        info.note = "; ".join(node.note for node in group.nodes if node.note)
         layers = dict.fromkeys(name for node in group.nodes for name in node.layers)
         self.infos.setdefault(kernel.symbol, info).layers.append(list(layers))
         return kernel, function

@@ -1,7 +1,6 @@
 """Which results share memory. A block is used again once nothing reads what it holds."""
 
 import collections
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,13 +10,12 @@ from relay_ops.graph import extents
 from relay_ops.graph.nodes import Node
 from relay_ops.graph.rewriting import Graph
 from relay_ops.infer_shape import Type
-from relay_ops.lowering.fusion import Group, is_view
+from relay_ops.lowering.aliases import Place, place_of, sources_of
+from relay_ops.lowering.fusion import Group
 from relay_ops.op import as_list
 from topi_ext.scalar import Int, known
 from topi_ext.vectors import bits_of
 
-#: A node, and which of its results.
-Place = tuple[Node, int]
 #: A block serves no result that is more than this many times smaller or larger.
 _MOST_RATIO = 16
 
@@ -36,13 +34,6 @@ def _block_for(found: Type) -> Block:
     size: Any = math.prod(found.shape) * (bits_of(found.dtype) // 8)
     count = size if known(size) else math.gcd(*size.terms.values())
     return Block(1 if known(size) else size // count, count)
-
-
-def place_of(node: Node) -> Place:
-    """The result whose memory `node` is."""
-    while is_view(node):
-        node = node.inputs[0]
-    return (node.inputs[0], node.attributes["index"]) if node.op == "item" else (node, 0)
 
 
 def plan(graph: Graph, steps: Sequence[Group | Node]) -> dict[Place, Block]:
@@ -87,13 +78,10 @@ def _reused(free: list[Block], wanted: Block) -> Block:
 
 def fresh_results(graph: Graph) -> list[bool]:
     """Whether each result is new memory, to which no input and no earlier result refers."""
-
-    inner = functools.cache(fresh_results)
-
-    def is_new(node: Node, field: int) -> bool:
-        if node.op != "if":
-            return node.op not in ("input", "constant", "loop")
-        return all(inner(node.attributes[key])[field] for key in ("then", "otherwise"))
-
-    places = list(map(place_of, graph.results))
-    return [places.index(each) == at and is_new(*each) for at, each in enumerate(places)]
+    taken: set[Place] = set()
+    fresh = []
+    for sources in map(sources_of, graph.results):
+        is_new = all(node.op not in ("input", "constant") for node, _ in sources)
+        fresh.append(is_new and taken.isdisjoint(sources))
+        taken |= sources
+    return fresh

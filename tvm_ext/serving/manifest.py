@@ -37,6 +37,17 @@ class KernelInfo:
     #: For each place that calls it, in running order: the model's layers that it computes there.
     layers: list[list[str]] = field(default_factory=list)
     product: Product | None = None
+    #: What a user may want to know, such as why it was not fused.
+    note: str = ""
+
+
+@dataclass
+class Step:
+    """The VM's function "step": it takes the other inputs and a state, and gives the next first."""
+
+    #: For each tensor of the state: the name of its input and the axis that has room, or None.
+    held: list[list[Any]]
+    fresh_outputs: list[bool]
 
 
 @dataclass
@@ -66,6 +77,10 @@ class Manifest:
     fresh_outputs: list[bool] = field(default_factory=list)
     #: Whether its kernels read an input at any multiple of the size of an element.
     any_alignment: bool = False
+    #: By each input that is a state: its output, and the shape that it starts with. An axis of that
+    #: is a number, or the name and axis of an input.
+    state: dict[str, list[Any]] = field(default_factory=dict)
+    step: Step | None = None
 
     def append_to(self, file: IO[bytes]) -> None:
         """Add it to a library."""
@@ -86,6 +101,7 @@ def read(file: IO[bytes]) -> Manifest | None:
         raise ValueError("a later release of tvm-ext wrote it")
     found = _made(Manifest, stored)
     found.ir = found.ir or ("Relax" if found.executor == "relax_vm" else "Relay")
+    found.step = found.step and _made(Step, found.step)
     found.inputs = [_made(Spec, each) for each in stored["inputs"]]
     found.outputs = [_made(Spec, each) for each in stored["outputs"]]
     found.kernels = {name: _made(KernelInfo, each) for name, each in stored["kernels"].items()}

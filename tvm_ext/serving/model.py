@@ -12,6 +12,7 @@ import tvm
 
 from .. import cores, forks
 from ..files import PathLike
+from .context import Context
 from .copies import Copy
 from .feeds import Feeds
 from .library import LibraryFile, expect_library_name
@@ -60,6 +61,18 @@ class Model:
         """As `run`, by position or by name. It gives one array, or a tuple of several."""
         outputs = self.run(self._feeds.by_position(args, named))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def context(self) -> Context:
+        """A new sequence of calls, each of which takes the `state` that the one before has left.
+
+        That starts as zeros, and empty along an axis that grows. Contexts are independent.
+        """
+        if not self._runner.manifest.state:
+            raise ValueError(
+                "context: the model has no state. Compile it with state={input: output}, or name "
+                "them past_key_values.X and present.X"
+            )
+        return Context(self._runner, self._threads)
 
     def profile(self, inputs: Mapping[str, Any], repeat: int = 5) -> Profile:
         """The time of each kernel within a whole run on `inputs`: the median of `repeat` runs."""

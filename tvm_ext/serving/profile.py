@@ -36,6 +36,7 @@ class KernelTime:
     gflops, gbytes : Per second, the arithmetic of a product or else the bytes of its arguments.
     calls : How often it ran. More than once only under control flow.
     symbol : Its function in the library.
+    note : Why a softmax between two products is not part of an attention.
     """
 
     layers: tuple[str, ...]
@@ -48,6 +49,7 @@ class KernelTime:
     gbytes: float | None
     calls: int
     symbol: str
+    note: str = ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,7 +75,12 @@ class Profile:
             temporary.write_text(json.dumps({"traceEvents": events}))
 
     def __repr__(self) -> str:
-        return table([_HEADINGS, *self._cells(_MOST_NAMES)], right=range(3))
+        return "\n".join(
+            [table([_HEADINGS, *self._cells(_MOST_NAMES)], right=range(3)), *self._notes()]
+        )
+
+    def _notes(self) -> list[str]:
+        return list(dict.fromkeys(f"{row.ops[0]}: {row.note}" for row in self.rows if row.note))
 
     def _repr_html_(self) -> str:
         def line(tag: str, cells: Sequence[str]) -> str:
@@ -86,7 +93,8 @@ class Profile:
         rows = [line("th", _HEADINGS), *(line("td", cells) for cells in self._cells(None))]
         # The classes keep a notebook from reading the text between two dollar signs as TeX.
         body = "".join(f"<tr>{row}</tr>" for row in rows)
-        return f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>'
+        notes = "".join(f"<p>{html.escape(each)}</p>" for each in self._notes())
+        return f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>{notes}'
 
     def _cells(self, most: int | None) -> list[list[str]]:
         def names(each: Sequence[str]) -> str:
@@ -133,6 +141,7 @@ def summarize(rounds: Sequence[Sequence[Call]], manifest: Manifest) -> Profile:
                 gbytes=traffic / us / 1e3 if us and not flops else None,
                 calls=len(group),
                 symbol=symbol,
+                note=kernel.note,
             )
         )
     if rest := sum(call.us for call in calls if not _is_kernel(call, manifest)):

@@ -2,10 +2,11 @@
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import tvm
 
 from topi_ext import compat
 from topi_ext.compat import HAS_RELAY
@@ -35,6 +36,7 @@ class RelaxProgram:
     def __init__(self, module: Any, manifest: Manifest, device: Any) -> None:
         self.module, self.device, self.manifest = module, device, manifest
         self.on_cpu = manifest.device == "cpu"
+        self.field = tvm.get_global_func("vm.builtin.tuple_getitem")
         static = all(each.is_static for each in manifest.inputs + manifest.outputs)
         self.pool = None if static or manifest.fresh_outputs else memory.PoolLimit()
 
@@ -44,6 +46,25 @@ class RelaxProgram:
     def tensor(self, array: Any) -> Any:
         """`array`, copied to the device unless it is there."""
         return compat.to_tensor(array, self.device) if isinstance(array, np.ndarray) else array
+
+    def first_state(self, zeros: Mapping[str, np.ndarray], old: Any) -> Any:
+        """What `RelaxExecutor.step` starts from. It takes over the buffers of an `old` state."""
+        assert self.manifest.step
+        state = []
+        for at, (name, axis) in enumerate(self.manifest.step.held):
+            array = zeros.get(name, np.zeros((0, 0), "int64"))
+            buffer = None if old is None or axis is None else self.field(old, at)
+            fits = buffer is not None and all(
+                n == array.shape[i] for i, n in enumerate(buffer.shape) if i != axis
+            )
+            state.append(buffer if fits else self.tensor(array))
+        return tvm.get_global_func("vm.builtin.make_tuple")(*state)
+
+    def room_in(self, state: Any) -> int:
+        """How many rows the first buffer of a state can hold."""
+        assert self.manifest.step
+        buffers = ((at, x[1]) for at, x in enumerate(self.manifest.step.held) if x[1] is not None)
+        return next((self.field(state, at).shape[axis] for at, axis in buffers), 0)
 
     def trace(self, arrays: Sequence[Any], rounds: int) -> list[list[Call]]:
         """This VM has no profiler, but calls a function before and after each instruction."""
@@ -76,6 +97,7 @@ class RelaxExecutor:
     def __init__(self, program: RelaxProgram) -> None:
         self._program, self._machine = program, VirtualMachine(program.module, program.device)
         self._main = self._machine["main"]
+        self._step = self._machine["step"] if program.manifest.step else self._main
         self._ports = [tensors.port() for _ in program.manifest.inputs]
 
     def run(self, arrays: Sequence[Any]) -> list[np.ndarray]:
@@ -87,6 +109,15 @@ class RelaxExecutor:
         if program.pool:
             program.pool.note(*arrays, *outputs)
         return outputs
+
+    def step(self, arrays: Sequence[Any], state: Any) -> tuple[Any, list[np.ndarray]]:
+        """The next state, and the outputs; see `Manifest.step`."""
+        field, step = self._program.field, self._program.manifest.step
+        assert step
+        arrays = list(map(self._readable, arrays))
+        results = self._step(*map(self._tensor, self._ports, arrays), state)
+        outputs = [self._array(field(results, at), x) for at, x in enumerate(step.fresh_outputs, 1)]
+        return field(results, 0), outputs
 
     def _readable(self, array: Any) -> Any:
         """`array`, or a copy if kernels cannot read it where it lies."""

@@ -89,13 +89,17 @@ class Runner:
             self._pool.set_threads(0)
 
     def run(self, arrays: Sequence[Any], threads: int) -> list[np.ndarray]:
-        """The outputs. A failed check of a kernel raises ValueError."""
+        """The outputs."""
+        return self.call("run", threads, arrays)
+
+    def call(self, method: str, threads: int, *arguments: Any) -> Any:
+        """Call an idle executor. A failed check of a kernel raises ValueError."""
         try:
             executor = self._idle.pop()
         except IndexError:
             executor = self.program().executor()
         try:
-            outputs = self.on_threads(threads, executor.run, arrays)
+            outputs = self.on_threads(threads, getattr(executor, method), *arguments)
         except (RuntimeError, ValueError) as error:
             # A VM that has raised keeps its tensors for good. So it is dropped, also by the frames
             # of the error, which TVM leaves in a cycle.

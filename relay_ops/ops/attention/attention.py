@@ -21,6 +21,8 @@ from ...ragged import Ragged
 def _expect_heads(query: Type, key: Type, value: Type, found: Heads) -> None:
     infer_shape.expect_dtype(query, FLOATS)
     infer_shape.expect_choice("causal", found.causal, CAUSAL)
+    require(found.window >= 0, "window {} must not be negative", found.window)
+    require(bool(found.causal) or not found.window, "a window needs causal")
     shared = found.key_heads > 0 < found.heads and found.heads % found.key_heads == 0
     require(shared, "{} heads of keys do not divide {} of queries", found.key_heads, found.heads)
     require(found.size > 0 < found.value_size, "a head must not be empty")
@@ -28,7 +30,8 @@ def _expect_heads(query: Type, key: Type, value: Type, found: Heads) -> None:
     for each, place, count in zip(
         tensors, layouts_of([x.shape for x in tensors], found), counts, strict=True
     ):
-        infer_shape.expect_same_dtype(each, query)
+        if not (query.dtype == "float32" and key.dtype == value.dtype == "float16"):
+            infer_shape.expect_same_dtype(each, query)
         if each.rank == 4:
             infer_shape.expect_shape(each, [query.shape[0], count, place.rows, place.size])
             continue
@@ -69,8 +72,9 @@ def attention_op(
     Parameters
     ----------
     query, key, value : (Tensor) Floats, [batch, heads, rows, size] or [batch, rows, columns].
+        Beside a query of float32, the others may be float16.
     mask : (Tensor) Added to the scores, or bool; [batch or 1, heads or 1, queries or 1, keys].
-    lengths : (Tensor) How many of the keys each item of the batch has.
+    lengths : (Tensor) How many of the keys each item of the batch has. The mask need cover no more.
     """
     for each in (query, key, value):
         infer_shape.expect_rank(each, 3, 4)
@@ -80,9 +84,8 @@ def attention_op(
         infer_shape.expect_rank(mask, 4)
         infer_shape.expect_dtype(mask, ("bool", query.dtype))
         pairs = zip(mask.shape[:3], scores, strict=False)
-        fits = all_of(
-            equal(mask.shape[3], scores[3]), *(any_of(equal(a, b), equal(a, 1)) for a, b in pairs)
-        )
+        covers = equal(mask.shape[3], scores[3]) if lengths is None else mask.shape[3] <= scores[3]
+        fits = all_of(covers, *(any_of(equal(a, b), equal(a, 1)) for a, b in pairs))
         require(fits, "a mask of shape {} does not fit scores of shape {}", mask.shape, scores)
     if lengths is not None:
         infer_shape.expect_indices(lengths, scores[0])
@@ -142,15 +145,42 @@ def _even_sequences(
     return {name: np.linspace(0, total, offsets.shape[0]).round() for name, total in rows.items()}
 
 
-def _heads_of(name: str, found: Type, count: int | None) -> tuple[int, int]:
+@define_op("ext.packed_attention", keeps_rows=True, known_as="attention")
+def packed_attention_op(
+    query: Type, key: Type, value: Type, offsets: Type, mask: Type, *, heads: Heads
+) -> Type:
+    """`attention` within each sequence of a batch whose padding has been taken out.
+
+    Parameters
+    ----------
+    query, key, value : (Tensor) Floats, shape [rows, columns].
+    offsets : (Tensor) Where each sequence starts, shape [sequences + 1].
+    mask : (Tensor) Added to the scores, or bool; shape [1, 1, 1, rows].
+    """
+    infer_shape.expect_dtype(mask, ("bool", query.dtype))
+    infer_shape.expect_shape(mask, [1, 1, 1, key.shape[0]])
+    return sequence_attention_op.rule(query, key, value, offsets, offsets, heads=heads)
+
+
+packed_attention_op.implement(
+    compute.packed_attention,
+    cpu=cpu.packed_attention,
+    checks=lambda *views, **_: compute.check_sequences(*views[:4], views[3]),
+)
+packed_attention_op.sample_inputs(
+    lambda *given, **_: {"offsets": _even_sequences(*given)["offsets"]}
+)
+
+
+def heads_of(op: str, name: str, found: Type, count: int | None) -> tuple[int, int]:
     """The number of heads in a tensor, and their size."""
     if found.rank == 4 and known(found.shape[1], found.shape[3]):
         return found.shape[1], found.shape[3]
     if found.rank not in (2, 3) or not known(columns := found.shape[-1]):
-        raise ValueError(f"attention: {name} must have rank 2 to 4, and static heads and columns")
-    count = 1 if count is None else integer("attention", "heads", count)
+        raise ValueError(f"{op}: {name} must have rank 2 to 4, and static heads and columns")
+    count = 1 if count is None else integer(op, "heads", count)
     if count <= 0 or columns % count:
-        raise ValueError(f"attention: the {columns} columns of {name} are not {count} heads")
+        raise ValueError(f"{op}: the {columns} columns of {name} are not {count} heads")
     return count, columns // count
 
 
@@ -166,6 +196,7 @@ def attention(
     causal: bool | str = False,
     lengths: Expr | None = None,
     zero_if_masked: bool = False,
+    window: int = 0,
 ) -> Any:
     """``softmax(query @ key.T * scale + mask) @ value`` for each head. No score matrix is stored.
 
@@ -184,21 +215,23 @@ def attention(
     lengths : (Tensor) How many keys each item of the batch has, shape [batch]. The rest of a cache
         that is only partly filled is not read.
     zero_if_masked : A query that sees no key gives zeros, as in PyTorch, and not NaN.
+    window : If not 0, a causal query sees only so many keys, of which its own is the last.
     """
     types = [known_type("attention", each) for each in (query, key, value)]
-    count, size = _heads_of("query", types[0], heads)
-    key_count, _ = _heads_of("key", types[1], count if key_heads is None else key_heads)
+    count, size = heads_of("attention", "query", types[0], heads)
+    key_count, _ = heads_of("attention", "key", types[1], count if key_heads is None else key_heads)
     if causal not in (False, True, "end"):
         raise ValueError(f"attention: causal {causal!r} is none of (False, True, 'end')")
     found = Heads(
         count,
         key_count,
         size,
-        _heads_of("value", types[2], key_count)[1],
+        heads_of("attention", "value", types[2], key_count)[1],
         float(number("attention", "scale", max(size, 1) ** -0.5 if scale is None else scale)),
         merged=types[0].rank < 4,
         causal=causal if isinstance(causal, str) else "start" * causal,
         zero_if_masked=flag("attention", "zero_if_masked", zero_if_masked),
+        window=integer("attention", "window", window),
     )
     if types[1].rank < 4 and types[1].shape[-1] != key_count * size:
         raise ValueError(

@@ -6,6 +6,7 @@ from typing import Any
 from topi_ext.conv import compute
 from topi_ext.conv.cpu import schedules as cpu
 from topi_ext.conv.layers import METHODS, Layer
+from topi_ext.index.picks import check_rows
 from topi_ext.scalar import Int, product
 
 from ... import infer_shape
@@ -98,3 +99,27 @@ def _flops(_: Type, data: Type, *___: Any, layers: Any, planar: bool, **____: An
 
 packed_conv_op = _define("conv", "Up to three layers with packed weights, in one kernel.")
 packed_matmul_op = _define("matmul", "A product with packed weights.")
+
+
+@define_op("ext.packed_rows", keeps_rows=lambda ids, **_: ids.rank > 0, known_as="gather")
+def packed_rows_op(ids: Type, weights: Type, *, layer: tuple[Any, ...]) -> Type:
+    """An embedding that is tied to a product: for each of `ids`, the weights of that output.
+
+    Parameters
+    ----------
+    ids : (Tensor) int32 or int64. Negative ones count from the end.
+    weights : (Tensor) Those of `layer`, packed as it says.
+    """
+    infer_shape.expect_dtype(ids, infer_shape.INDICES)
+    infer_shape.expect_dtype(weights, ["float32"])
+    infer_shape.expect_shape(weights, [compute.aligned(Layer(*layer).size)])
+    return weights.with_shape([*ids.shape, Layer(*layer).inputs])
+
+
+packed_rows_op.implement(
+    compute.packed_rows, checks=lambda ids, _, layer, **__: check_rows(ids, Layer(*layer).outputs)
+)
+packed_rows_op.mixed_precision(lambda *_, **__: "never")
+packed_rows_op.sample_inputs(
+    lambda random, ids, *_, **__: {"ids": random.integers(1, size=ids.shape)}
+)

@@ -121,14 +121,20 @@ def whole(span: Span, grain: int) -> Span:
     return Span(span.first, *(ceil_div(each, grain) * grain for each in (span.count, span.most)))
 
 
-def by_panels(nest: Nest, panels: int, task: Int, tasks: Int) -> tuple[tuple[Int, Int], Int, Int]:
-    """Threads share the panels as far as those divide evenly, and the rows from there on.
-
-    Gives a task's range of panels, and its number among those that share the rows, and theirs.
-    """
+def even_ways(panels: int, tasks: Int) -> Int:
+    """The most parts that both `panels` and `tasks` divide into."""
     ways: Int = 1
     for divisor in (each for each in range(2, min(panels, 64) + 1) if panels % each == 0):
         ways = select(equal(remainder(tasks, divisor), 0), divisor, ways)
-    ways = nest.keep(ways)
+    return ways
+
+
+def by_panels(
+    nest: Nest, panels: int, ways: Int, task: Int, tasks: Int
+) -> tuple[tuple[Int, Int], Int, Int]:
+    """Threads share the panels in so many `ways`, which divide `tasks`, and the rows from there on.
+
+    Gives a task's range of panels, and its number among those that share the rows, and theirs.
+    """
     first, stop = map(nest.keep, part_of(panels, remainder(task, ways), ways))
     return (first, stop), nest.keep(quotient(task, ways)), nest.keep(quotient(tasks, ways))

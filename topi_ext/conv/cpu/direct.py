@@ -37,9 +37,11 @@ class Weights:
         blank = convert(intake.blank(1), "int32")
         factors = None if intake.scale is None else (blank, intake.scale)
         if not layer.biased:
-            return Panel(self.array, bias, layer.depth, shape, None, leads)
+            return Panel(self.array, bias, layer.depth, shape, None, leads, format=layer.format)
         start = bias + shape.width
-        return Panel(self.array, start, layer.depth, shape, bias, leads, scales, factors)
+        return Panel(
+            self.array, start, layer.depth, shape, bias, leads, scales, factors, format=layer.format
+        )
 
 
 @dataclass(frozen=True)

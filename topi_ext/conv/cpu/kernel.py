@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ...builder.nest import Array, Nest
 from ...builder.views import Output, View
-from ...scalar import Bool, Int, ceil_div, minimum, product
+from ...scalar import Bool, Int, ceil_div, known, minimum, product
 from ...targets.cpu import Cpu
 from ..layers import DYNAMIC, WINOGRAD, Layer
 from . import boxes, channelwise, direct, narrow, patches, requantize, sinks, transposed, winograd
@@ -63,8 +63,9 @@ def run(
             source = dataclasses.replace(source, intake=intake)
             plan = Plan(cpu, steps_of(layers, weights, source), rows, share)
         panels: tuple[Int, Int] = 0, plan.panel_count
-        if plan.shares_panels(batch):
-            panels, task, tasks = boxes.by_panels(nest, plan.panel_count, task, tasks)
+        ways = plan.panel_ways(nest, batch, tasks)
+        if not known(ways) or ways > 1:
+            panels, task, tasks = boxes.by_panels(nest, plan.panel_count, ways, task, tasks)
         walk = boxes.walk(nest, batch, plan.extents, plan.most, plan.grain, task, tasks)
         for image, box, follows in walk:
             sink = sinks.into_output(nest, cpu, output, result.in_place(image), residual, last)
@@ -161,6 +162,10 @@ class _Work:
 
     def _input(self, step: Step, box: Box, whole: bool = False) -> Patch:
         """What the first layer reads for its outputs in `box`; if `whole`, with no gaps."""
+        if step.layer.format.rounded:
+            return patches.round_rows(
+                self.nest, self.cpu, step.layer.format, self.source, self.image, box
+            )
         padded = any(axis.is_padded for axis in step.axes)
         few = len(self.source.runs) <= (_MOST_RUNS if step.layer.groups == 1 else 1)
         few = self.source.is_dense if whole else few

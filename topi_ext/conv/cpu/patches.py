@@ -9,7 +9,8 @@ from ...builder.nest import Array, Nest
 from ...builder.records import woven
 from ...builder.views import View
 from ...compat import Expr
-from ...matmul import words
+from ...matmul import rounded, words
+from ...matmul.formats import Format
 from ...scalar import Int, all_of, product, provably_equal, ravel, select
 from ...targets.cpu import Cpu
 from ...vectors import lanes_of, shuffle
@@ -160,6 +161,17 @@ def stage(nest: Nest, cpu: Cpu, source: Source, image: Int, frame: Box) -> Patch
                 value = source.prepared(nest, image, channel, value)
                 nest.store(into, (target + at) * channels + channel, value)
     return patch
+
+
+def round_rows(nest: Nest, cpu: Cpu, found: Format, source: Source, image: Int, box: Box) -> Patch:
+    """The pixels of a plain `source` in `box`, each as a row that is `rounded` for some weights."""
+    (run,), (span,), whole = source.runs, box, source.in_place(image)
+    pitch = rounded.pitch(found, run.count)
+    array = nest.scratch(span.most * pitch, "int32", "rounded")
+    for row in nest.range(span.count):
+        start = nest.keep(whole.pixel([span.first + row]) * run.pitch + run.first)
+        rounded.round_row(nest, cpu, found, run.count, (run.array, start), (array, row * pitch))
+    return Patch([Run(array, pitch, 0, run.count)], [span.first], [span.most])
 
 
 def _vectors(nest: Nest, lanes: int, source: Source, pixel: Int) -> Iterator[tuple[Int, Expr]]:

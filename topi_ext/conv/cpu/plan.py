@@ -7,10 +7,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...builder.nest import Array
-from ...matmul import words
+from ...builder.nest import Array, Nest
+from ...matmul import rounded, words
 from ...matmul.panels import Panels, most_rows, tile_rows
-from ...scalar import Int, ceil_div, estimate, product
+from ...scalar import Int, all_of, any_of, ceil_div, estimate, known, maximum, product, select
 from ...targets.cpu import Cpu
 from ...window import Slide
 from .. import costs
@@ -25,6 +25,7 @@ from .requantize import Intake
 _SHARES = {"direct": 0.25, "winograd": 0.4, "chain": 0.375}
 #: Below this many pixels, threads share the channels of a layer that has no panels.
 _FEW_PIXELS = 1000
+_FEW_ROWS = 12
 #: A wide product of so few steps waits for its stores, which are quickest in order. That reads all
 #: its weights for each row, so they may take only a share of the cache.
 _THIN, _WIDE, _NEAR = 2, 256, 1 / 8
@@ -95,6 +96,8 @@ class Plan:
         if self._in_order:
             return 1
         layer = step.layer
+        if layer.format.rounded:
+            return min(rounded.height(self.cpu, layer.format), max(estimate(count, 8), 1))
         cpu, depth = costs.for_tile(self.cpu, layer), None if layer.quantized_input else layer.depth
         wanted = min(self._rows, most_rows(cpu, layer.vectors))
         return wanted or tile_rows(cpu, layer.panels, count, depth)
@@ -103,17 +106,24 @@ class Plan:
         """About how long the kernel takes."""
         outputs = self.steps[-1].outputs
         usual = sum(costs.cycles(self.cpu, s.layer, costs.usual(s.outputs)) for s in self.steps)
-        return batch * product(outputs) * math.ceil(usual / math.prod(costs.usual(outputs)))
+        work = batch * product(outputs) * math.ceil(usual / math.prod(costs.usual(outputs)))
+        return work if known(work) else maximum(work, costs.waiting(self.steps[0].layer))
 
-    def shares_panels(self, batch: Int) -> bool:
-        """Threads that share the rows each read all weights; if they share panels, all rows."""
-        first = self.steps[0]
-        pixels = estimate(batch, 1) * math.prod(costs.usual(first.extents))
-        heavy = (
-            first.layer.size * words.per_word(first.layer.operand_dtype)
-            > pixels * first.layer.inputs
-        )
-        return not self.pointwise and (heavy or (not self.dense and pixels < _FEW_PIXELS))
+    def panel_ways(self, nest: Nest, batch: Int, tasks: Int) -> Int:
+        """Into how many parts threads cut the panels.
+
+        Threads that share the rows each read all weights; if they share panels, all rows. So few
+        rows that they wait for the weights are never shared.
+        """
+        if self.pointwise:
+            return 1
+        layer, pixels = self.steps[0].layer, batch * product(self.steps[0].extents)
+        heavy = pixels * layer.inputs < layer.size * words.per_word(layer.operand_dtype)
+        wanted = any_of(heavy, not self.dense and pixels < _FEW_PIXELS)
+        ways = select(wanted, boxes.even_ways(self.panel_count, tasks), 1)
+        if layer.is_pointwise and self.panel_count > 1:
+            ways = select(all_of(heavy, pixels <= _FEW_ROWS), tasks, ways)
+        return nest.keep(ways)
 
     def _budget(self, share: float) -> int:
         """How many output pixels fit the cache, with all that they need."""
@@ -123,7 +133,7 @@ class Plan:
         below = math.prod(self.middle.layer.strides) if self.middle else 1
         spread = 1 if first.method == "transposed" else math.prod(first.strides)
         floats: float = first.inputs * spread * below if self.dense else 0
-        floats /= words.per_word(first.operand_dtype)
+        floats /= 3 if first.format.rounded else words.per_word(first.operand_dtype)
         if side := WINOGRAD.get(first.method):
             floats = (first.inputs + self.panels.width) * (side + 2) ** 2 / side**2
             kind, least = "winograd", costs.LEAST_TILES * side**2

@@ -87,7 +87,12 @@ def graph_of(
         return Graph(outputs[0] if len(outputs) == 1 else nodes.pack(outputs), inputs)
 
     large = {k: x for k, x in constants.items() if math.prod(x.shape) > _LARGEST_SETTING}
-    types = names.relied_on(_input_types(model, shapes, dtypes or {}), lambda x: read(x, large, {}))
+    # One length serves the caches of all layers.
+    caches = {
+        x for node in listed if node.op_type == "GroupQueryAttention" for x in node.input[3:5]
+    }
+    declared = _input_types(model, shapes, dtypes or {})
+    types = names.relied_on(declared, lambda x: read(x, large, {}), caches)
     unfrozen: dict[Node, Node] = {}
     with building():
         graph = read(types, {} if freeze else constants, unfrozen)

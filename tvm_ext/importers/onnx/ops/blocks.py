@@ -3,6 +3,7 @@
 import relay_ops
 from relay_ops.graph import stock
 from relay_ops.graph.nodes import Node
+from relay_ops.ops.quantize.blocks import quantized_rows_op
 from topi_ext.scalar import Int, ceil_div
 
 from ... import tensors
@@ -40,18 +41,29 @@ def _block_size(node: OnnxNode, default: int = 0) -> int:
 
 @microsoft("MatMulNBits", "K N accuracy_level bits block_size", inputs=6)
 def _matmul(node: OnnxNode) -> Node:
-    """`accuracy_level` allows rounding the other operand, which is not done."""
+    """Only `accuracy_level` 4 rounds the other operand."""
     x, packed, scales, zeros, groups, bias = map(node.input, range(6))
     depth, width, size = node.required("K"), node.required("N"), _block_size(node)
     bits, count = node.choice("bits", (4, 8, 2)), ceil_div(depth, size)
-    if zeros is None:
-        zeros = stock.const(2 ** (bits - 1))
-    elif dtype(zeros := reshape(zeros, [width, -1])) == "uint8":
+    if zeros is not None and dtype(zeros := reshape(zeros, [width, -1])) == "uint8":
         zeros = _unpacked(zeros, bits, count)
-    steps = _unpacked(reshape(packed, [width, count * size * bits // 8]), bits, depth)
-    blocks = tensors.count_to(depth) / size if groups is None else groups
-    weight = _real(steps, reshape(scales, [width, count]), zeros, 1, blocks)
-    result = relay_ops.matmul(x, stock.transpose(weight))
+    packed, scales = (
+        reshape(packed, [width, count * size * bits // 8]),
+        reshape(scales, [width, count]),
+    )
+    x = reshape(x, [*shape(x)[:-1], depth])
+    if groups is None and (zeros is None or dtype(zeros) == "uint8"):
+        operands = tensors.widened(x), packed, tensors.widened(scales), zeros
+        rounds = node.attributes.get("accuracy_level") == 4
+        product = relay_ops.quantized_matmul(
+            *operands, bits=bits, block_size=size, round_inputs=rounds
+        )
+        result = cast(product, dtype(x))
+    else:
+        blocks = tensors.count_to(depth) / size if groups is None else groups
+        zeros = stock.const(2 ** (bits - 1)) if zeros is None else zeros
+        weight = _real(_unpacked(packed, bits, depth), scales, zeros, 1, blocks)
+        result = relay_ops.matmul(x, stock.transpose(weight))
     return result if bias is None else result + bias
 
 
@@ -68,10 +80,12 @@ def _gather(node: OnnxNode) -> Node:
     blocks = tensors.count_to(length) / size
     if is_packed and axis != table.rank - 1:
         raise ValueError("packed weights must be quantized along their last axis")
+    if zeros is not None and is_packed:
+        zeros = _unpacked(zeros, bits, shape(scales)[-1])
+    if is_packed and (table.rank, picked) == (2, 0):
+        return quantized_rows_op(ids, table, scales, zeros, bits=bits, block_size=size)
     if zeros is None:
         zeros = stock.const(2 ** (bits - 1) if is_packed else 0)
-    elif is_packed:
-        zeros = _unpacked(zeros, bits, shape(scales)[-1])
     if picked == axis:
         steps = _unpacked(table, bits, length) if is_packed else table
         return indexing.take(_real(steps, scales, zeros, axis, blocks), ids, picked)

@@ -1,0 +1,1 @@
+"""Rows that nobody reads need not be computed."""
