@@ -66,6 +66,7 @@ def choose_methods(graph: Graph, cpu: Cpu, winograd: bool) -> None:
         pending = PendingKernel.of(node)
         pixels = node.shape[1:-1] if not pending.layer.is_pointwise else [product(node.shape[:-1])]
         layer = costs.choose(cpu, pending.layer, costs.usual(pixels), winograd)
+        layer = layer if known(*pixels) else costs.adapted(layer)
         if costs.skips_biases(layer) and not pending.stages[-1].bias.any():
             layer = layer._replace(biased=False)
         layer = narrow.stored_narrow(cpu, dataclasses.replace(pending.stages[-1], layer=layer))

@@ -300,7 +300,7 @@ def _unrepeated(node: Node) -> Node | None:
     return None
 
 
-@rule("ext.attention")
+@rule("ext.attention", "ext.packed_attention")
 def read_in_place(node: Node) -> Node | None:
     """Scales, transpositions, repeats and slices of the query, key and value need not be made."""
     inputs, found = list(node.inputs), node.attributes["heads"]

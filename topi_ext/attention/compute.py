@@ -164,7 +164,7 @@ def sequence_attention(
         each = te.reduce_axis((0, *te_shape([dims(offsets)[0] - 1])), "each")
         return te.sum(as_expr(select(wide(offsets(each.var + 1)) <= wide(row), 1, 0)), axis=each)
 
-    sequence = te.compute(query.shape[:1], count, name="sequence")
+    sequence = te.compute([query.shape[query.ndim - 2]], count, name="sequence")
 
     def seen(_: Int, row: Int, column: Int) -> Bool:
         (first, queries), (start, keys) = (
@@ -179,7 +179,7 @@ def check_sequences(
     query: View, key: View, value: View, offsets: View, key_offsets: View, **_: Any
 ) -> list[DataCheck]:
     """The offsets must describe the rows."""
-    return [*check_offsets(offsets, query.shape[0]), *check_offsets(key_offsets, key.shape[0])]
+    return [*check_offsets(offsets, query.shape[-2]), *check_offsets(key_offsets, key.shape[-2])]
 
 
 def packed_attention(

@@ -35,6 +35,7 @@ from ..scalar import (
     product,
     quotient,
     ravel,
+    select,
     unravel,
     wide,
 )
@@ -123,7 +124,7 @@ def sequence_attention(
     """Threads take the heads of each sequence in turns, so that uneven lengths even out."""
     kernel = _Kernel(nest, cpu, [query, key, value], mask, output, heads, block)
     count = (offsets.shape[0] - 1) * heads.heads
-    for task, tasks in cpu.spread(nest, query.shape[0] * heads.heads * kernel.cycles):
+    for task, tasks in cpu.spread(nest, query.shape[-2] * heads.heads * kernel.cycles):
         for turn in nest.range(quotient(count + tasks - 1 - task, tasks)):
             item, head = map(
                 nest.keep, unravel(turn * tasks + task, [offsets.shape[0] - 1, heads.heads])
@@ -298,15 +299,20 @@ class _Kernel:
                 self.origin(sequence, head, *each) for each in enumerate((query, first, first))
             ]
             queries, keys, values = map(lone.Rows, self.views, origins, pitches)
+            onward = self.places[1].origin(0, 1, 0) - self.places[1].origin(0, 0, first)
+            following = nest.keep(
+                keys.origin + select(count > lone.CHUNK, lone.CHUNK * keys.pitch, onward)
+            )
+            sizes = group, nest.keep(minimum(count, lone.CHUNK))
             work = lone.Chunk(
                 nest,
                 self.cpu,
                 self.heads,
-                group,
-                nest.keep(minimum(count, lone.CHUNK)),
+                *sizes,
                 queries,
                 keys,
                 values,
+                following,
                 masked if self.mask else None,
             )
             work.emit(

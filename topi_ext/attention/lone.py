@@ -21,6 +21,8 @@ from ..vectors import constant, convert, fitting_lanes, fold_lanes, like, splat
 from .geometry import Heads
 
 CHUNK = 128
+#: Keys are prefetched so many rows ahead.
+_LEAD = 32
 _LINE = LINE_BYTES // 4
 
 
@@ -58,6 +60,8 @@ class Chunk:
     queries: Rows
     keys: Rows
     values: Rows
+    #: Where the keys start that are likely wanted next.
+    following: Int
     #: Applies the mask to a vector of scores; takes a row of the queries and the first key.
     masked: Callable[[Int, Int, Expr], Expr] | None
 
@@ -88,6 +92,7 @@ class Chunk:
             starts = [nest.keep(self.keys.at(row)) for row in rows]
             for row in rows:
                 self._prefetch(self.values, row, self.heads.value_size)
+                self._prefetch(self.keys, minimum(row + _LEAD, self.count - 1), size)
             for query in nest.range(self.group):
                 sums = [nest.variable(constant(0, "float32", lanes)) for _ in rows]
                 for part in nest.range(size // lanes):
@@ -138,7 +143,10 @@ class Chunk:
                 values = [nest.keep(self.values.load(start + at, lanes)) for at in columns]
                 for column in columns[:: max(_LINE // lanes, 1)]:
                     self.cpu.prefetch(
-                        nest, self.keys.view, self.keys.at(row + CHUNK) + column, level=2
+                        nest,
+                        self.keys.view,
+                        self.following + row * self.keys.pitch + column,
+                        level=2,
                     )
                 for query, totals in zip(queries, sums, strict=True):
                     power = nest.keep(splat(powers.load(query * (CHUNK + _LINE) + row), lanes))

@@ -160,6 +160,8 @@ class Output:
     #: The tensors that the epilogue may read.
     views: Mapping[Tensor, View] = dataclasses.field(default_factory=dict)
     first_lane_axis: int = 0
+    #: Of a `row`: its first position, and that of each operand of the epilogue there.
+    origins: tuple[Int, ...] = ()
 
     @property
     def shape(self) -> tuple[Int, ...]:
@@ -172,6 +174,18 @@ class Output:
         A fused bias is then loaded once per vector, not once per lane.
         """
         return dataclasses.replace(self, first_lane_axis=axis)
+
+    def row(self, number: Int) -> "Output":
+        """This output, with the promise that all stores go to one row of its last axis.
+
+        Fused operands are then located once, and not by divisions for each vector.
+        """
+        first, operands = (
+            self.nest.keep(number * self.shape[-1]),
+            self.epilogue.operands if self.epilogue else (),
+        )
+        origins = first, *(self.nest.keep(self._locate(each, first)) for each in operands)
+        return dataclasses.replace(self, first_lane_axis=len(self.shape) - 1, origins=origins)
 
     def first_dense_axis(self) -> int:
         """The first axis from which on each fused operand is either dense or the same."""
@@ -195,8 +209,11 @@ class Output:
         # Scalar code in a vectorized loop: TVM widens it, whatever ops it holds.
         for lane in nest.range(lanes, kind="UNROLLED" if None in steps else "VECTORIZED"):
             values = {epilogue.result: View(results, (lanes,), self.dtype).element(lane)}
-            for operand, step in zip(epilogue.operands, steps, strict=True):
-                at = self._locate(operand, position + lane if step is None else position)
+            for number, (operand, step) in enumerate(zip(epilogue.operands, steps, strict=True), 1):
+                if self.origins and step is not None:
+                    at = self.origins[number] + (position - self.origins[0]) * step
+                else:
+                    at = self._locate(operand, position + lane if step is None else position)
                 values[operand.variable] = self.views[operand.tensor].element(
                     at + lane * (step or 0)
                 )

@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 
 from ..matmul import rounded
-from ..matmul.panels import beats_weaving, choose_panels, product_cycles
-from ..scalar import Int, estimate, evened
+from ..matmul.panels import beats_weaving, choose_panels, product_cycles, tile_rows
+from ..scalar import Bool, Int, ceil_div, estimate, evened, product
 from ..targets.cpu import Cpu
 from ..vectors import fitting_lanes
 from .layers import WINOGRAD, Layer
@@ -34,6 +34,10 @@ _PLANAR_BAND, _PLANAR_OUTPUTS = 12, 32
 _PIXEL_CYCLES = 4
 #: Within these, a layer's biases take 3% of its weights or more, and several kilobytes.
 _THIN_DEPTH, _MANY_OUTPUTS = 32, 1024
+#: See `adapted`.
+_MOST_POINT_BYTES = 3 * 2**20
+#: For a vector of weights of an adaptive layer: what a tile costs, and what making the points does.
+_TILE_COST, _TAPS_COST = 52, 280
 #: Fewer weights stay float32.
 _NARROW_FROM = 2**14
 #: So many vectors repay the sum over their lanes.
@@ -221,6 +225,19 @@ def choose(cpu: Cpu, layer: Layer, outputs: Sequence[int], winograd: bool) -> La
         panels = choose_panels(cpu, layer.outputs // layer.groups, rows_of(option, outputs))
         options.append(option._replace(lanes=panels.lanes, vectors=panels.vectors))
     return min(options, key=lambda option: cycles(cpu, option, outputs))
+
+
+def adapted(layer: Layer) -> Layer:
+    """`layer` for images of any size. A small one would wait for many stored points."""
+    is_heavy = layer.method in WINOGRAD and 4 * layer.size > _MOST_POINT_BYTES
+    return layer._replace(method="adaptive") if is_heavy else layer
+
+
+def repays_transforms(cpu: Cpu, layer: Layer, outputs: Sequence[Int]) -> Bool:
+    """Whether an adaptive layer takes Winograd's method. The unit is a multiply-add of a vector."""
+    height = tile_rows(cpu, layer.panels, USUAL_ROWS)
+    tiles = ceil_div(product(ceil_div(each, 4) for each in outputs), height) * height
+    return _TILE_COST * tiles + _TAPS_COST < 9 * product(outputs)
 
 
 def may_be_narrow(cpu: Cpu, layer: Layer) -> bool:

@@ -19,7 +19,7 @@ from . import transforms
 CHANNELWISE = ("depthwise", "grouped", "max")
 #: By method, the side of an output tile.
 WINOGRAD = {"winograd2": 2, "winograd4": 4}
-METHODS = ("direct", "transposed", *CHANNELWISE, *WINOGRAD)
+METHODS = ("direct", "adaptive", "transposed", *CHANNELWISE, *WINOGRAD)
 #: The layer makes uint8 of floats, over the range that it finds in them, and scales its sums back.
 DYNAMIC = ("float32", 0)
 
@@ -44,7 +44,8 @@ class Layer(NamedTuple):
     Attributes
     ----------
     method : One of `METHODS`. ``max`` is a max pool, which has no weights. ``grouped`` has
-        several whole groups in a vector.
+        several whole groups in a vector. ``adaptive`` is packed as ``direct``, and is that or
+        ``winograd4`` by the size of the image.
     kernel, strides, padding, dilation : As in a `Window`. The padding of a transposed layer is
         cut off its output, and may be negative.
     lanes, vectors : Of the `Panels` that each group's weights are packed in.

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..builder.polynomials import fma
-from ..compat import Expr
-from ..scalar import Keep
-from ..vectors import like
+from ..compat import Expr, tir
+from ..scalar import Int, Keep
+from ..vectors import constant, like
 
 #: Along one axis: from vectors to vectors.
 Transform = Callable[[Keep, Sequence[Expr]], list[Expr]]
@@ -38,6 +38,26 @@ def weights(side: int, weight: np.ndarray) -> np.ndarray:
     for at in range(0, taps.shape[1], _PIECE):  # in float64, which is twice as large
         points[:, at : at + _PIECE] = both @ taps[:, at : at + _PIECE]
     return points.reshape(side + 2, side + 2, *weight.shape[2:])
+
+
+def tap_factors(side: int, point: Int) -> list[Expr]:
+    """A row of `TAPS`, chosen at run time."""
+    factors = [constant(float(each), "float32") for each in TAPS[side][0]]
+    for at, row in enumerate(TAPS[side][1:], 1):
+        pairs = zip(row, factors, strict=True)
+        factors = [
+            tir.Select(point >= at, constant(float(new), "float32"), old) for new, old in pairs
+        ]
+    return factors
+
+
+def points_of(side: int, keep: Keep, taps: Sequence[Expr]) -> list[Expr]:
+    """`TAPS`, applied to three vectors. The inner points come in pairs of opposite sign."""
+    points = [taps[0]]
+    for a, b, c in TAPS[side][1:-1:2].tolist():
+        even = keep(_plus(taps[0] * like(taps[0], a), c, taps[2]))
+        points += [_plus(even, b, taps[1]), _plus(even, -b, taps[1])]
+    return [*points, taps[2]]
 
 
 def _plus(a: Expr, factor: float, b: Expr) -> Expr:

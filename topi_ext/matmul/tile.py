@@ -238,7 +238,7 @@ class _Product:
         if not self.is_alone:
             self._widen(0, self.panel.depth)
         for tile, rows in self._tiles():
-            biases = [nest.keep(self._bias(*span)) for span in self.spans]
+            biases = [nest.variable(self._bias(*span)).value for span in self.spans]
             sums = [[nest.variable(bias) for bias in biases] for _ in rows]
             self._add(sums, tile, rows, None)
             values = [total.value for totals in sums for total in totals]

@@ -1,14 +1,20 @@
 """The computes between floats and integers: ``real = (integer - zero_point) * scale``."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from tvm import te
 
+from ..builder.nest import Nest
+from ..builder.polynomials import nearest
 from ..compat import Expr, Tensor, tir
 from ..reduce.reductions import working_type
-from ..scalar import dims, quotient, te_shape
-from ..vectors import constant, convert, element_of, like
+from ..scalar import Int, ceil_div, dims, minimum, quotient, te_shape
+from ..vectors import constant, convert, element_of, fold_lanes, lanes_of, like, splat
+
+#: Comparisons that run side by side, to hide their latency.
+_CHAINS = 4
 
 
 def _parameter(values: Tensor, at: Sequence[Expr], axis: int, block_size: int) -> Expr:
@@ -61,6 +67,35 @@ def spread(low: Expr, high: Expr) -> tuple[Expr, Expr]:
     """The scale and zero point that spread a range around 0 over uint8."""
     scale = tir.Select(high > low, (high - low) / like(low, 255), like(low, 1))
     return scale, _saturated(tir.nearbyint(-low / scale), "uint8")
+
+
+def range_of(nest: Nest, load: Callable[[Int, int], Expr], size: Int, lanes: int) -> list[Expr]:
+    """The least and the most of `size` floats and 0. NaN is passed over."""
+    beats = [lambda a, b: tir.Select(a < b, a, b), lambda a, b: tir.Select(a > b, a, b)]
+    bounds = [nest.variable(constant(0, "float32")) for _ in beats]
+    for wide in nest.branch(size >= lanes):
+        width = lanes if wide else 1
+        zero = constant(0, "float32", width)
+        chains = [[nest.variable(zero) for _ in beats] for _ in range(_CHAINS if wide else 1)]
+        for step in nest.range(ceil_div(size, len(chains) * width)):
+            for at, chain in enumerate(chains):
+                start = minimum((step * len(chains) + at) * width, size - width)
+                value = nest.keep(load(start, width))
+                for best, better in zip(chain, beats, strict=True):
+                    best.set(better(value, best.value))
+        for bound, better, found in zip(bounds, beats, zip(*chains, strict=True), strict=True):
+            together = functools.reduce(
+                lambda a, b: nest.keep(better(a, b)), (v.value for v in found)
+            )
+            bound.set(fold_lanes(nest.keep, together, better))
+    return [bound.value for bound in bounds]
+
+
+def to_bytes(value: Expr, scale: Expr, zero: Expr) -> Expr:
+    """A vector of floats as uint8 would hold it, in lanes of int32 like `zero`."""
+    lanes = lanes_of(value)
+    low, high = (splat(convert(end - zero, "float32"), lanes) for end in (0, 255))
+    return nearest(tir.Min(high, tir.Max(value / splat(scale, lanes), low))) + splat(zero, lanes)
 
 
 def dynamic_quantize(data: Tensor) -> list[Tensor]:

@@ -5,28 +5,10 @@ from typing import Any
 
 from tvm import te
 
-from ..builder.lowering import loop_nest
-from ..builder.nest import Nest
-from ..builder.views import Output, View
 from ..compat import Expr, Tensor, tir
-from ..scalar import (
-    Int,
-    all_of,
-    as_expr,
-    ceil_div,
-    dims,
-    minimum,
-    product,
-    quotient,
-    te_shape,
-    unravel,
-)
-from ..targets.cpu import Cpu
-from ..vectors import constant, convert, splat
+from ..scalar import Int, all_of, as_expr, dims, quotient, te_shape
+from ..vectors import constant, convert
 from ..window import Window
-
-#: The rows of a tile of sums in registers.
-_ROWS = 4
 
 
 def _centred(value: Expr, zero_points: Tensor, at: Sequence[Int]) -> Expr:
@@ -45,43 +27,6 @@ def integer_matmul(a: Tensor, b: Tensor, a_zero_point: Tensor, b_zero_point: Ten
         return te.sum(left * _centred(b(*batch, k, at[-1]), b_zero_point, [*batch, at[-1]]), axis=k)
 
     return te.compute([*a.shape[:-1], b.shape[-1]], element, name="integer_matmul")
-
-
-@loop_nest()
-def schedule_integer_matmul(
-    nest: Nest, cpu: Cpu, a: View, b: View, a_zero: View, b_zero: View, output: Output
-) -> None:
-    """Tiles of a few rows by a few vectors, in 32-bit lanes, where no product can saturate."""
-    nest.method("tiles")
-    depth, width = b.shape[-2:]
-    batches, rows = product(b.shape[:-2]), product(a.shape[len(b.shape) - 2 : -1])
-    blocks, output = ceil_div(rows, _ROWS), output.within(len(a.shape) - 1)
-
-    def wide(view: View, position: Int, lanes: int = 1) -> Expr:
-        loaded = view.load(position, lanes) if view.shape else splat(view.load(0), lanes)
-        return nest.keep(convert(loaded, "int32"))
-
-    for begin, end in cpu.share(nest, batches * blocks, depth * width):
-        for task in nest.range(begin, end):
-            batch, block = unravel(task, [batches, blocks])
-            tile = [batch * rows + minimum(block * _ROWS + i, rows - 1) for i in range(_ROWS)]
-            tile = [nest.keep(row) for row in tile]
-            lefts = [wide(a_zero, row) for row in tile]
-            for columns, lanes in nest.strips(width, cpu.lanes("int32"), cpu.registers // 8):
-                tops = [wide(b_zero, batch * width + column, lanes) for column in columns]
-                sums = [[nest.variable(constant(0, "int32", lanes)) for _ in columns] for _ in tile]
-                for k in nest.range(depth):
-                    vectors = [
-                        nest.keep(wide(b, (batch * depth + k) * width + column, lanes) - zero)
-                        for column, zero in zip(columns, tops, strict=True)
-                    ]
-                    for row, zero, totals in zip(tile, lefts, sums, strict=True):
-                        factor = splat(nest.keep(wide(a, row * depth + k) - zero), lanes)
-                        for total, vector in zip(totals, vectors, strict=True):
-                            total.set(total.value + factor * vector)
-                for row, totals in zip(tile, sums, strict=True):
-                    for column, total in zip(columns, totals, strict=True):
-                        output.store(row * width + column, total.value)
 
 
 def integer_conv(

@@ -141,11 +141,11 @@ sequence_attention_op.implement(
 def _even_sequences(
     _: Any, query: Type, key: Type, __: Type, offsets: Type, *___: Any, **____: Any
 ) -> dict[str, Any]:
-    rows = {"offsets": query.shape[0], "key_offsets": key.shape[0]}
+    rows = {"offsets": query.shape[-2], "key_offsets": key.shape[-2]}
     return {name: np.linspace(0, total, offsets.shape[0]).round() for name, total in rows.items()}
 
 
-@define_op("ext.packed_attention", keeps_rows=True, known_as="attention")
+@define_op("ext.packed_attention", known_as="attention")
 def packed_attention_op(
     query: Type, key: Type, value: Type, offsets: Type, mask: Type, *, heads: Heads
 ) -> Type:
@@ -153,13 +153,18 @@ def packed_attention_op(
 
     Parameters
     ----------
-    query, key, value : (Tensor) Floats, shape [rows, columns].
+    query, key, value : (Tensor) Floats, shape [1, rows, columns].
     offsets : (Tensor) Where each sequence starts, shape [sequences + 1].
     mask : (Tensor) Added to the scores, or bool; shape [1, 1, 1, rows].
     """
     infer_shape.expect_dtype(mask, ("bool", query.dtype))
-    infer_shape.expect_shape(mask, [1, 1, 1, key.shape[0]])
-    return sequence_attention_op.rule(query, key, value, offsets, offsets, heads=heads)
+    for each in (query, key, value):
+        infer_shape.expect_rank(each, 3)
+        infer_shape.expect_shape(each, [1, query.shape[1], each.shape[2]])
+    _expect_heads(query, key, value, heads)
+    infer_shape.expect_offsets(offsets)
+    infer_shape.expect_shape(mask, [1, 1, 1, key.shape[1]])
+    return query.with_extent(2, heads.heads * heads.value_size)
 
 
 packed_attention_op.implement(

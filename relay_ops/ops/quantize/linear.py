@@ -1,6 +1,6 @@
 """Between floats and integers: ``real = (integer - zero_point) * scale``."""
 
-from topi_ext.quantize import linear
+from topi_ext.quantize import cpu, linear
 from topi_ext.scalar import ceil_div
 
 from ... import infer_shape
@@ -77,4 +77,4 @@ def dynamic_quantize_op(data: Type) -> list[Type]:
     return [data.with_dtype("uint8"), Type((), "float32"), Type((), "uint8")]
 
 
-dynamic_quantize_op.implement(linear.dynamic_quantize)
+dynamic_quantize_op.implement(linear.dynamic_quantize, cpu=cpu.dynamic_quantize)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from topi_ext.quantize import cuda, products
+from topi_ext.quantize import cpu, cuda, products
 from topi_ext.scalar import Int, equal, remainder
 from topi_ext.window import Window
 
@@ -39,7 +39,7 @@ def integer_matmul_op(a: Type, b: Type, a_zero_point: Type, b_zero_point: Type) 
 
 
 integer_matmul_op.implement(
-    products.integer_matmul, cpu=products.schedule_integer_matmul, cuda=cuda.integer_matmul
+    products.integer_matmul, cpu=cpu.integer_matmul, cuda=cuda.integer_matmul
 )
 
 

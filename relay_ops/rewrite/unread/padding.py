@@ -225,15 +225,13 @@ def _pack(graph: Graph, region: _Region) -> None:
             made[x] if own else x
             for x, own in zip(node.inputs, region.row_inputs(node), strict=True)
         ]
-        shape = [1, rows.count, *node.shape[2:]]
         if node.op == "ext.attention":
-            operands = (reshape(each, each.shape[1:]) for each in inputs[:3])
-            result = packed_attention_op(
-                *operands, rows.offsets, mask, heads=node.attributes["heads"]
+            made[node] = packed_attention_op(
+                *inputs[:3], rows.offsets, mask, heads=node.attributes["heads"]
             )
-            made[node], result.layers = reshape(result, shape), node.layers
+            made[node].layers = node.layers
         else:
-            made[node] = rebuilt(node, inputs, shape)
+            made[node] = rebuilt(node, inputs, [1, rows.count, *node.shape[2:]])
     for node in [
         x for x in reversed(region.nodes) if any(y not in region.nodes for y in x.readers)
     ]:

@@ -13,6 +13,7 @@ from ...builder.nest import Array, Nest
 from ...builder.views import Output, View
 from ...scalar import Bool, Int, ceil_div, known, minimum, product
 from ...targets.cpu import Cpu
+from .. import costs
 from ..layers import DYNAMIC, WINOGRAD, Layer
 from . import boxes, channelwise, direct, narrow, patches, requantize, sinks, transposed, winograd
 from .boxes import Box
@@ -40,6 +41,30 @@ def run(
 ) -> None:
     """Emit the kernel. `rows` and `share` are those of its `Plan`."""
     nest.method("+".join(layer.method for layer in layers))
+    arguments = weights, source, batch, residual, output, rows, share
+    if layers[0].method != "adaptive":
+        _run(nest, cpu, layers, layers, *arguments)
+        return
+    outputs = layers[0].output_extents(source.extents)
+    for large in nest.branch(costs.repays_transforms(cpu, layers[0], outputs)):
+        chosen = layers[0]._replace(method="winograd4" if large else "direct")
+        _run(nest, cpu, [chosen], layers, *arguments)
+
+
+def _run(
+    nest: Nest,
+    cpu: Cpu,
+    layers: Sequence[Layer],
+    packed: Sequence[Layer],
+    weights: Array,
+    source: Source,
+    batch: Int,
+    residual: View | None,
+    output: Output,
+    rows: int,
+    share: float,
+) -> None:
+    """`layers`, whose weights are `packed` as others say."""
     source = dataclasses.replace(source, intake=Intake.of(layers[0]))
     if len(layers) == 1 and layers[0].is_pointwise:
         pixels = product(source.extents)
@@ -48,7 +73,7 @@ def run(
             batch, pixels = 1, batch * pixels
         layers = [layers[0].flattened]
         source = dataclasses.replace(source, extents=[pixels])
-    plan = Plan(cpu, steps_of(layers, weights, source), rows, share)
+    plan = Plan(cpu, steps_of(layers, packed, weights, source), rows, share)
     result, last = Source([], plan.steps[-1].outputs), layers[-1]
     output = output.within(0 if plan.is_narrow else len(output.shape) - 1)
     for task, tasks in cpu.spread(nest, plan.cycles(batch)):
@@ -61,7 +86,7 @@ def run(
             )
             intake = requantize.measured(nest, layers[0], data, size, cpu.lanes("float32"))
             source = dataclasses.replace(source, intake=intake)
-            plan = Plan(cpu, steps_of(layers, weights, source), rows, share)
+            plan = Plan(cpu, steps_of(layers, packed, weights, source), rows, share)
         panels: tuple[Int, Int] = 0, plan.panel_count
         ways = plan.panel_ways(nest, batch, tasks)
         if not known(ways) or ways > 1:
@@ -103,8 +128,8 @@ class _Work:
         nest, cpu, plan, panels = self.nest, self.cpu, self.plan, self.panels
         if side := WINOGRAD.get(step.layer.method):
             patch = self._staged(boxes.under([boxes.whole(span, side) for span in box], step.axes))
-            tiles = winograd.Tiles(nest, cpu, step.weights, box)
-            tiles.convolve(patch, panels, sink, plan.height(step, tiles.most))
+            height = plan.height(step, product(ceil_div(span.most, side) for span in box))
+            winograd.Tiles(nest, cpu, step.weights, side, box, height).convolve(patch, panels, sink)
         elif plan.is_narrow:
             patch = self._input(step, box, whole=True)
             narrow.convolve(nest, cpu.lanes("float32"), step, patch, box, sink)

@@ -26,6 +26,8 @@ _SHARES = {"direct": 0.25, "winograd": 0.4, "chain": 0.375}
 #: Below this many pixels, threads share the channels of a layer that has no panels.
 _FEW_PIXELS = 1000
 _FEW_ROWS = 12
+#: A box has so many times the tiles if it must repay transforming the taps.
+_MORE_TILES = 3
 #: A wide product of so few steps waits for its stores, which are quickest in order. That reads all
 #: its weights for each row, so they may take only a share of the cache.
 _THIN, _WIDE, _NEAR = 2, 256, 1 / 8
@@ -42,15 +44,17 @@ class Step:
     outputs: Sequence[Int]
 
 
-def steps_of(layers: Sequence[Layer], weights: Array, source: Source) -> list[Step]:
-    """`layers`, on an image of `source`."""
+def steps_of(
+    layers: Sequence[Layer], packed: Sequence[Layer], weights: Array, source: Source
+) -> list[Step]:
+    """`layers`, on an image of `source`. Their weights are `packed` as others say."""
     steps: list[Step] = []
     start, extents = 0, source.extents
-    for layer in layers:
+    for layer, stored in zip(layers, packed, strict=True):
         outputs = layer.output_extents(extents)
-        own = Weights(layer, weights, start, Intake.of(layer) if steps else source.intake)
+        own = Weights(stored, weights, start, Intake.of(layer) if steps else source.intake)
         steps.append(Step(layer, own, layer.axes(extents), extents, outputs))
-        extents, start = outputs, start + aligned(layer.size)
+        extents, start = outputs, start + aligned(stored.size)
     return steps
 
 
@@ -137,6 +141,8 @@ class Plan:
         if side := WINOGRAD.get(first.method):
             floats = (first.inputs + self.panels.width) * (side + 2) ** 2 / side**2
             kind, least = "winograd", costs.LEAST_TILES * side**2
+            if self.steps[0].weights.layer.method == "adaptive":
+                least *= _MORE_TILES
         if self.middle:
             between = self.middle.layer.outputs if self.pointwise else 0
             floats, kind = floats + self.panels.width * below + between, "chain"

@@ -1,18 +1,13 @@
 """Integers on their way into a layer and out of it: ``real = (integer - zero) * scale``."""
 
-import functools
 from dataclasses import dataclass
 
 from ...builder.nest import Array, Nest
-from ...builder.polynomials import nearest
-from ...compat import Expr, tir
-from ...quantize.linear import spread
-from ...scalar import Int, as_expr, ceil_div, minimum
-from ...vectors import constant, convert, fold_lanes, lanes_of, splat
+from ...compat import Expr
+from ...quantize.linear import range_of, spread, to_bytes
+from ...scalar import Int, as_expr
+from ...vectors import convert, lanes_of, splat
 from ..layers import Layer
-
-#: Comparisons that run side by side, to hide their latency.
-_CHAINS = 4
 
 
 @dataclass(frozen=True)
@@ -45,33 +40,13 @@ class Intake:
             return value
         lanes = lanes_of(value)
         if self.scale is not None:
-            zero = as_expr(self.zero, "int32")
-            low, high = (splat(convert(end - zero, "float32"), lanes) for end in (0, 255))
-            steps = tir.Min(high, tir.Max(value / splat(self.scale, lanes), low))
-            value = nearest(steps) + splat(zero, lanes)
+            value = to_bytes(value, self.scale, as_expr(self.zero, "int32"))
         return convert(
             convert(value, "int32") + splat(as_expr(self.added, "int32"), lanes), self.dtype
         )
 
 
 def measured(nest: Nest, layer: Layer, data: Array, size: Int, lanes: int) -> Intake:
-    """The intake of a `DYNAMIC` layer, from the range of `size` floats. NaN is passed over."""
-    beats = [lambda a, b: tir.Select(a < b, a, b), lambda a, b: tir.Select(a > b, a, b)]
-    bounds = [nest.variable(constant(0, "float32")) for _ in beats]
-    for wide in nest.branch(size >= lanes):
-        width = lanes if wide else 1
-        zero = constant(0, "float32", width)
-        chains = [[nest.variable(zero) for _ in beats] for _ in range(_CHAINS if wide else 1)]
-        for step in nest.range(ceil_div(size, len(chains) * width)):
-            for at, chain in enumerate(chains):
-                start = minimum((step * len(chains) + at) * width, size - width)
-                value = nest.keep(data.load(start, width))
-                for best, better in zip(chain, beats, strict=True):
-                    best.set(better(value, best.value))
-        for bound, better, found in zip(bounds, beats, zip(*chains, strict=True), strict=True):
-            together = functools.reduce(
-                lambda a, b: nest.keep(better(a, b)), (v.value for v in found)
-            )
-            bound.set(fold_lanes(nest.keep, together, better))
-    scale, zero = spread(*(bound.value for bound in bounds))
+    """The intake of a `DYNAMIC` layer, from the range of `size` floats."""
+    scale, zero = spread(*range_of(nest, data.load, size, lanes))
     return Intake.of(layer, nest.keep(scale), nest.keep(convert(zero, "int32")))
