@@ -147,7 +147,7 @@ def expect_layout(tensor: Type, layout: str) -> list[str]:
     return names
 
 
-def expect_choice(name: str, value: str, choices: Sequence[str]) -> None:
+def expect_choice(name: str, value: object, choices: Sequence[object]) -> None:
     """The attribute `name` is one of `choices`."""
     require(value in choices, "{} {} is none of {}", name, repr(value), choices)
 

@@ -14,6 +14,7 @@ PAGE = pathlib.Path(__file__).parents[1] / "docs/operators.md"
 _FAMILIES = {
     "Convolution": "conv",
     "Products": "matmul",
+    "Quantized weights": "quantize",
     "Norms": "norm",
     "Attention": "attention",
     "Resizing": "resize",

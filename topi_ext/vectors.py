@@ -110,6 +110,12 @@ def shuffle(sources: Sequence[Expr], picks: Sequence[int]) -> Expr:
     if len(picks) == 1 and lanes_of(sources[0]) == 1:
         return sources[picks[0]]
     width = lanes_of(sources[0])
+    if len(sources) == 1 and len(picks) > width:  # TIR takes no more lanes than it is given
+        if width == 1:
+            return splat(sources[0], len(picks))
+        return shuffle(
+            [tir.Shuffle([*sources] * 2, [constant(i, "int32") for i in range(2 * width)])], picks
+        )
     if len(sources) > 2 and 1 < len(picks) <= width:  # LLVM would move these lane by lane
         last = (len(sources) - 1) * width
         early = [pick if pick < last else 0 for pick in picks] + [0] * (width - len(picks))

@@ -13,13 +13,15 @@ import matplotlib.pyplot as plt
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from tokenizers import Padding, Tokenizer
+from transformers import PreTrainedTokenizerFast
 
 import tvm_ext
 
 repository = "Xenova/all-MiniLM-L6-v2"
 path = hf_hub_download(repository, "onnx/model.onnx")
-tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json")).compile()
+tokenizer = PreTrainedTokenizerFast(
+    tokenizer_file=hf_hub_download(repository, "tokenizer.json"), pad_token="[PAD]"
+)
 
 # %% [markdown]
 # ## Compile
@@ -39,12 +41,7 @@ print(model.inputs, model.outputs, sep="\n")
 
 # %%
 texts = ["The cat is asleep.", "A kitten takes a nap", "Interest rates rose again in March."]
-encoded = tokenizer.encode_batch(texts, padding=Padding())
-feeds = {
-    "input_ids": np.array([each.ids for each in encoded]),
-    "attention_mask": np.array([each.attention_mask for each in encoded]),
-    "token_type_ids": np.array([each.type_ids for each in encoded]),
-}
+feeds = dict(tokenizer(texts, padding=True, return_token_type_ids=True, return_tensors="np"))
 tokens = model(**feeds)
 
 vectors = (tokens * feeds["attention_mask"][..., None]).sum(1)

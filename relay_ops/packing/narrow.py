@@ -60,7 +60,7 @@ def starting(cpu: Cpu) -> Rule:
             return None
         if node.shape[-1] < cpu.lanes("float32") or not (stage := _stage_of(node, depth)):
             return None
-        found, size = stage.layer.format, data.attributes.get("block_size")
+        found, size = stage.layer.format, data.attributes.get("block_size", 0)
         if data.op == "ext.round_blocks" and rounded.is_possible(cpu) and size % found.block == 0:
             layer = stage.layer._replace(storage=tuple(found._replace(rounded=size)))
             data, stage = data.inputs[0], dataclasses.replace(stage, layer=layer)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from ..graph.nodes import Node
-from ..graph.rewriting import rule
+from ..graph.rewriting import Rule, rule
 from ..ops.activation.activation import activation_op
 from .roundings import is_rounded
 
@@ -17,6 +17,8 @@ _GELU_CUBIC = math.sqrt(2 / math.pi) * np.array([0, 1, 0, 0.044715])
 _LARGEST = 64
 #: A formula has so many steps at most.
 _DEPTH = 8
+#: A few roundings of float32.
+_TOLERANCE = 1e-6
 
 
 def scalar_of(node: Node) -> tuple[Node, float] | None:
@@ -64,8 +66,10 @@ def _polynomial(node: Node, x: Node, depth: int = _DEPTH) -> Any:
     return getattr(polynomial, f"poly{node.op[:3]}")(a, b)
 
 
-def _is_near(found: Any, wanted: Any) -> bool:
-    return found is not None and len(found) == len(wanted) and np.allclose(found, wanted, 1e-6, 0)
+def _is_near(found: Any, wanted: Any, tolerance: float = _TOLERANCE) -> bool:
+    return (
+        found is not None and len(found) == len(wanted) and np.allclose(found, wanted, tolerance, 0)
+    )
 
 
 def _base(node: Node) -> Node:
@@ -95,7 +99,7 @@ def _clipped(node: Node) -> tuple[Node, float, float] | None:
     return (data, float(low), float(high)) if low <= high else None
 
 
-def _gate(gate: Node, x: Node, number: float) -> tuple[Any, ...] | None:
+def _gate(gate: Node, x: Node, number: float, tolerance: float) -> tuple[Any, ...] | None:
     """The activation that `number * x * gate` is."""
     base = _base(gate)
     if (line := _polynomial(gate, base)) is None:
@@ -115,23 +119,30 @@ def _gate(gate: Node, x: Node, number: float) -> tuple[Any, ...] | None:
     if base.op == "sigmoid" and _is_near(line, [0, 1]) and inner is not None and len(inner) == 2:
         return None if inner[0] else ("silu", float(inner[1]))
     if _is_near(line, [0.5, 0.5]) and _is_near(
-        inner, [0, math.sqrt(0.5)] if base.op == "erf" else _GELU_CUBIC
+        inner, [0, math.sqrt(0.5)] if base.op == "erf" else _GELU_CUBIC, tolerance
     ):
         return {"erf": ("gelu",), "tanh": ("gelu_tanh",)}.get(base.op)
     return None
 
 
-@rule("multiply", "divide")
-def find_gated(node: Node) -> Node | None:
-    """x times a function of x: SiLU, hard swish, and both forms of GELU."""
-    if node.dtype != "float32":
+def finding_gated(tolerance: float = _TOLERANCE) -> Rule:
+    """The rule for x times a function of x: SiLU, hard swish, and both forms of GELU.
+
+    The constants of a GELU may be off by a share of `tolerance`.
+    """
+
+    @rule("multiply", "divide")
+    def find_gated(node: Node) -> Node | None:
+        if node.dtype != "float32":
+            return None
+        number, factors = _factors(node)
+        for x, gate in itertools.permutations(factors) if len(factors) == 2 else ():
+            if x.rank == node.rank and (found := _gate(gate, x, number, tolerance)):
+                is_exact = found[0] == "hard_swish" and is_rounded(node)
+                return None if is_exact else activation_op(x, activation=found)
         return None
-    number, factors = _factors(node)
-    for x, gate in itertools.permutations(factors) if len(factors) == 2 else ():
-        if x.rank == node.rank and (found := _gate(gate, x, number)):
-            is_exact = found[0] == "hard_swish" and is_rounded(node)
-            return None if is_exact else activation_op(x, activation=found)
-    return None
+
+    return find_gated
 
 
 @rule("multiply", "divide", "clip", "maximum", "minimum")

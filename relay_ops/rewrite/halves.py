@@ -7,11 +7,14 @@ from ..graph import nodes, stock, vocabulary
 from ..graph.nodes import Node
 from ..graph.rewriting import Graph, rule
 from ..op import as_list
+from . import activations, constants
 
 _WIDTHS = {"float16", "float32"}
 #: What may lie between a sum of squares and its use, with a number as any other operand.
 _STEPS = ("sqrt", "rsqrt", "power", "add", "multiply", "divide", "maximum", "clip")
 _MOST_STEPS = 8
+#: A few roundings of float16.
+_COARSE = 2e-3
 _HALVES = ("float16", "bfloat16")
 _LAYERS = ("ext.matmul", "ext.conv", "ext.conv_transpose", "ext.quantized_matmul")
 #: These are the same op on float32.
@@ -138,3 +141,4 @@ def widen_model(graph: Graph) -> None:
                 graph.replace(node, nodes.pack([stock.cast(x, found.dtype) for x, found in pairs]))
             else:
                 graph.replace(node, stock.cast(result, node.dtype))
+    graph.rewrite([constants.fold, activations.finding_gated(_COARSE)])

@@ -130,7 +130,7 @@ def adopt_pools_and_copies(graph: Graph) -> None:
 
 def recognize(graph: Graph) -> None:
     """Find ops in their spelled-out forms, the larger forms first."""
-    graph.rewrite([norms.find_layer_norm, norms.find_softmax, activations.find_gated])
+    graph.rewrite([norms.find_layer_norm, norms.find_softmax, activations.finding_gated()])
     graph.rewrite([norms.find_rms_norm, activations.find_hard_sigmoid, transposes.find_shuffle])
     graph.rewrite([activations.adopt_plain, decoders.find_rotary, *decoders.IN_PLACE])
 

@@ -74,6 +74,13 @@ def pass_elementwise(node: Node) -> Node | None:
         return None
     if not all(_is_free(each, order) for each in node.inputs):
         return None
+    first = node.inputs[0]
+    if (
+        node.op == "concatenate"
+        and first.op == "input"
+        and not known(first.shape[node.attributes["axis"]])
+    ):
+        return None  # a cache, which can grow in place as it lies
     moved = {"axis": order[node.attributes["axis"]]} if node.op == "concatenate" else {}
     return transpose(node.on(*(_untransposed(each, order) for each in node.inputs), **moved), order)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tvm_ext
-from tests.onnx_models import floats, parse
+from tests.onnx_models import assert_same, floats, on_runtime, parse
 
 
 def test_a_name_is_checked_only_where_the_graph_relies_on_it(tmp_path):
@@ -73,3 +73,17 @@ def test_winograd_keeps_nan_and_inf_to_their_windows(size):
     x[0, 5, 2, 3], want[0, :, 1:4, 2:5] = np.nan, np.nan
     x[0, 9, 9, 6], want[0, :, 8:11, 5:8] = np.inf, weight[:, 9, ::-1, ::-1] * np.inf
     np.testing.assert_allclose(model(x), want, atol=2e-2)
+
+
+def test_a_heavy_layer_chooses_its_method_by_the_image(tmp_path):
+    text = "g (float[b,200,h,w] x) => (y) { y = Conv <pads = [1,1,1,1]> (x, k) }"
+    model = tvm_ext.compile(proto := parse(text, k=(weight := floats(136, 200, 3, 3) / 40)))
+    for shape in ((3, 200, 4, 5), (1, 200, 37, 30)):
+        x = floats(*shape)
+        x[-1, 7, 2, 3] = np.nan if shape[0] == 1 else 0
+        assert_same(model.run({"x": x}), on_runtime(proto, {"x": x}), atol=1e-4)
+        x[-1, 7, 2, 3] = 1
+        assert_same(model.run({"x": x}), on_runtime(proto, {"x": x}), atol=1e-4)
+    assert "adaptive" in [row.method for row in model.profile({"x": x}, 1).rows]
+    model.save(tmp_path / "model.so")
+    assert (tmp_path / "model.so").stat().st_size < 1.4 * weight.nbytes

@@ -55,8 +55,10 @@ def test_opcheck(name, target):
         assert passed["dynamic"] and passed["empty"]
     elif target == "host":
         passed = check([typical, *refused])
-        # Its inputs cannot be emptied one at a time.
-        assert passed["dynamic"] and (passed["empty"] or name == "ext.suppress")
+        # Their inputs cannot be emptied one at a time.
+        assert passed["dynamic"] and (
+            passed["empty"] or name in ("ext.suppress", "ext.packed_attention")
+        )
         if rest:
             check(rest, ["values"])
     else:

@@ -28,7 +28,7 @@ from ..scalar import (
     wide,
 )
 from ..targets.cpu import Cpu
-from ..vectors import constant, convert, shuffle, splat
+from ..vectors import constant, convert, shuffle
 from .geometry import Layout
 
 
@@ -130,4 +130,4 @@ def schedule(
 
 
 def _twice(value: Expr, lanes: int) -> Expr:
-    return splat(value, 2) if lanes == 1 else shuffle([value], [at // 2 for at in range(2 * lanes)])
+    return shuffle([value], [at // 2 for at in range(2 * lanes)])

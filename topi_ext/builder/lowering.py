@@ -109,7 +109,7 @@ def lower(
         return _lower_primitives(arguments, outputs, anchor, schedule, machine)
     # A CPU reads the arrays of its caller where they lie.
     buffers = [
-        compat.declare(t.shape, str(t.dtype), t.op.name, aligned=aligned)
+        compat.declare(t.shape, str(t.dtype), _name(t, machine), aligned=aligned)
         for tensors, aligned in ((arguments, not machine.is_host), (outputs, True))
         for t in tensors
     ]
@@ -119,6 +119,11 @@ def lower(
         group.run(anchor, schedule, knobs)
     group.materialize(outputs)
     return compat.prim_func(buffers, group.nest.finish())
+
+
+def _name(tensor: Tensor, machine: Machine) -> str:
+    """A device's kernels are written in C++, where a name such as ``new`` is taken."""
+    return str(tensor.op.name) if machine.is_host else f"{tensor.op.name}_"
 
 
 def _lower_primitives(
@@ -237,7 +242,7 @@ class _Group:
     def _temporary(self, tensor: Tensor) -> Output:
         dtype, shape = str(tensor.dtype), dims(tensor)
         size = maximum(product(shape), 1)
-        array = self.nest.allocate(size, storage_type(dtype), "global", tensor.op.name)
+        array = self.nest.allocate(size, storage_type(dtype), "global", _name(tensor, self.machine))
         return Output(self.nest, View(array, shape, dtype, self.may_broadcast), dtype)
 
     def _store(self, tensors: Sequence[Tensor]) -> None:

@@ -48,15 +48,17 @@ class Geometry:
         cls,
         past: Sequence[Int],
         new: Sequence[Int],
-        places: Sequence[Int] | None,
+        places: Any,
         axis: int,
         column: int,
         kept: Int,
     ) -> "Geometry":
-        """From the shapes and attributes of a call."""
+        """From a call: two shapes, a tensor, view or type of the places if any, and attributes."""
         kept = past[axis] if kept is None else wide(kept)
         count = new[axis if len(new) == len(past) else 1]
-        return cls(past, new, axis, column, kept, kept + count if places is None else places[0])
+        return cls(
+            past, new, axis, column, kept, kept + count if places is None else dims(places)[0]
+        )
 
     @property
     def count(self) -> Int:
@@ -84,9 +86,7 @@ def append(
     **_: Any,
 ) -> Tensor:
     """The past up to each item's start, the new rows, and then zeros."""
-    found = Geometry.of(
-        dims(past), dims(new), None if places is None else dims(places), axis, column, kept
-    )
+    found = Geometry.of(dims(past), dims(new), places, axis, column, kept)
 
     def element(*at: Expr) -> Expr:
         index = list(map(wide, at))
@@ -114,7 +114,7 @@ def check_starts(
     """No gap lies before the new rows, and they fit."""
     if starts is None:
         return []
-    found = Geometry.of(past.shape, new.shape, places and places.shape, axis, column, kept)
+    found = Geometry.of(past.shape, new.shape, places, axis, column, kept)
 
     def fits(item: Int) -> Bool:
         start = wide(starts[item])
@@ -143,7 +143,7 @@ def schedule(
 ) -> None:
     """Threads share the planes. In place, the past is neither read nor written."""
     nest.method("in place" if in_place else "rows")
-    found = Geometry.of(past.shape, new.shape, places and places.shape, axis, column, kept)
+    found = Geometry.of(past.shape, new.shape, places, axis, column, kept)
     planes, width, lanes = past.shape[:axis], product(past.shape[axis + 1 :]), cpu.lanes(past.dtype)
     moves = not in_place or negate(equal(past.shape[axis], output.shape[axis]))
     traffic = (found.count + as_expr(moves) * found.kept) * width * (bits_of(past.dtype) // 4)

@@ -214,11 +214,7 @@ def quantized_matmul(
         fields = convert(
             weight.load(column * weight.shape[1] + quotient(at, each), size // each), "int32"
         )
-        steps = (
-            splat(fields, size)
-            if size == each
-            else shuffle([fields], [i // each for i in range(size)])
-        )
+        steps = shuffle([fields], [i // each for i in range(size)])
         shifts = ramp(constant(0, "int32"), size, bits) & like(steps, 7)
         steps, block = (steps >> shifts) & like(steps, 2**bits - 1), quotient(at, block_size)
         zero = (

@@ -138,8 +138,8 @@ def build_model(
                 pipeline.run(graph, pipeline.steps_for(target, winograd, own_host=True), dump.graph)
             tensors = (x.type for x in graph.results if isinstance(x.type, Type))
             results = [spec_of(f"output_{at}", each) for at, each in enumerate(tensors)]
-            pairs = options.state_pairs(state, inputs, signature.named_outputs(outputs, results))
-            built = build(graph, target, progress, dump, pairs)
+            states = options.state_pairs(state, inputs, signature.named_outputs(outputs, results))
+            built = build(graph, target, progress, dump, states)
     for own, declared in zip(built.manifest.inputs, inputs, strict=False):
         pairs = zip(own.shape, declared.shape, strict=True)
         built.manifest.ties[declared.name] = [

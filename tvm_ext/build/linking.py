@@ -35,6 +35,9 @@ _DATA = """
     .globl NAME({blob}), NAME(tvm_ext_weights)
     .balign {alignment}
 NAME({blob}): .incbin "{folder}/host.bin"
+#if defined(__x86_64__) && !defined(__APPLE__)
+    .section .lrodata, "al"  // after all else, which code reaches by offsets of 32 bits
+#endif
     .balign {alignment}
 NAME(tvm_ext_weights): .incbin "{folder}/weights.bin"
     .byte 0

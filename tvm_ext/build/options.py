@@ -119,5 +119,5 @@ def _indexed(data: Node, key: Sequence[Any]) -> Node:
         if not isinstance(each, slice):
             data = indexing.take(data, nodes.const(int(each)), axis)
         elif each != slice(None):
-            data = relay_ops.slice(data, *bounds, axis)
+            data = relay_ops.slice(data, each.start, each.stop, each.step, axis)
     return data

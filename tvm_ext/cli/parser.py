@@ -81,9 +81,6 @@ def make_parser() -> argparse.ArgumentParser:
     run.add_argument("-o", "--outputs", type=pathlib.Path, metavar="OUT.npz", help="save outputs")
     run.add_argument("--repeat", type=_positive, default=5, help="timing rounds (default: 5)")
     run.add_argument(
-        "--threads", type=_positive, help="default: TVM_NUM_THREADS, or else one for each core"
-    )
-    run.add_argument(
         "--trace", type=pathlib.Path, metavar="TRACE.json", help="save the profile for Perfetto"
     )
     run.add_argument(
@@ -118,6 +115,25 @@ def make_parser() -> argparse.ArgumentParser:
     tune.add_argument("--trials", type=_positive, help="the most trials per task")
     tune.add_argument("--all-tasks", action="store_true", help="tune stock's ops too")
     tune.add_argument("--tracker", metavar="HOST:PORT:KEY", help="measure on an RPC device")
+
+    generate = command("generate", "write text with an exported language model")
+    generate.add_argument("folder", type=pathlib.Path, help="it holds the model and its tokenizer")
+    generate.add_argument("prompt")
+    generate.add_argument("--file", help="the model within the folder (default: model.onnx)")
+    generate.add_argument(
+        "--raw", action="store_true", help="continue the text, with no chat template"
+    )
+    generate.add_argument("--max-tokens", type=_positive, default=256, help="(default: 256)")
+    generate.add_argument(
+        "--temperature", type=float, default=0, help="to sample (default: 0, greedy)"
+    )
+    generate.add_argument("--top-k", type=_positive, default=0, help="sample among so many")
+    generate.add_argument("--top-p", type=float, default=1, help="sample within this probability")
+    generate.add_argument("--seed", type=int, help="for sampling")
+    for each in (run, generate):
+        each.add_argument(
+            "--threads", type=_positive, help="default: TVM_NUM_THREADS, or else one for each core"
+        )
 
     command("ops", "list the ops and the targets that they have schedules for")
     command("doctor", "check TVM, the toolchains and the optional packages")

@@ -40,11 +40,12 @@ class Context:
             state = self._start(shapes) if self._shapes is None else self._state
             try:
                 self._state, outputs = self._step(arrays, state)
-            except ValueError as error:
+            except (RuntimeError, ValueError):
                 if self._first_shapes(arrays) == shapes:
                     raise
-                cause = "the context holds the state of another batch size; reset() starts anew"
-                raise ValueError(f"{cause}: {error}") from None
+                raise ValueError(
+                    "the context holds the state of another batch size; reset() starts anew"
+                ) from None
             self._shapes = shapes
             del state
             self._release_outgrown()

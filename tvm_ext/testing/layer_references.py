@@ -171,6 +171,7 @@ def attention(
     q, k, v = map(apart, (query, key, value), heads.starts, counts, sizes)
     scores = q @ k.swapaxes(2, 3) * heads.scale
     if mask is not None:  # in the dtype of the data, where the lowest float swallows a score
+        mask = np.pad(mask, [(0, 0)] * 3 + [(0, k.shape[2] - mask.shape[3])])
         scores = (
             np.where(mask, scores, -np.inf)
             if mask.dtype == bool
@@ -178,8 +179,16 @@ def attention(
         )
     rows, columns = np.ogrid[: q.shape[2], : k.shape[2]]
     keys = k.shape[2] if lengths is None else lengths.reshape(-1, 1, 1, 1)
-    last = {"": keys, "start": rows, "end": rows + keys - q.shape[2]}[heads.causal]
-    scores = np.where((columns < keys) & (columns <= last), scores, -np.inf)
+    leads = {
+        "": keys,
+        "start": 0,
+        "end": keys - q.shape[2],
+        "cache": np.maximum(keys - q.shape[2], 0),
+    }
+    ages = rows + leads[heads.causal] - columns
+    scores = np.where(
+        (columns < keys) & (ages >= 0) & (ages < (heads.window or np.inf)), scores, -np.inf
+    )
     blind = scores.max(-1, keepdims=True, initial=-np.inf) == -np.inf
     result = np.where(blind, 0 if heads.zero_if_masked else np.nan, softmax(scores) @ v)
     merged = result.swapaxes(1, 2).reshape(len(q), q.shape[2], heads.heads * heads.value_size)

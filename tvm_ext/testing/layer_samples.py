@@ -1,5 +1,6 @@
 """Samples for `opcheck` of the layers of a network."""
 
+import dataclasses
 import functools
 import math
 
@@ -120,6 +121,8 @@ def _attention() -> dict[str, list[Sample]]:
     attend = functools.partial(Sample, references.attention)
     query, key, value = seeded(2, 4, 5, 6), seeded(2, 2, 7, 6), seeded(2, 2, 7, 3)
     grouped, joint, rows = Heads(4, 2, 6, 3, 0.4), seeded(2, 9, 24), seeded(12, 24)
+    step = seeded(2, 6, 1, 16), seeded(2, 2, 160, 16), seeded(2, 2, 160, 20)
+    windowed = Heads(6, 2, 16, 20, 0.3, causal="end", window=140)
     fused, offsets = (
         Heads(2, 2, 4, 4, 0.5, (0, 8, 16), True, "start"),
         np.array([0, 0, 5, 12], "int32"),
@@ -134,6 +137,14 @@ def _attention() -> dict[str, list[Sample]]:
                 seeded(1, 2, 9, 9, dtype="bool"),
                 np.array([9, 4], "int32"),
                 heads=fused,
+            ),
+            attend(*step, seeded(2, 1, 1, 150), np.array([150, 1], "int32"), heads=windowed),
+            attend(
+                query,
+                *(x.astype("float16") for x in (key, value)),
+                None,
+                np.array([7, 3], "int32"),
+                heads=dataclasses.replace(grouped, causal="cache", window=3),
             ),
             _bad(query, key, value, None, np.array([7, 8], "int32"), heads=grouped),
         ],

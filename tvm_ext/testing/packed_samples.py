@@ -8,9 +8,12 @@ import numpy as np
 
 from topi_ext.conv.compute import aligned
 from topi_ext.conv.layers import DYNAMIC, Layer
+from topi_ext.matmul.formats import Format
 from topi_ext.window import Window
 
+from ..serving.signature import numpy_dtype
 from . import layer_references as references
+from .decoder_samples import round_blocks
 from .references import max_pool
 from .sample import Sample, seeded
 
@@ -21,8 +24,17 @@ def _weights(random: np.random.Generator, layer: Layer) -> tuple[Any, ...]:
     """The arguments of `Layer.pack`. The scales of integers are powers of 2, and so exact."""
     shape = (*layer.kernel, layer.inputs // layer.groups, layer.outputs)
     size = math.prod(shape[:-1]) ** -0.5
+    if (found := layer.format).block:
+        blocks = (layer.inputs // found.block, layer.outputs)
+        scales = random.normal(0, size / found.middle, blocks).astype(numpy_dtype(found.scales))
+        steps, zeros = (
+            random.integers(2**found.bits, size=x, dtype="uint8") for x in (shape, blocks)
+        )
+        zeros = zeros if found.has_zeros else np.full_like(zeros, found.middle)
+        return steps, seeded(layer.outputs), 1, 0, scales.astype("float32"), zeros
     if not layer.quantized_input:
-        return random.normal(0, size, shape).astype("float32"), seeded(layer.outputs) * layer.biased
+        weight = random.normal(0, size, shape).astype(numpy_dtype(found.dtype))
+        return weight.astype("float32"), seeded(layer.outputs) * layer.biased
     low, high = (-128, 127) if layer.operand_dtype in ("int8", "uint8") else (-255, 255)
     scale = 2.0 ** (round(math.log2(size / 256)) + random.integers(0, 2, layer.outputs))
     bias, offset = random.integers(-9, 9, (2, layer.outputs))
@@ -52,7 +64,14 @@ def packed_sample(
             x = x * np.expand_dims(scale, tuple(range(scale.ndim - 1, x.ndim - 1)))
         x = references.activation(x if shift is None else x + shift, given.get("before", ()))
         for layer, weights in zip(layers, plain, strict=True):
-            x = (_on_integers if layer.quantized_input else _apply)(layer, x, *weights)
+            apply = (
+                _on_blocks
+                if layer.format.block
+                else _on_integers
+                if layer.quantized_input
+                else _apply
+            )
+            x = apply(layer, x, *weights)
             x = x + residual if residual is not None and layer is layers[-1] else x
             x = references.activation(x, layer.activation)
             x = (
@@ -74,6 +93,26 @@ def planar_sample(layer: Layer, data: np.ndarray) -> Sample:
         return np.moveaxis(references.activation(sums, layer.activation), -1, 1)
 
     return Sample(reference, data, *_weights(np.random.default_rng(0), layer), layer=tuple(layer))
+
+
+def rows_sample(layer: Layer, ids: np.ndarray) -> Sample:
+    """A sample of a lookup in seeded weights."""
+    given = _weights(np.random.default_rng(0), layer)
+    table = _real(layer, given[0], *given[4:]) if layer.format.block else given[0]
+    weights = np.resize(layer.pack(*given), aligned(layer.size))
+    return Sample(lambda ids, *_, **__: table.T[ids], ids, weights, layer=tuple(layer))
+
+
+def _real(layer: Layer, steps: np.ndarray, scales: np.ndarray, zeros: np.ndarray) -> np.ndarray:
+    scales, zeros = (
+        each.repeat(layer.format.block, 0).astype("float64") for each in (scales, zeros)
+    )
+    return (steps - zeros) * scales
+
+
+def _on_blocks(layer: Layer, x: np.ndarray, steps: np.ndarray, bias: Any, *more: Any) -> np.ndarray:
+    x = round_blocks(x, layer.format.rounded) if layer.format.rounded else x
+    return x @ _real(layer, steps, *more[2:]) + bias
 
 
 def _on_integers(
@@ -136,6 +175,8 @@ def packed_samples() -> dict[str, list[Sample]]:
     integers = [layer("direct", 5, 10, 3, 3, pad=1)._replace(operand_dtype="int16"), block[1]]
     integers = [each._replace(**narrow) for each in integers]
     ranged = [dense[0]._replace(quantized_input=DYNAMIC, operand_dtype="uint8")]
+    formats = Format("uint4", 16, "bfloat16", True), Format("bfloat16")
+    stored = [layer("direct", 64, 13)._replace(storage=tuple(each)) for each in formats]
     return {
         "packed_conv": [
             packed_sample(integers, seeded(1, 4, 5, 5, dtype="uint8")),
@@ -159,5 +200,9 @@ def packed_samples() -> dict[str, list[Sample]]:
             packed_sample(dense, seeded(2, 7, 5), None, None, seeded(2, 7, 13)),
             packed_sample([dense[0]._replace(biased=False)], seeded(1, 5)),
             packed_sample(ranged, seeded(9, 5)),
+            *(packed_sample([each], seeded(7, 64)) for each in stored),
+        ],
+        "packed_rows": [
+            rows_sample(each, np.array([[0, 12], [-2, 5]])) for each in [*stored, *dense]
         ],
     }

@@ -9,6 +9,7 @@ import numpy as np
 from topi_ext.window import Window
 
 from . import references
+from .decoder_samples import decoder_samples
 from .imported_samples import imported_samples
 from .layer_samples import layer_samples
 from .sample import Sample, seeded
@@ -27,6 +28,7 @@ _BAD_OFFSETS = [
 def builtin_samples() -> dict[str, list[Sample]]:
     """The samples of each built-in op, by its name. The first of each is the most typical."""
     samples = _pools() | _slices() | _sequences() | layer_samples() | imported_samples()
+    samples |= decoder_samples()
     return {f"ext.{name}": each for name, each in samples.items()}
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from topi_ext.attention import compute, cpu, cuda
 from topi_ext.attention.geometry import CAUSAL, Heads
 from topi_ext.attention.geometry import layouts as layouts_of
+from topi_ext.ragged.bags import check_offsets
 from topi_ext.scalar import all_of, any_of, equal, known, product
 
 from ... import host, infer_shape
@@ -170,7 +171,7 @@ def packed_attention_op(
 packed_attention_op.implement(
     compute.packed_attention,
     cpu=cpu.packed_attention,
-    checks=lambda *views, **_: compute.check_sequences(*views[:4], views[3]),
+    checks=lambda query, _, __, offsets, *___, **____: check_offsets(offsets, query.shape[1]),
 )
 packed_attention_op.sample_inputs(
     lambda *given, **_: {"offsets": _even_sequences(*given)["offsets"]}

@@ -53,7 +53,7 @@ def append_op(
     if places is not None:
         require(starts is not None, "places need starts")
         infer_shape.expect_rank(places, 1)
-    found = kernel.Geometry.of(past.shape, new.shape, places and places.shape, axis, column, kept)
+    found = kernel.Geometry.of(past.shape, new.shape, places, axis, column, kept)
     room = found.length if room is None else room
     fits = all_of(found.kept >= 0, found.kept <= past.shape[axis], found.length <= room)
     require(fits, "a past of shape {} has no room for its rows", past.shape)

@@ -41,7 +41,7 @@ def _is_tame(node: Node) -> bool:
     if node.op in ("divide", "power"):
         number = node.inputs[1].number
         return bool(number) and (node.op == "divide" or number in (2, 3))
-    return node.op in _TAME
+    return node.op in _TAME or (node.op == "cast" and node.dtype == "float32")
 
 
 def _is_ordinary(entry: Node) -> bool:
@@ -51,7 +51,7 @@ def _is_ordinary(entry: Node) -> bool:
         return node.inputs[:1] if node.op in ("ext.gather", "take") else node.inputs
 
     return all(
-        bool(abs(x.value).max(initial=0) < _ORDINARY)
+        all(abs(float(end(initial=0))) < _ORDINARY for end in (x.value.min, x.value.max))
         if x.op == "constant"
         else x.op in ("ext.gather", "take") or _is_tame(x)
         for x in upstream(entry, sources=sources)

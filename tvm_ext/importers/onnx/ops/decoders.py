@@ -19,7 +19,7 @@ def _rotated(x: Node, places: Node, tables: list[Node], interleaved: bool, width
     """The first `width` columns of `x` [batch, heads, rows, size], at `places` [batch, rows]."""
     if width:
         tables = [relay_ops.slice(each, 0, width // 2, None, -1) for each in tables]
-    return relay_ops.rotary(x, *tables, cast(places, "int64"), interleaved=interleaved)
+    return relay_ops.rotary(x, tables[0], tables[1], cast(places, "int64"), interleaved=interleaved)
 
 
 @microsoft(
