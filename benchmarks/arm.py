@@ -1,11 +1,13 @@
 """What can be said of ARM without the hardware. Neither kind of figure is a time.
 
 ``pools`` and ``layers`` count the instructions executed under qemu, beside stock's. ``tile`` gives
-llvm-mca's model of the innermost loop of products, which knows nothing of caches.
+llvm-mca's model of the innermost loop of products, which knows nothing of caches, and ``narrow``
+that of the loops on narrow weights.
 """
 
 import argparse
 import importlib.metadata
+import itertools
 import os
 import re
 import subprocess
@@ -17,6 +19,7 @@ import tvm
 from tvm import relay
 from tvm.relay import nn
 
+import relay_ops
 from tvm_ext.testing import qemu
 from tvm_ext.testing.sample import seeded
 
@@ -24,7 +27,8 @@ from . import engines, timing, workloads
 
 _TARGETS = {"aarch64": qemu.AARCH64, "armv7": qemu.ARMV7}
 _CORES = {"aarch64": ("cortex-a76", "neoverse-n1", "neoverse-v2"), "armv7": ("cortex-a57",)}
-_PRODUCT = re.compile(r"\s*(fmla|vmul|vadd|vmla|vfma)\b")
+_PRODUCT = re.compile(r"\s*(fmla|sdot|smmla|vmul|vadd|vmla|vfma)\b")
+_ARITHMETIC = re.compile(r"\s*(?!ld|st|mov)\w+\s+v\d")
 
 Cases = Iterator[tuple[str, Any, np.ndarray]]
 
@@ -72,7 +76,12 @@ def tile_loop(mod: Any, target: str) -> list[str]:
     assembly = engines.build(mod, target, True).lib.get_source("asm")
     loops = re.findall(r"^(\.LBB\w+):\n((?:(?!\.LBB).*\n)*?\s+b\S*\s+\1\n)", assembly, re.M)
     bodies = [re.findall(r"^\t[a-z].*", body, re.M) for _, body in loops]
-    return max(bodies, key=lambda lines: sum("]" in each for each in filter(_PRODUCT.match, lines)))
+    return max(
+        bodies,
+        key=lambda lines: sum(
+            "]" in each or "v" not in each.split()[0] for each in filter(_PRODUCT.match, lines)
+        ),
+    )
 
 
 def _cycles(lines: list[str], target: str, core: str) -> float:
@@ -98,17 +107,49 @@ def model(cases: Cases, arch: str) -> None:
             )
 
 
+def narrow() -> Cases:
+    for rows in (1, 48):
+        x, steps = relay.var("x", shape=(rows, 512)), relay.const(seeded(96, 512, dtype="uint8"))
+        blocks = steps, relay.const(seeded(96, 16))
+        products = {
+            "4 bits": relay_ops.quantized_matmul(x, *blocks, round_inputs=True),
+            "8 bits": relay_ops.quantized_matmul(x, *blocks, bits=8, round_inputs=True),
+            "float16": relay_ops.matmul(
+                x, relay.const(seeded(512, 96).astype("float16"), "float32")
+            ),
+        }
+        for name, y in products.items():
+            yield f"{name}, {rows} rows", tvm.IRModule.from_expr(y), seeded(rows, 512)
+
+
+def model_narrow(cases: Cases) -> None:
+    """These loops also widen and scale, so they are set beside all their vector arithmetic too."""
+    print("| weights | core | cycles | its products alone | its arithmetic alone |")
+    print("|---|---|--:|--:|--:|")
+    for (name, mod, _), core in itertools.product(cases, _CORES["aarch64"]):
+        loop = tile_loop(mod, f"{qemu.AARCH64} -mcpu={core}")
+        parts = [list(filter(each.match, loop)) for each in (_PRODUCT, _ARITHMETIC)]
+        whole, *least = (_cycles(each, qemu.AARCH64, core) for each in (loop, *parts))
+        print(
+            f"| {name} | {core} | {whole:.1f} | {least[0] / whole:.0%} | {least[1] / whole:.0%} |"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("arch", choices=_TARGETS)
-    parser.add_argument("suite", nargs="?", default="pools", choices=("pools", "layers", "tile"))
+    parser.add_argument(
+        "suite", nargs="?", default="pools", choices=("pools", "layers", "tile", "narrow")
+    )
     parser.add_argument("--only", default="", metavar="REGEX", help="the workloads to run, by name")
     args = parser.parse_args()
     os.environ["TOPHUB_LOCATION"] = "NONE"
-    cases = pools() if args.suite == "pools" else layers()
+    cases = {"pools": pools, "narrow": narrow}.get(args.suite, layers)()
     chosen = (each for each in cases if re.search(args.only, each[0]))
     if args.suite == "tile":
         model(chosen, args.arch)
+    elif args.suite == "narrow":
+        model_narrow(chosen)
     else:
         count(chosen, _TARGETS[args.arch])
 

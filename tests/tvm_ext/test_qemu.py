@@ -1,3 +1,6 @@
+import base64
+import os
+
 import numpy as np
 import pytest
 import tvm
@@ -5,11 +8,16 @@ from tvm import relay, te, tir
 from tvm.contrib.graph_executor import GraphModule
 from tvm.runtime.vm import VirtualMachine
 
+import relay_ops
 import tvm_ext
 from relay_ops.ops.quantize.products import integer_matmul_op
+from tests import decoders
 from tests.executors import as_module
 from tests.networks import Network
+from tests.onnx_models import on_runtime
 from topi_ext import methods
+from tvm_ext.serving import manifest
+from tvm_ext.testing.decoder_samples import real_weights, round_blocks
 from tvm_ext.testing.qemu import AARCH64, ARMV7, Emulator, count_instructions
 from tvm_ext.testing.sample import seeded
 from tvm_ext.toolchain import ToolchainError, cross
@@ -123,7 +131,11 @@ def test_whole_models(arm, kind):
     np.testing.assert_allclose(run_graph(arm, lib, x.value.float().numpy()), y.value, 0, 1e-4)
 
 
-@pytest.mark.parametrize("target", [f"{AARCH64},+dotprod", ARMV7], ids=["sdot", "armv7"])
+@pytest.mark.parametrize(
+    "target",
+    [f"{AARCH64},+dotprod", f"{AARCH64},+dotprod,+i8mm", ARMV7],
+    ids=["sdot", "i8mm", "armv7"],
+)
 def test_integer_products_are_exact(target):
     a, b = seeded(9, 150, dtype="uint8"), seeded(150, 21, dtype="int8")
     a[0], b[:, 0], zeros = 255, -128, (relay.const(3, "uint8"), relay.const(0, "int8"))
@@ -131,3 +143,55 @@ def test_integer_products_are_exact(target):
     with tvm_ext.enabled(), Emulator(target) as emulator:
         found = run_graph(emulator, relay.build(as_module([y]), target), a)
     np.testing.assert_array_equal(found, (a.astype("int32") - 3) @ b)
+
+
+@pytest.mark.parametrize(
+    ("features", "level"), [("", 0), (",+v8.2a,+dotprod", 4), (",+v8.6a,+dotprod,+i8mm", 4)]
+)
+def test_a_decoder_steps_in_place_on_the_pool(features, level, tmp_path):
+    """Rounding inputs to 8 bits turns a last digit into a whole step, so such errors are larger."""
+    proto, library, pool = decoders.genai(level), tmp_path / "model.so", tmp_path / "pool.so"
+    (model := tvm_ext.compile(proto, AARCH64 + features)).save(library)
+    with library.open("rb") as file:
+        told = manifest.read(file)
+    pool.write_bytes(base64.b64decode(told.pool))
+    tokens = np.random.default_rng(0).integers(decoders.WORDS, size=(1, 23))
+    past = decoders.empty_past(model, 1)
+    with Emulator(AARCH64) as arm:
+        machine = arm.session.load_module(str(library))["vm_load_executable"]()
+        machine["vm_initialization"](1, 0, 2)
+        call = {
+            x: arm.session.get_function(f"tvm_ext.qemu.{x}") for x in ("use_pool", "hold", "step")
+        }
+        call["use_pool"](str(pool), str(library), 3)
+        for name, _ in told.step.held:
+            call["hold"](tvm.nd.array(past.get(name, np.zeros((0, 0), "int64")), arm.device))
+        for start, stop in ((0, 21), (21, 22), (22, 23)):
+            feeds = {
+                "input_ids": tokens[:, start:stop],
+                "attention_mask": np.ones((1, stop), "int64"),
+            }
+            got = call["step"](
+                machine, *(tvm.nd.array(x, arm.device) for x in feeds.values())
+            ).numpy()
+            logits, *presents = on_runtime(proto, feeds | past)
+            assert np.linalg.norm(got - logits) < (2e-2 if level else 1e-5) * np.linalg.norm(logits)
+            past = decoders.as_past(past, presents)
+        assert len(os.listdir(f"/proc/{arm._pid}/task")) >= 4  # with two workers, and qemu's own
+
+
+@pytest.mark.parametrize("features", ["+dotprod", "+dotprod,+i8mm"])
+def test_weights_of_8_and_16_bits(features):
+    x, steps, scales = seeded(7, 256), seeded(70, 256, dtype="uint8"), seeded(70, 4) / 999
+    zeros, halves = seeded(70, 4, dtype="uint8"), seeded(256, 70, dtype="float16").astype("float32")
+    data, blocks = relay.var("x", shape=x.shape), map(relay.const, (steps, scales, zeros))
+    y = relay_ops.quantized_matmul(data, *blocks, bits=8, block_size=64, round_inputs=True)
+    y += relay_ops.matmul(data, relay.const(halves))
+    with tvm_ext.enabled(), Emulator(target := f"{AARCH64},{features}") as emulator:
+        found = run_graph(emulator, lib := relay.build(as_module([y]), target), x)
+    right = round_blocks(x, 64) @ real_weights(steps, scales, zeros, 8, 64).T + x @ halves
+    np.testing.assert_allclose(found, right, atol=1e-4)
+    assert all(
+        each in lib.lib.get_source("asm")
+        for each in ("smmla" if "i8mm" in features else "sdot", "fcvtl")
+    )

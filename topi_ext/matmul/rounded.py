@@ -34,7 +34,7 @@ def is_possible(cpu: Cpu) -> bool:
 def height(cpu: Cpu, found: Format) -> int:
     """The rows of a tile. Each has a sum of integers and one of floats for each vector."""
     if cpu.dot_bytes and cpu.registers > 16:
-        return 6 if cpu.arch == "x86" else 4
+        return 6 if cpu.arch == "x86" or cpu.has_byte_matrices else 4
     return 4 if cpu.dot_bytes or found.bits == 4 else 2
 
 
@@ -111,8 +111,11 @@ class Tile:
                 weights.lead(weights.start + done, share, blocks * size)
             places = [start + index * pitch(found, found.block) for start in self.starts]
             sums = self._start(block, places)
-            for part in nest.range(found.block // stretch):
-                self._stretch(sums, block, places, part * stretch, stretch)
+            if self.cpu.has_byte_matrices and len(places) % 2 == 0:
+                self._by_matrices(sums, block, places)
+            else:
+                for part in nest.range(found.block // stretch):
+                    self._stretch(sums, block, places, part * stretch, stretch)
             scales = weights.floats(block, found.scales)
             for at, own, totals in zip(places, sums, self.totals, strict=True):
                 factor = nest.keep(
@@ -171,6 +174,29 @@ class Tile:
                             cpu, "int16", words.recast(part.value, "int32"), times, total.value
                         )
                     )
+
+    def _by_matrices(
+        self, sums: Sequence[Sequence[Variable]], block: Int, places: Sequence[Int]
+    ) -> None:
+        """A whole block, in squares of two rows by two columns; see `words.Squares`."""
+        nest, bits = self.nest, self.format.bits
+        squares = words.Squares(nest, sums)
+        for part in nest.range(self.format.block // 16):
+            stored = [
+                self.weights.integers(block, part * (bits // 2) + row) for row in range(bits // 2)
+            ]
+            rows = [nest.keep(self.rows.load(at + part * 4, 4)) for at in places]
+            if bits == 8:
+                for half in range(2):
+                    columns = words.zipped(nest, *stored[2 * half : 2 * half + 2])
+                    squares.add(
+                        rows, (2 * half, 2 * half + 1), [self._bytes(x, 0) for x in columns]
+                    )
+                continue
+            columns = words.zipped(nest, *stored)
+            for half in range(2):
+                squares.add(rows, (half, half + 2), [self._bytes(x, half) for x in columns])
+        squares.finish()
 
     def _bytes(self, word: Expr, half: int) -> Expr:
         if self.format.bits == 8 and self.cpu.dot_bytes:

@@ -371,7 +371,11 @@ class _Product:
             for offset, first in operand.runs(*block.runs):
                 line = first + block.first
                 ahead = nest.keep(beyond + (tile * block.size + line - block.line) * pace)
-                for k, group in self._steps(block.length, self._group(operand)):
+                done = self._by_matrices(
+                    sums, operand, [at + offset for at in starts], line, block.length
+                )
+                for k, group in self._steps(block.length - done, self._group(operand)):
+                    k += done
                     rows_at = [at + offset + k * operand.step for at in starts]
                     inputs = (self._elements(operand, at, group) for at in rows_at)
                     at = nest.keep(self.weights[1] + (line + k) * width)
@@ -390,6 +394,30 @@ class _Product:
                 total.set(fma(x, weight, total.value))
         for total, *others in zip(*chains, strict=True):
             total.set(sum((each.value for each in others), total.value))
+
+    def _by_matrices(
+        self, sums: Sums, operand: Operand, starts: Sequence[Int], line: Int, length: Int
+    ) -> Int:
+        """Add four words of each row at a time with ARM's i8mm, if it can; gives how many."""
+        nest, (array, first) = self.nest, self.weights
+        fits = self.inputs == "int8" and self.lanes == 4 and len(starts) % 2 == 0
+        if not (self.cpu.has_byte_matrices and fits and self._group(operand) == 4):
+            return 0
+        squares, steps = words.Squares(nest, sums), nest.keep(quotient(length, 4))
+        for step in nest.range(steps):
+            rows = [nest.keep(self._elements(operand, at + 16 * step, 4)) for at in starts]
+            at = nest.keep(first + (line + 4 * step) * self.width)
+            for half in (0, 2):
+                pair = (
+                    [
+                        bitcast(array.load(at + (k * self.width + c), 4), "int32")
+                        for c in self.columns
+                    ]
+                    for k in (half, half + 1)
+                )
+                squares.add(rows, (half, half + 1), words.zipped(nest, *pair))
+        squares.finish()
+        return 4 * steps
 
     def _steps(self, length: Int, group: int) -> Iterator[tuple[Int, int]]:
         if self.cpu.arch == "x86" and self.height * len(self.columns) > _LONG_STEP:

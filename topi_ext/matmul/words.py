@@ -4,9 +4,12 @@ A word is four bytes where the target has a dot product of bytes, and two int16 
 byte products of plain AVX2 would saturate on whole bytes.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .. import compat
+from ..builder.nest import Nest, Variable
 from ..compat import Expr, tir
 from ..targets.cpu import Cpu
 from ..vectors import bits_of, convert, element_of, lanes_of, shuffle, vector_type
@@ -62,3 +65,44 @@ def dot(cpu: Cpu, inputs: str, x: Expr, weights: Expr, total: Expr) -> Expr:
         left, right = (shuffle([each], range(at, size * lanes, size)) for each in (a, b))
         total = total + convert(left, "int32") * convert(right, "int32")
     return total
+
+
+def zipped(nest: Nest, first: Sequence[Expr], second: Sequence[Expr]) -> list[Expr]:
+    """Two rows of words, as vectors that each have both words of two columns."""
+    pairs = zip(first, second, strict=True)
+    return [nest.keep(shuffle(x, [at, at + 4, at + 1, at + 5])) for x in pairs for at in (0, 2)]
+
+
+class Squares:
+    """A tile's `sums`, while each vector holds two rows by two columns, for ARM's i8mm."""
+
+    def __init__(self, nest: Nest, sums: Sequence[Sequence[Variable]]) -> None:
+        self.nest, self.sums = nest, sums
+        self.squares = [
+            [
+                nest.variable(shuffle([a.value, b.value], [at, at + 1, at + 4, at + 5]))
+                for a, b in zip(upper, lower, strict=True)
+                for at in (0, 2)
+            ]
+            for upper, lower in zip(sums[::2], sums[1::2], strict=True)
+        ]
+
+    def add(self, rows: Sequence[Expr], lanes: tuple[int, int], columns: Sequence[Expr]) -> None:
+        """Two `lanes` of the words of each row, times the `zipped` words of the columns."""
+        keep, picks = self.nest.keep, [*lanes, *(4 + each for each in lanes)]
+        weights = [keep(recast(each, "int8")) for each in columns]
+        for pair, totals in zip(zip(rows[::2], rows[1::2], strict=True), self.squares, strict=True):
+            x = keep(recast(shuffle(pair, picks), "int8"))
+            for weight, total in zip(weights, totals, strict=True):
+                total.set(
+                    compat.llvm_intrinsic(
+                        "int32x4", "llvm.aarch64.neon.smmla", total.value, x, weight
+                    )
+                )
+
+    def finish(self) -> None:
+        """Put the sums back by rows."""
+        for number, row in enumerate(self.sums):
+            squares, first = self.squares[number // 2], number % 2 * 2
+            for total, a, b in zip(row, squares[::2], squares[1::2], strict=True):
+                total.set(shuffle([a.value, b.value], [first, first + 1, first + 4, first + 5]))

@@ -62,6 +62,8 @@ class Cpu:
     follows_walks: bool = False
     #: Whether one instruction makes a vector of float32 from float16.
     widens_float16: bool = False
+    #: Whether one instruction multiplies two rows of eight bytes by two columns: ARM's i8mm.
+    has_byte_matrices: bool = False
     is_host = True
 
     @classmethod
@@ -100,6 +102,7 @@ class Cpu:
                 has("fullfp16"),
                 dot_bytes="int8" * has("dotprod"),
                 widens_float16=True,
+                has_byte_matrices=has("i8mm"),
             )
         return cls(arch, 16, 16, 16)
 

@@ -97,8 +97,8 @@ def _server(triple: str) -> Path:
         "-pthread",
         "-ldl",
     ]
-    source = Path(__file__).parent / "native/qemu/server.cc"
-    return shims.build("qemu_server", [source], flags, triple=triple)
+    sources = [Path(__file__).parent / f"native/qemu/{name}.cc" for name in ("server", "serving")]
+    return shims.build("qemu_server", sources, flags, triple=triple)
 
 
 def count_instructions(

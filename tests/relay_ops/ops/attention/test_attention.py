@@ -92,3 +92,13 @@ def test_static_lengths_with_a_few_left_over(queries, keys):
     [ours] = on_graph(as_module([relay_ops.attention(*inputs, causal="end")]), target=HOST)(feeds)
     mask = np.where(np.tri(queries, keys, keys - queries), 0, -np.inf)
     np.testing.assert_allclose(ours, unfused(*feeds.values(), mask), 0, 4e-6)
+
+
+def test_a_sliding_window_on_a_cache_that_is_partly_filled():
+    lengths = relay.var("lengths", shape=(2,), dtype="int32")
+    run = compiled(causal="end", lengths=lengths, window=20)
+    for queries, keys in [(1, 300), (17, 49), (65, 97)]:
+        feeds, given = tensors(queries, keys), np.int32([keys, keys - 9])
+        ages = given.reshape(2, 1, 1, 1) - queries + np.arange(queries)[:, None] - np.arange(keys)
+        right = unfused(*feeds.values(), np.where((ages >= 0) & (ages < 20), 0, -np.inf))
+        np.testing.assert_allclose(run(feeds, lengths=given), right, 0, 4e-6)
