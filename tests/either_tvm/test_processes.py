@@ -157,7 +157,9 @@ def test_processes_share_the_pages_of_one_library(start):
 
 def test_ctrl_c_leaves_no_worker_and_no_file(start, tmp_path, tmp_path_factory):
     script = """
+    import signal
     from topi_ext import compat
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     compat.build = lambda *_: (print(os.getpid(), flush=True), time.sleep(1000))
     try:
         tvm_ext.compile(parse(text, w=weight))

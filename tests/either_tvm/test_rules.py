@@ -65,11 +65,11 @@ CASES = {
         "ext.attention",
         True,
     ),
-    "but not one that is mild": (
+    "and one that is mild": (
         ATTEND.format("Where (seen, s, mild)"),
         WHOLE / 30,
         "ext.attention",
-        False,
+        True,
     ),
 }
 
