@@ -234,10 +234,22 @@ def _ragged() -> dict[str, Case]:
     }
 
 
+def _small(*shape: int, dtype: str) -> np.ndarray:
+    return (data(*shape) / 4).astype(numpy_type(dtype))
+
+
+def _blocks(outputs: int, depth: int, bits: int, size: int, dtype: str = "float32") -> list[Any]:
+    """Weights, scales and zero points."""
+    scales = (data(outputs, depth // size) / 4 / 2**bits).astype(dtype)
+    zeros = data(*scales.shape, dtype="uint8") >> 8 - bits
+    return [data(outputs, depth * bits // 8, dtype="uint8"), scales, zeros]
+
+
 def _products() -> dict[str, Case]:
     product, conv, spread = map(_op, ("matmul", "conv", "conv_transpose"))
     large, wide = {"rows": 128, "columns": 128}, {"rows": 16, "columns": 64}
-    signed = functools.partial(data, dtype="int8")
+    signed, narrow = functools.partial(data, dtype="int8"), _op("quantized_matmul")
+    half, brain = (functools.partial(_small, dtype=each) for each in ("float16", "bfloat16"))
     return {
         "tile_vectors": product(data(2, 35, 24), data(24, 68)).but(fused=True),
         "tile_large": product(data(20, 70), data(132, 20), a_axes=(1, 0), b_axes=(1, 0)).but(
@@ -252,6 +264,34 @@ def _products() -> dict[str, Case]:
         "tile_zero_points": _op("integer_matmul")(
             signed(2, 33, 8), signed(2, 8, 36), signed(2, 33), signed(2, 36)
         ),
+        "tile_columns": product(data(70, 36), data(20, 36), b_axes=(1, 0)),
+        "tensor_half": product(half(130, 72), half(72, 136)).but(knobs=large),
+        "tensor_turned": product(half(40, 24), half(70, 40), a_axes=(1, 0), b_axes=(1, 0)),
+        "tensor_odd": product(half(2, 19, 37), half(37, 21)).but(dynamic=["a"]),
+        "tensor_pairs": product(half(35, 18), half(18, 34)),
+        "tensor_brain": product(brain(17, 40), brain(40, 72)),
+        "tensor_brain_odd": product(brain(5, 7), brain(7, 9)),
+        "tensor_pieces": product(half(3, 300), half(300, 24)),
+        "tensor_bytes": _op("integer_matmul")(
+            data(20, 528, dtype="uint8"), signed(528, 40), data(dtype="uint8"), signed(40)
+        ),
+        "tensor_conv": conv(
+            half(2, 5, 6, 16), half(3, 3, 16, 40), half(40), **window_of(3, 3, pad=1)
+        ),
+        "tensor_stem": conv(
+            half(1, 7, 7, 3), half(3, 3, 3, 16), **window_of(3, 3, stride=2, pad=1)
+        ),
+        "blocks_row": narrow(data(1, 576), *_blocks(10, 576, 4, 32)),
+        "blocks_long_row": narrow(
+            half(1, 2048), *_blocks(5, 2048, 8, 64, "float16")[:2], bits=8, block_size=64
+        ),
+        "blocks_tile": narrow(data(5, 96), *_blocks(36, 96, 2, 16), bits=2, block_size=16),
+        "blocks_tensor": narrow(half(18, 64), *_blocks(20, 64, 4, 32, "float16")),
+        "conv_strips": conv(
+            data(2, 6, 9, 6),
+            data(2, 3, 1, 6),
+            **window_of(2, 3, stride=2, dilation=2, pad=2, groups=6),
+        ).but(dynamic=["data"]),
         "conv_vectors": conv(
             data(2, 5, 6, 16), data(3, 3, 16, 12) / 4, data(12), **window_of(3, 3, pad=1)
         ),
@@ -295,6 +335,8 @@ def _attention() -> dict[str, Case]:
     joint = Heads(2, 2, 4, 4, 0.5, (0, 8, 16), True, "start")
     unfilled = (np.arange(37 * 36) >= 36 * np.array([[35], [2]])).ravel()
     halves = [data(1, 1, 2 + i // 2, 140, dtype="float16") / (3 - i) for i in (0, 2, 2)]
+    causal = Heads(2, 2, 16, 16, 2.0, (0, 32, 64), True, "start")
+    side_by_side = _small(1, 67, 96, dtype="bfloat16")
     offsets = _offsets(0, 3, 33, 0, 8, 1, dtype="int32")
     return {
         "attention_masked": attend(query, key, value, hidden, heads=shared).but(fused=True),
@@ -305,6 +347,19 @@ def _attention() -> dict[str, Case]:
         .but(knobs={"rows": 2})
         .spoiled(2, unfilled, np.nan, ""),
         "attention_wide": attend(*halves, heads=Heads(1, 1, 140, 140, 0.1)),
+        "attention_tensor": attend(
+            *(
+                _small(1, *shape, dtype="float16")
+                for shape in ((2, 70, 24), (1, 37, 24), (1, 37, 40))
+            ),
+            data(1, 1, 70, 37, dtype="float16"),
+            heads=Heads(2, 1, 24, 40, 2.0),
+        ),
+        "attention_causal": attend(*[side_by_side] * 3, heads=causal),
+        "attention_hidden_nan": attend(
+            *(_small(1, 1, rows, 16, dtype="float16") for rows in (20, 45, 45)),
+            heads=Heads(1, 1, 16, 16, 2.0, causal="end", window=9),
+        ).spoiled(2, 3 * 16, np.nan, ""),
         "attention_dynamic": attend(
             *[rows[None]] * 3, data(1, 1, 45, 45, dtype="bool"), heads=joint
         ).but(dynamic=["query", "key", "value", "mask"], knobs={"rows": 8}),

@@ -10,10 +10,15 @@ from tvm.relay.backend import te_compiler
 from tvm.target import Target
 
 import tvm_ext
+from relay_ops.op import registered_ops
+from topi_ext.attention.geometry import Heads
 from topi_ext.compat import PrimFunc
+from tvm_ext.testing import Sample
+from tvm_ext.testing.calls import Call
 
 from .. import workloads
 from ..workloads import RAGGED, Workload
+from .layers import Layer
 
 
 def batched(workload: Workload, batch: int) -> Workload:
@@ -44,6 +49,17 @@ def lower(workload: Workload, target: Target, with_plugin: bool) -> PrimFunc:
         compiler.clear()
     [kernel] = lowered.funcs.functions.values()
     return kernel
+
+
+def lower_layer(layer: Layer, target: Target) -> PrimFunc:
+    """The kernel of one of `layers`."""
+    arrays = [np.broadcast_to(np.zeros((), dtype), shape) for dtype, shape in layer["inputs"]]
+    settings = layer["settings"]
+    if layer["op"] == "attention":
+        _, heads, _, size = arrays[0].shape
+        settings = {"heads": Heads(heads, heads, size, size, size**-0.5, **settings)}
+    op = registered_ops()[f"ext.{layer['op']}"]
+    return Call.of(op, Sample(lambda *_, **__: None, *arrays, **settings)).lower(target)
 
 
 def build(kernels: Mapping[str, PrimFunc], target: Target) -> tvm.runtime.Module:

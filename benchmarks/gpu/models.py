@@ -9,9 +9,6 @@ import onnx
 from tvm.target import Target
 
 import tvm_ext
-from tvm_ext.cli.stock import imported_by_stock
-
-from .. import engines
 
 NAMES = ("resnet18", "mobilenet-v2", "encoder", "decoder")
 #: Weights repeat after so many, so that a model takes little room in the bundle.
@@ -23,7 +20,6 @@ class Model:
     """A model of one output, its inputs, and what it must give."""
 
     proto: onnx.ModelProto
-    for_stock: onnx.ModelProto
     feeds: dict[str, np.ndarray]
     right: np.ndarray
 
@@ -44,13 +40,8 @@ class Model:
         with tempfile.TemporaryDirectory() as folder:
             networks.export(module, feeds, path := pathlib.Path(folder, "model.onnx"))
             proto = onnx.load(path)
-            networks.export_for_stock(module, feeds, path)
-            for_stock = onnx.load(path)
-        return cls(proto, for_stock, feeds, module(*map(torch.from_numpy, feeds.values())).numpy())
+        return cls(proto, feeds, module(*map(torch.from_numpy, feeds.values())).numpy())
 
-    def export(self, target: Target, with_plugin: bool, path: pathlib.Path) -> None:
-        """Write a library for the graph executor: through the plugin, or by stock alone."""
-        mod, params = tvm_ext.from_onnx(self.proto)
-        if not with_plugin:
-            mod = imported_by_stock(self.for_stock, {})
-        engines.build(mod, target, with_plugin, params).export_library(str(path))
+    def export(self, target: Target, path: pathlib.Path) -> None:
+        """Write its library, which is one for the graph executor."""
+        tvm_ext.compile(self.proto, target).save(path)

@@ -24,13 +24,14 @@ from .. import workloads
 from ..workloads import RAGGED, Workload
 from . import kernels
 from .cases import CASES, Case
+from .layers import LAYERS, Layer
 from .models import NAMES, Model
 from .runtime import digest
 
 #: What runs on the GPU machine, relative to the benchmarks package.
 _SOURCES = (
     *("__init__.py", "engines.py", "networks.py", "timing.py", "workloads.py"),
-    *("gpu/__init__.py", "gpu/run.py", "gpu/runtime.py"),
+    *(f"gpu/{name}.py" for name in ("__init__", "layers", "run", "runtime", "tasks")),
 )
 _MAIN = "import sys\n\nfrom benchmarks.gpu.run import main\n\nsys.exit(main())\n"
 
@@ -44,6 +45,7 @@ def pack(
     emulate: bool = False,
     sanitizer: Path | None = None,
     models: Mapping[str, Model] = {},
+    layers: Sequence[Layer] = (),
 ) -> None:
     """Write `bundle`. With `emulate` it is a rehearsal, which runs on this machine's CPU."""
     target = Target(f"cuda -arch={arch}", host="llvm")
@@ -54,7 +56,9 @@ def pack(
             "checks": _checks(cases, target, lowered, folder),
             "workloads": _workloads(timed, batches, target, lowered),
             "models": [_model(*each, target, folder) for each in models.items()],
+            "layers": [each | {"kernel": f"layer_{at}"} for at, each in enumerate(layers)],
         }
+        lowered |= {x["kernel"]: kernels.lower_layer(x, target) for x in manifest["layers"]}
         if lowered:
             kernels.build(lowered, target).export_library(str(folder / "kernels.so"))
         shutil.copy(Path(tvm.__file__).with_name("libtvm_runtime.so"), folder)
@@ -126,9 +130,8 @@ def _workloads(
 
 
 def _model(name: str, model: Model, target: Target, folder: Path) -> str:
-    """Build a model both ways, and save its arrays."""
-    for engine in ("plugin", "stock"):
-        model.export(target, engine == "plugin", folder / f"{name}.{engine}.so")
+    """Build a model, and save its arrays."""
+    model.export(target, folder / f"{name}.so")
     np.savez(folder / f"{name}.npz", model.right, **model.feeds)  # type: ignore[arg-type]
     return name
 
@@ -138,9 +141,7 @@ def main() -> None:
     parser.add_argument("bundle", type=Path, help="the zip file to write")
     parser.add_argument("--arch", default="sm_90", help="the GPU's architecture (default: sm_90)")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 64])
-    parser.add_argument(
-        "--only", default="", help="a pattern for the names of checks, workloads and models"
-    )
+    parser.add_argument("--only", default="", help="a pattern for the names of what is packed")
     parser.add_argument("--sanitizer", type=Path, help="a compute-sanitizer folder to take along")
     parser.add_argument("--emulate", action="store_true", help="rehearse on this machine's CPU")
     options = parser.parse_args()
@@ -149,14 +150,16 @@ def main() -> None:
     cases = {name: case for name, case in CASES.items() if re.search(options.only, name)}
     timed = [each for each in workloads.standard() if re.search(options.only, each["name"])]
     names = [name for name in NAMES if re.search(options.only, name)]
-    if not (cases or timed or names):
-        parser.error(f"no check, workload or model matches {options.only!r}")
+    layers = [each for each in LAYERS if re.search(options.only, each["name"])]
+    if not (cases or timed or names or layers):
+        parser.error(f"nothing matches {options.only!r}")
     options.bundle.parent.mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("TOPHUB_LOCATION", "NONE")
     pack(
         *(options.bundle, cases, timed, options.batches),
         *(options.arch, options.emulate, options.sanitizer),
         {name: Model.of(name) for name in names},
+        layers,
     )
     print(f"{options.bundle}: {options.bundle.stat().st_size / 1e6:.1f} MB")
 

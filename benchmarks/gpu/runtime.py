@@ -74,6 +74,10 @@ class Runtime:
         for name, function in functions.items():
             self.call("TVMFuncRegisterGlobal", name, function, 1)
 
+    def set_stream(self, stream: int | None) -> None:
+        """Launch this thread's kernels on `stream`."""
+        self.call("TVMSetStream", _CUDA, 0, c_void_p(stream))
+
     def upload(self, values: np.ndarray, dtype: str = "") -> "Tensor":
         """A copy of `values` on the device; `dtype` if their bits stand for another type."""
         values, dtype = np.asarray(values, order="C"), dtype or values.dtype.name

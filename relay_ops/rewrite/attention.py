@@ -196,8 +196,8 @@ def explain(graph: Graph) -> None:
 
 def _ending_in(node: Node) -> Node:
     shares, guarded = node.inputs[0], False
-    if node.op != "ext.matmul" or node.dtype != "float32":
-        raise _Unfused("its products are not of float32")
+    if node.op != "ext.matmul" or node.dtype not in ("float32", "float16", "bfloat16"):
+        raise _Unfused("its products are not of floats of 16 or 32 bits")
     while _keeps_matrices(shares) and len(shares.readers) == 1:
         shares = shares.inputs[0]
     if len(shares.readers) == 1 and (bound := _GUARDED.match(shares)):
@@ -240,12 +240,16 @@ def _fused(scores: _Scores, values: Node, guarded: bool) -> Node:
         if total is not None and selects:
             mask = stock("where", mask > 0, mask, total)
         elif total is not None:
-            mask = total + (stock("where", total >= HUGE, -mask, mask) if replaces else mask)
+            mask = total + (stock("where", _is_huge(total), -mask, mask) if replaces else mask)
         total, replaces = mask, replaces or selects
     sizes = leading[1], key.shape[1], query.shape[3], value_.shape[3]
     options: dict[str, Any] = {"zero_if_masked": guarded, "replaces": replaces, "fill": fill}
     heads = Heads(*sizes, scores.scale, causal="start" if causal else "", **options)
     return attention_op(query, key, value_, total, heads=heads)
+
+
+def _is_huge(terms: Node) -> Node:
+    return terms >= (np.inf if terms.dtype == "float16" else HUGE)
 
 
 def _by_heads(node: Node, leading: Sequence[Int]) -> Node | None:

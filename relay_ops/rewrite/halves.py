@@ -91,6 +91,16 @@ def root(node: Node) -> Node | None:
 RULES = (normalize, root)
 
 
+@rule("cast")
+def narrow_softmax(node: Node) -> Node | None:
+    """A softmax works in float32 in any case, so casts around it only keep it from an attention."""
+    (softmax,) = node.inputs
+    if softmax.op != "ext.softmax" or softmax.dtype != "float32" or softmax.inputs[0].op != "cast":
+        return None
+    (data,) = softmax.inputs[0].inputs
+    return softmax.on(data) if node.dtype == data.dtype in _HALVES else None
+
+
 def _is_half(node: Node) -> bool:
     return any(getattr(each, "dtype", None) in _HALVES for each in as_list(node.type))
 

@@ -8,18 +8,24 @@ from ..graph import extents, nodes, vocabulary
 from ..graph.nodes import Node, reshape, stock, transpose
 from ..graph.rewriting import rule
 from ..graph.vocabulary import both_ends, per_axis
-from ..infer_shape import Type
+from ..infer_shape import FLOATS, NUMBERS, Type
 from ..ops.conv.conv import conv_op, conv_transpose
 from ..ops.matmul.matmul import matmul
 from ..ops.resize.resize import resize
 
 CONVOLUTIONS = [f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")]
+_PRODUCTS = ("nn.dense", "nn.matmul", "nn.batch_matmul")
 _NEAREST_COORDINATES = ("half_pixel", "asymmetric")
 _LINEAR_COORDINATES = (*_NEAREST_COORDINATES, "align_corners", "pytorch_half_pixel")
 
 
 def _is_float32(node: Node) -> bool:
     return all(isinstance(x.type, Type) and x.dtype == "float32" for x in (node, *node.inputs))
+
+
+def _operands(node: Node) -> list[Node]:
+    """In the dtype of the result."""
+    return [stock("cast", x, dtype=node.dtype) if x.dtype != node.dtype else x for x in node.inputs]
 
 
 def _along(vector: Node, axis: int, rank: int) -> Node:
@@ -40,9 +46,7 @@ def convolution(node: Node) -> Node | None:
 def as_plugins(node: Node) -> Node | None:
     """A stock convolution of any dtype as the plugin's, if its layouts are plain."""
     found, rank = node.attributes, node.rank - 2
-    data, weight = (
-        stock("cast", x, dtype=node.dtype) if x.dtype != node.dtype else x for x in node.inputs
-    )
+    data, weight = _operands(node)
     layout, order, letters = found["data_layout"], found["kernel_layout"], "DHW"[-rank:]
     plain = sorted(layout) == sorted(f"NC{letters}") and sorted(order) == sorted(f"OI{letters}")
     if not (plain and found["out_layout"] in ("", layout)):
@@ -78,19 +82,47 @@ def as_plugins(node: Node) -> Node | None:
     return transpose(result, list(map(last.index, layout)))
 
 
-@rule("nn.dense", "nn.matmul", "nn.batch_matmul")
+@rule(*_PRODUCTS)
 def product_of(node: Node) -> Node | None:
     """All three are one op here."""
-    if not _is_float32(node) or node.inputs[1].rank < 2:
+    return _as_matmul(node) if _is_float32(node) else None
+
+
+def _as_matmul(node: Node) -> Node | None:
+    if node.inputs[1].rank < 2:
         return None
     a, b = (bool(node.attributes.get(f"transpose_{each}", each == "b")) for each in "ab")
-    return matmul(*node.inputs, transpose_a=a, transpose_b=b)
+    return matmul(*_operands(node), transpose_a=a, transpose_b=b)
+
+
+@rule(*CONVOLUTIONS, *_PRODUCTS)
+def any_layer(node: Node) -> Node | None:
+    """In any dtype."""
+    if not all(isinstance(x.type, Type) and x.dtype in NUMBERS for x in (node, *node.inputs)):
+        return None
+    if all(each.op == "cast" and _rounds_back(each) for each in node.readers):
+        return None
+    return _as_matmul(node) if node.op in _PRODUCTS else as_plugins(node)
+
+
+def _rounds_back(cast: Node) -> bool:
+    layer = cast.inputs[0]
+    is_half = cast.dtype in ("float16", "bfloat16") and layer.dtype == "float32"
+    return is_half and all(each.dtype == cast.dtype for each in layer.inputs)
+
+
+@rule("cast")
+def half_layer(node: Node) -> Node | None:
+    """Ours sum 16-bit floats in float32 in any case, and only such operands take tensor cores."""
+    (layer,) = node.inputs
+    is_layer = layer.op in (*CONVOLUTIONS, *_PRODUCTS) and _rounds_back(node)
+    return layer.on(*layer.inputs, out_dtype="") if is_layer else None
 
 
 @rule("nn.bias_add", "nn.prelu")
 def per_channel(node: Node) -> Node | None:
     """As plain arithmetic, which needs no layout."""
-    if not _is_float32(node) or node.inputs[1].rank != 1:
+    if node.dtype not in FLOATS or node.inputs[1].rank != 1:
         return None
     data, vector = node.inputs[0], _along(node.inputs[1], node.attributes["axis"], node.rank)
     if node.op == "nn.bias_add":
@@ -168,10 +200,21 @@ def widen_halves(node: Node) -> Node | None:
 
 @rule("ext.matmul")
 def read_transposed(node: Node) -> Node | None:
+    """On a CPU, only the kernel of float32 can."""
+    return _in_place(node) if node.dtype == "float32" else None
+
+
+@rule("ext.matmul")
+def read_any_transposed(node: Node) -> Node | None:
+    """On a GPU, all can."""
+    return _in_place(node)
+
+
+def _in_place(node: Node) -> Node | None:
     """An operand is read in place, unless neither of its last two axes then runs along memory."""
     for at, key in enumerate(("a_axes", "b_axes")):
         operand = node.inputs[at]
-        if operand.op == "transpose" and node.dtype == "float32":
+        if operand.op == "transpose":
             order = operand.attributes["axes"]
             order = tuple(order[axis] for axis in node.attributes[key] or range(operand.rank))
             if operand.rank - 1 in order[-2:]:
@@ -180,13 +223,6 @@ def read_transposed(node: Node) -> Node | None:
     return None
 
 
-RULES = (
-    convolution,
-    product_of,
-    per_channel,
-    inference_only,
-    drop_no_op,
-    resizing,
-    keep_rows_apart,
-    widen_halves,
-)
+_COMMON = (per_channel, inference_only, drop_no_op, resizing, keep_rows_apart)
+RULES = (convolution, product_of, *_COMMON, widen_halves)
+ON_GPU = (any_layer, half_layer, *_COMMON)

@@ -51,7 +51,14 @@ def steps_for(target: Target | None, winograd: bool, own_host: bool = False) -> 
     if target is None or target.kind.name in ("llvm", "cuda"):
         steps += [adopt_pools_and_copies]
     if takes_layers(target, "cuda"):
-        steps += [adopt_rows_and_products, fuse_attention, absorb_operands]
+        steps += [
+            recognize,
+            adopt_layers_on_gpu,
+            make_channels_last,
+            fuse_attention,
+            _given(drop_unread_rows, may_pack=False),
+            absorb_operands,
+        ]
     if takes_layers(target, "llvm"):
         cpu = Cpu.of(target)
         steps += [
@@ -61,7 +68,7 @@ def steps_for(target: Target | None, winograd: bool, own_host: bool = False) -> 
             _given(keep_integers, cpu=cpu),
             make_channels_last,
             fuse_attention,
-            _given(drop_unread_rows, own_host=own_host),
+            _given(drop_unread_rows, may_pack=own_host),
             _given(pack_layers, cpu=cpu, winograd=winograd),
             carry_out_copies,
         ]
@@ -140,17 +147,17 @@ def adopt_layers(graph: Graph) -> None:
     graph.rewrite([*_TIDY, *layers.RULES, norms.adopt])
 
 
-def adopt_rows_and_products(graph: Graph) -> None:
-    """On a GPU, convolutions and activations stay with stock, which tiles and fuses them."""
-    graph.rewrite([norms.find_layer_norm, norms.find_softmax])
-    graph.rewrite([norms.find_rms_norm])
-    graph.rewrite([*_TIDY, layers.product_of, layers.keep_rows_apart, norms.adopt])
-    graph.rewrite([*_TIDY, norms.absorb_weights, transposes.take_one])
+def adopt_layers_on_gpu(graph: Graph) -> None:
+    """As `adopt_layers`, in any dtype. Weights in blocks stay narrow."""
+    graph.rewrite([*_TIDY, *layers.ON_GPU, norms.adopt, halves.narrow_softmax])
+    graph.rewrite([*_TIDY, quantized.keep_blocks])
+    graph.rewrite([*_TIDY, quantized.fold_weights])
 
 
 def absorb_operands(graph: Graph) -> None:
-    """On a GPU, a product reads a transposition in place, and a norm adds its residual."""
-    graph.rewrite([layers.read_transposed, norms.absorb_residual])
+    """On a GPU, kernels read transpositions in place, and a norm adds its residual."""
+    graph.rewrite([*_TIDY, transposes.drop_unit, attention.read_in_place, *decoders.IN_PLACE])
+    graph.rewrite([layers.read_any_transposed, norms.absorb_residual])
 
 
 def keep_integers(graph: Graph, cpu: Cpu) -> None:
@@ -181,10 +188,10 @@ def fuse_attention(graph: Graph) -> None:
     attention.explain(graph)
 
 
-def drop_unread_rows(graph: Graph, own_host: bool) -> None:
+def drop_unread_rows(graph: Graph, may_pack: bool) -> None:
     """Slices and gathers move up, and a padded batch is packed."""
     graph.rewrite([*_TIDY, picks.move_up])
-    if own_host and graph.flat:
+    if may_pack and graph.flat:
         padding.pack_padding(graph)
 
 

@@ -9,7 +9,7 @@ from tvm.contrib.graph_executor import GraphModule
 import tvm_ext
 from tests import graph_cases
 from tests.onnx_models import parse
-from tvm_ext.testing.cuda_emulator import emulated_cuda
+from tvm_ext.testing.cuda_emulator import counted_traffic, emulated_cuda
 
 TARGET = "cuda -arch=sm_90"
 GPU = tvm.cuda(0)
@@ -255,3 +255,22 @@ def test_random_ops_draw_anew():
         models = [tvm_ext.compile(source, target) for target in ("cuda -arch=sm_90", None)]
         draws = [each(np.zeros(9, "float32")).tolist() for each in models for _ in range(2)]
     assert draws[:2] == draws[2:] and draws[0] != draws[1]
+
+
+@pytest.mark.parametrize(("stride", "conflicts", "wasted"), [(1, 0, 0), (2, 1, 4), (32, 31, 28)])
+def test_strided_accesses_in_a_loop_are_counted(stride, conflicts, wasted):
+    body = f"__shared__ float s[1024]; for (int i = 2;i--;) s[t * {stride}] = x[t * {stride}];"
+    with counted_traffic() as launches:
+        run_kernel(body, np.zeros(1024, "float32"), threads=32)
+    assert [each[1:] for each in launches] == [(1, conflicts, 4 + wasted, wasted)]
+
+
+@pytest.mark.parametrize("pending", [0, 1])
+def test_an_asynchronous_copy_arrives_when_it_is_waited_for(pending):
+    body = f"""__shared__ float s[64]; unsigned to = __cvta_generic_to_shared(s + t);
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, 4;" :: "r"(to), "l"(x + t));
+    asm volatile("cp.async.commit_group;");
+    asm volatile("cp.async.wait_group {pending};");
+    y[t] = s[t];"""
+    x = np.arange(64, dtype="float32")
+    np.testing.assert_array_equal(run_kernel(body, x), x * np.nan if pending else x)

@@ -15,7 +15,7 @@ import relay_ops
 import topi_ext
 import tvm_ext
 from benchmarks import workloads
-from benchmarks.gpu import kernels
+from benchmarks.gpu import kernels, layers
 from benchmarks.gpu.cases import CASES, Case, data
 from relay_ops.op import registered_ops
 from tests.executors import as_module
@@ -26,7 +26,7 @@ from topi_ext.copy import cuda as copy
 from topi_ext.targets.gpu import Gpu
 from topi_ext.window import Window
 from tvm_ext.testing import Sample, opcheck, references
-from tvm_ext.testing.cuda_emulator import emulated_cuda, live_buffers
+from tvm_ext.testing.cuda_emulator import counted_traffic, emulated_cuda, live_buffers
 from tvm_ext.toolchain import nvidia
 
 TARGET = tvm.target.Target("cuda -arch=sm_90", host="llvm")
@@ -114,9 +114,14 @@ def test_bad_data_is_reported_and_leaks_nothing(name, prepared, module):
         ("bags_gathered", 2, ["float4*)(weight"]),
         ("split_many", 1, []),
         ("scan_stretches", 2, ["__shfl_up_sync"]),
-        ("tile_vectors", 1, ["__shared__", "float4*)(a", "float4*)(b"]),
+        ("tile_vectors", 1, ["tvm_ext_copy_16", "tvm_ext_wait_1"]),
+        ("tensor_half", 1, ["tvm_ext_copy_16", "tvm_ext_turned_fragment", "tvm_ext_mma_f16"]),
+        ("tensor_brain_odd", 1, ["tvm_ext_put", "tvm_ext_mma_bf16"]),
+        ("tensor_bytes", 2, ["tvm_ext_mma_u8_s8"]),
+        ("attention_causal", 1, ["tvm_ext_mma_bf16"]),
+        ("blocks_row", 1, ["tvm_ext_word", "__shfl_xor_sync"]),
         ("tile_pieces", 2, ["workspace"]),
-        ("conv_vectors", 2, ["__shared__", "float4*)(data"]),
+        ("conv_vectors", 2, ["tvm_ext_copy_16"]),
         ("op_integer_conv", 1, ["__shared__"]),
         ("norm_in_warp", 1, ["__shfl_xor_sync", "float4*)(data"]),
         ("softmax_of_warps", 1, ["__shfl_xor_sync", "__shared__"]),
@@ -129,6 +134,40 @@ def test_cases_take_the_paths_that_they_are_named_for(name, count, marks, module
     bodies = re.findall(pattern, source_of(module), re.MULTILINE | re.DOTALL)
     assert len(bodies) == count
     assert [mark for mark in marks if mark not in "".join(bodies)] == []
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        layers.product(64, 128, 128, "float32"),
+        layers.product(64, 128, 128, "float16"),
+        layers.conv(1, 8, 32, 3, 1, "float32"),
+        layers.conv(1, 8, 32, 3, 1, "float16"),
+        layers.conv(1, 8, 32, 3, 32, "float32"),
+        layers.attention(1, 1, 64, 64, "", "float32"),
+        layers.attention(1, 1, 96, 64, "start", "float16"),
+        layers.step(2048, 8),
+    ],
+    ids=lambda each: each["name"],
+)
+def test_loops_are_coalesced_and_meet_in_no_bank(layer):
+    arrays = layers.inputs(layer)
+    right = layers.peer(layer, arrays, "cpu")().contiguous().numpy()
+    kernel = kernels.build({"layer": kernels.lower_layer(layer, TARGET)}, TARGET)["layer"]
+    with counted_traffic() as launched:
+        assert_right(kernel, arrays, [right], 1e-2 * np.abs(right).max())
+    assert launched[0].sectors
+    assert (launched[0].bank_conflicts, launched[0].wasted_sectors) == (0, 0)
+
+
+def test_a_gpu_before_sm_80_gets_no_instruction_that_it_lacks():
+    target = tvm.target.Target("cuda -arch=sm_75", host="llvm")
+    names = "tile_vectors", "tile_double", "tile_zero_points", "tensor_turned", "attention_tensor"
+    prepared = {name: CASES[name].prepare(target) for name in names}
+    module = kernels.build({name: each[0] for name, each in prepared.items()}, target)
+    assert not re.search("cp.async|mma.sync|ldmatrix", source_of(module))
+    for name, (_, inputs, outputs) in prepared.items():
+        assert_right(module[name], inputs, outputs, CASES[name].tolerance)
 
 
 def test_data_is_checked_on_the_current_stream(prepared, module):
@@ -279,7 +318,7 @@ def test_stock_ops_inside_enabled():
         np.testing.assert_allclose(actual, right.numpy(), 1e-5, 1e-6)
 
 
-def test_a_whole_model_has_our_rows_and_products_and_stocks_convolution():
+def test_a_whole_model_under_relay_build_has_our_kernels():
     model = parse(
         """g (float[1, 3, 8, 8] x) => (float[1, 16, 8] y)
         <int64[3] flat = {1, 8, 16}, int64[4] apart = {1, 16, 2, 4}, int64[3] rows = {1, 16, 8}> {
@@ -306,5 +345,5 @@ def test_a_whole_model_has_our_rows_and_products_and_stocks_convolution():
     with tvm_ext.enabled(), topi_ext.methods() as chosen:
         outputs, source = on_graph(mod, params, **feeds)
     assert set(chosen) == {"registers", "tiles", "blocks"}
-    assert "fused_nn_conv2d" in source
+    assert "cp.async" in source and "conv2d" not in source
     assert_same(outputs, on_runtime(model, feeds))

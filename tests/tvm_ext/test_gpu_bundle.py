@@ -10,6 +10,7 @@ import zipfile
 import numpy as np
 import pytest
 
+from benchmarks.gpu import layers
 from benchmarks.gpu.cases import CASES
 from benchmarks.gpu.models import Model
 from benchmarks.gpu.pack import pack
@@ -43,21 +44,29 @@ def run(bundle, *options):
 def test_a_rehearsal_checks_and_times_every_engine(tmp_path):
     text = "g (float[3, 8] x) => (float[3, 4] y) { sums = MatMul (x, w) y = Softmax (sums) }"
     proto, feeds = parse(text, w=floats(8, 4)), {"x": floats(3, 8)}
-    models = {"head": Model(proto, proto, feeds, *on_runtime(proto, feeds))}
-    pack(tmp_path / "bundle.zip", CHECKS, WORKLOADS, batches=(1, 2), emulate=True, models=models)
-    done = run(tmp_path / "bundle.zip", "--no-sanitizer")
+    models = {"head": Model(proto, feeds, *on_runtime(proto, feeds))}
+    small = [
+        layers.product(20, 32, 24, "float16"),
+        layers.step(64, 8),
+        layers.conv(1, 4, 8, 3, 1, "float32"),
+        layers.attention(1, 2, 9, 16, "start", "float16"),
+    ]
+    bundle, output = tmp_path / "bundle.zip", tmp_path / "results.md"
+    pack(bundle, CHECKS, WORKLOADS, batches=(1, 2), emulate=True, models=models, layers=small)
+    done = run(bundle, "--no-sanitizer", "--output", output)
+    assert output.read_text() == done.stdout
     assert done.returncode == 0, done.stdout + done.stderr
     assert "checks: 3 of 3 passed" in done.stdout
     assert "REHEARSAL" in done.stdout
     rows = [line.strip("| ").split(" | ") for line in done.stdout.splitlines() if line[:2] == "| "]
     assert [[cell if cell[-2:-1] != "." else "time" for cell in row] for row in rows] == [
-        ["workload", "batch", "plugin", "stock", "pytorch", "copy"],
-        ["stem", "1", "time", "time", "time", "time"],
-        ["text", "1", "time", "-", "time", "time"],
-        ["stem", "2", "time", "time", "time", "time"],
-        ["text", "2", "time", "-", "time", "time"],
-        ["model", "plugin", "stock", "pytorch"],
-        ["head", "time", "time", "-"],
+        ["microseconds", "of", "plugin", "stock", "pytorch", "copy"],
+        ["model", "head", "time", "-", "-", "-"],
+        *(["layer", each["name"], "time", "-", "time", "-"] for each in small),
+        ["batch 1", "stem", "time", "time", "time", "time"],
+        ["batch 1", "text", "time", "-", "time", "time"],
+        ["batch 2", "stem", "time", "time", "time", "time"],
+        ["batch 2", "text", "time", "-", "time", "time"],
     ]
 
 
@@ -68,7 +77,7 @@ def test_a_wrong_result_and_a_missing_error_fail_the_run(tmp_path):
     pack(tmp_path / "bundle.zip", wrong, [], emulate=True)
     done = run(tmp_path / "bundle.zip", "--no-sanitizer")
     assert done.returncode == 1
-    assert done.stdout.splitlines() == [
+    assert done.stdout.splitlines()[1:] == [
         "FAILED wrong: 24 of 24 elements are wrong",
         "FAILED silent: bad input went unreported",
         "checks: 0 of 2 passed",
@@ -78,13 +87,23 @@ def test_a_wrong_result_and_a_missing_error_fail_the_run(tmp_path):
 @pytest.mark.parametrize(("faulty", "status"), [("none", 0), ("racecheck", 1)])
 def test_the_checks_run_again_under_each_tool_of_a_packed_sanitizer(faulty, status, tmp_path):
     (tools := tmp_path / "tools").mkdir()
-    script = f'#!/bin/sh\ntool=$2; shift 4; "$@" && [ $tool != {faulty} ]\n'
+    script = f'#!/bin/sh\ntool=$2; shift 6; "$@" && [ $tool != {faulty} ]\n'
     (tools / "compute-sanitizer").write_text(script)
     pack(tmp_path / "bundle.zip", CHECKS, [], emulate=True, sanitizer=tools)
     done = run(tmp_path / "bundle.zip")
     assert done.returncode == status
     for tool in "memcheck", "racecheck", "synccheck", "initcheck":
         assert f"compute-sanitizer {tool}: {'FAILED' if tool == faulty else 'clean'}" in done.stdout
+
+
+def test_a_sanitizer_that_cannot_start_fails_nothing(tmp_path):
+    (tools := tmp_path / "tools").mkdir()
+    (tools / "compute-sanitizer").write_text("#!/bin/sh\necho not permitted; exit 1\n")
+    pack(tmp_path / "bundle.zip", CHECKS, [], emulate=True, sanitizer=tools)
+    done = run(tmp_path / "bundle.zip")
+    assert done.returncode == 0 and done.stdout.count("NOT RUN: not permitted") == 4
+    late = run(tmp_path / "bundle.zip", "--minutes", "0")
+    assert late.returncode == 1 and "no time was left for 3 tasks" in late.stdout
 
 
 def test_a_real_bundle_loads_its_kernels_and_then_asks_for_a_gpu(tmp_path):

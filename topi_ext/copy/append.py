@@ -16,8 +16,10 @@ from ..scalar import (
     Int,
     all_of,
     as_expr,
+    ceil_div,
     dims,
     equal,
+    maximum,
     negate,
     part_of,
     product,
@@ -28,6 +30,8 @@ from ..scalar import (
     wide,
 )
 from ..targets.cpu import Cpu
+from ..targets.gpu import Gpu
+from ..targets.grid import alignment, widest
 from ..vectors import bits_of, constant
 
 
@@ -164,3 +168,46 @@ def schedule(
             rest = nest.keep((start + found.count) * width)
             for at, size in nest.sweep(nest.keep(end * width - rest), lanes):
                 output.store(into + rest + at, constant(0, storage_type(past.dtype), size))
+
+
+@loop_nest()
+def schedule_cuda(
+    nest: Nest, gpu: Gpu, *views: Any, axis: int, column: int, kept: Int, in_place: bool, **_: Any
+) -> None:
+    """A thread for each vector. In place there are threads for the new rows alone."""
+    nest.method("in place" if in_place else "rows")
+    past, new, starts, places, output = views
+    found = Geometry.of(past.shape, new.shape, places, axis, column, kept)
+    planes, width = past.shape[:axis], product(past.shape[axis + 1 :])
+    lanes = alignment(
+        widest(past.dtype), width, *([new.shape[2], column] * (len(new.shape) < len(past.shape)))
+    )
+    end = found.length if in_place else output.shape[axis]
+    stays = in_place and equal(past.shape[axis], output.shape[axis])
+    for is_kept in nest.branch(stays):
+        for grid in gpu.grid(nest, [past, new, output]):
+            rows = maximum(found.count, 1) if is_kept else end
+            shape = [*planes, rows, quotient(width, lanes)]
+            for (item,) in grid.items(product(shape)):
+                *index, first, vector = grid.coordinates(item, shape)
+                start = grid.index(found.kept if starts is None else wide(starts[index[0]]))
+                plane, first = ravel(index, planes), first + start * is_kept
+                # An item that is shorter than the longest has zeros after its new rows.
+                for turn in grid.range(ceil_div(end - first, rows) if is_kept else 1):
+                    row = grid.index(first + turn * rows)
+                    at, old = ((plane * x.shape[axis] + row) * width for x in (output, past))
+                    fresh = found.source([*index, row - start, *[0] * (len(past.shape) - axis - 1)])
+                    for holds, view, source in (
+                        (not is_kept and row < start, past, old),
+                        (
+                            all_of(row >= start, row < start + found.count),
+                            new,
+                            ravel(fresh, new.shape),
+                        ),
+                        (row >= start + found.count, None, 0),
+                    ):
+                        for __ in grid.when(holds):
+                            values = [constant(0, storage_type(past.dtype))] * lanes
+                            if view is not None:
+                                values = grid.read(view, source + vector * lanes, lanes)
+                            grid.write(output, at + vector * lanes, values)

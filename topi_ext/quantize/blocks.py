@@ -7,6 +7,7 @@ from tvm import te
 
 from ..builder.nest import Nest
 from ..builder.polynomials import nearest
+from ..builder.views import View
 from ..compat import Expr, Tensor, tir
 from ..reduce.reductions import working_type
 from ..scalar import (
@@ -72,19 +73,23 @@ def round_blocks(data: Tensor, *, block_size: int) -> Tensor:
     return te.compute(data.shape, element, name="rounded")
 
 
+def _at(source: Tensor | View, *index: Int) -> Expr:
+    return source[index] if isinstance(source, View) else source(*index)
+
+
 def real(
     weight: Any, scales: Any, zeros: Any, row: Int, depth: Int, bits: int, block_size: int
 ) -> Expr:
     """One weight in its working type, from tensors or views."""
     steps, block = (
-        convert(weight[row, quotient(depth, 8 // bits)], "int32"),
+        convert(_at(weight, row, quotient(depth, 8 // bits)), "int32"),
         quotient(depth, block_size),
     )
     if bits < 8:
         steps = (steps >> as_expr(remainder(depth, 8 // bits) * bits, "int32")) & (2**bits - 1)
-    zero = 2 ** (bits - 1) if zeros is None else convert(zeros[row, block], "int32")
+    zero = 2 ** (bits - 1) if zeros is None else convert(_at(zeros, row, block), "int32")
     dtype = working_type(str(scales.dtype))
-    return convert(steps - zero, dtype) * convert(scales[row, block], dtype)
+    return convert(steps - zero, dtype) * convert(_at(scales, row, block), dtype)
 
 
 def quantized_matmul(

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..builder.nest import Variable
-from ..compat import Expr, Stmt, string, tir
+from ..compat import Expr, tir
 from ..scalar import Bool, Int, known, maximum
 from ..targets.grid import Grid
-from ..vectors import constant, convert, is_float
+from ..vectors import convert, is_float
 from .reductions import Max, Mean, Reduction
 
 #: One partial result per lane.
@@ -15,8 +15,6 @@ Lanes = Sequence[Expr]
 
 # No CUDA function gives the instruction that keeps NaN; a compare and select takes three.
 _EXTREMUM = """
-#ifndef TVM_EXT_{name}
-#define TVM_EXT_{name}
 template <class T>
 __device__ __forceinline__ T tvm_ext_{name}(T a, T b) {{ return b {beats} a || b != b ? b : a; }}
 #if defined(__CUDACC__) && __CUDA_ARCH__ >= 800
@@ -25,21 +23,20 @@ __device__ __forceinline__ float tvm_ext_{name}(float a, float b) {{
   return a;
 }}
 #endif
-#endif
 """
 
 
 @dataclass(frozen=True)
 class _NativeMax(Max):
-    """The maximum or minimum of floats, by a function that `declaration` defines."""
+    """The maximum or minimum of floats, by a function that `define` defines."""
 
     @property
     def name(self) -> str:
         return "min" if self.flip else "max"
 
-    def declaration(self, body: Stmt) -> Stmt:
+    def define(self, grid: Grid) -> None:
         source = _EXTREMUM.format(name=self.name, beats="<" if self.flip else ">")
-        return tir.AttrStmt(constant(0, "int32"), "pragma_import_c", string(source), body)
+        grid.define(f"tvm_ext_{self.name}", source)
 
     def combine(self, parts: Sequence[Expr]) -> Expr:
         best = parts[0]
@@ -50,13 +47,13 @@ class _NativeMax(Max):
 
 @dataclass(frozen=True)
 class _QuickMean(Mean):
-    """Takes the reciprocal of a count in one instruction, to within a unit in the last place."""
+    """Takes the reciprocal of a count, which is quicker than a division."""
 
     def scale(self, count: Int, lanes: int) -> Expr:
         if known(count):
             return super().scale(count, lanes)
         size = convert(maximum(count, 1), "float32")
-        return tir.call_pure_extern("float32", "__fdividef", constant(1, "float32"), size)
+        return tir.call_pure_extern("float32", "__frcp_rn", size)
 
 
 def refine(reduction: Reduction) -> Reduction:
@@ -74,7 +71,7 @@ class Totals:
     def __init__(self, grid: Grid, reduction: Reduction) -> None:
         self.grid, self.reduction = grid, reduction
         if isinstance(reduction, _NativeMax):
-            grid.declare(reduction.declaration)
+            reduction.define(grid)
 
     def combine(self, vectors: Sequence[Lanes]) -> Lanes:
         """The partial results of several vectors of them."""

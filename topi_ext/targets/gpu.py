@@ -1,5 +1,6 @@
 """What the schedules read from a GPU target, and the two kernels that any GPU can run."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -33,6 +34,8 @@ class Gpu:
 
     is_cuda: bool
     max_threads: int
+    #: Such as 90 for sm_90; 0 if it is no CUDA GPU.
+    capability: int = 0
     index_type: str = "int64"
     is_host = False
 
@@ -40,14 +43,17 @@ class Gpu:
     def of(cls, target: Target) -> "Gpu":
         """The GPU that `target` describes."""
         max_threads = int(target_option(target, "max_num_threads") or THREADS[0])
-        return cls(target.kind.name == "cuda", max_threads)
+        arch = re.match(r"sm_(\d+)", str(target_option(target, "arch")))
+        return cls(target.kind.name == "cuda", max_threads, int(arch[1]) if arch else 0)
 
     def grid(
         self, nest: Nest, tensors: Sequence[View | Output], threads: int = THREADS[0]
     ) -> Iterator[Grid]:
         """Kernels over `tensors`. Positions take 32 bits if the shapes show that they can."""
         small = all(estimate(product(each.shape), _SMALL + 1) <= _SMALL for each in tensors)
-        grid = Grid(nest, "int32" if small else "int64", min(threads, self.max_threads))
+        grid = Grid(
+            nest, "int32" if small else "int64", min(threads, self.max_threads), self.capability
+        )
         yield grid
         body = grid.finish()
         nest.emit(compat.with_exact_floats(body) if self.is_cuda else body)

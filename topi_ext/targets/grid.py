@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from .. import compat
 from ..builder.nest import Array, Nest
 from ..builder.views import Output, View
-from ..compat import Analyzer, Expr, Scope, Stmt, tir
-from ..scalar import Bool, Int, as_expr, ceil_div, fold, known, minimum, unravel
+from ..compat import Analyzer, Expr, Stmt, tir
+from ..scalar import Bool, Int, as_expr, ceil_div, fold, known, minimum, product, unravel
 from ..vectors import bitcast, bits_of, constant, convert, element_of
 
 WARP = 32
@@ -67,11 +67,14 @@ class _Slot(Array):
 class Grid(Nest):
     """Builds the launches of one schedule, as a statement for the function that `host` builds."""
 
-    def __init__(self, host: Nest, index_type: str, threads: int) -> None:
+    def __init__(self, host: Nest, index_type: str, threads: int, capability: int = 0) -> None:
         super().__init__(index_type)
         self._has_bfloat16 = host._has_bfloat16
         #: The size of a block, unless a kernel has a reason for another.
         self.threads = threads
+        #: Whether the GPU has the instructions of `ptx`.
+        self.has_tensor_cores = capability >= 80
+        self._defined: set[str] = set()
 
     def keep(self, value: Expr) -> Expr:
         """As for any `Nest`, but a constant keeps its type: here it may be a lane of data."""
@@ -88,9 +91,23 @@ class Grid(Nest):
 
     def blocks(self, count: Int, threads: int) -> Iterator[tuple[Int, Int]]:
         """A kernel of `count` blocks, or none if that is 0; yields (block, thread)."""
+        self._defined = set()
         for _ in self.when(count > 0):
             for block, thread in self.launch(blockIdx_x=count, threadIdx_x=threads):
                 yield as_expr(block, self.index_type), thread
+
+    def tiles(self, shape: Sequence[Int], threads: int) -> Iterator[tuple[list[Int], Int]]:
+        """A kernel with a block for each index of `shape`; yields (index, thread).
+
+        Blocks are counted in 32 bits, and a division of 64 would be a call.
+        """
+        for block, thread in self.blocks(product(shape), threads):
+            rest, index = self.int32(block), []
+            for extent in reversed(shape[1:]):
+                extent = fold(extent) if known(fold(extent)) else self.int32(extent)
+                index.append(self.index(tir.truncmod(rest, extent)))
+                rest = self.int32(tir.truncdiv(rest, extent))
+            yield [self.index(rest), *reversed(index)], thread
 
     def items(self, count: Int, unroll: int = 1) -> Iterator[list[Int]]:
         """A kernel over [0, count); yields the `unroll` items of a thread.
@@ -116,9 +133,15 @@ class Grid(Nest):
             for _ in self.when(exact or item < count):
                 yield item
 
-    def declare(self, declaration: Scope) -> None:
-        """Put `declaration` in front of the kernel being built."""
-        self._threads[-1].declarations.append(declaration)
+    def define(self, name: str, source: str) -> None:
+        """Put the C++ that defines `name` in front of the kernel being built."""
+        if name in self._defined:
+            return
+        self._defined.add(name)
+        text = compat.string(f"#ifndef HAS_{name}\n#define HAS_{name}\n{source}\n#endif\n")
+        self._threads[-1].declarations.append(
+            lambda body: tir.AttrStmt(constant(0, "int32"), "pragma_import_c", text, body)
+        )
 
     def barrier(self) -> None:
         """Wait for the whole block."""

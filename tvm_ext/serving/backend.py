@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
+#: Makes a result of a tensor on a GPU.
+Fetch = Callable[[Any], Any]
 
 
 class Call(NamedTuple):
@@ -20,7 +21,7 @@ class Call(NamedTuple):
 class Executor(Protocol):
     """Runs a model for one thread at a time."""
 
-    def run(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+    def run(self, arrays: Sequence[Any], fetch: Fetch) -> list[Any]:
         """The outputs, in memory that nothing else refers to."""
 
     def timer(self, arrays: Sequence[Any]) -> Callable[[], float]:

@@ -124,7 +124,7 @@ class Feeds:
         if self._device == "cpu":
             raise TypeError("it is on a GPU, but the model runs on the CPU")
         if not isinstance(tensor, tensors.Tensor):
-            tensor = tensors.from_dlpack(tensor)
+            tensor = tensors.from_device(tensor.detach() if hasattr(tensor, "detach") else tensor)
         if spec.dtype is not None and str(tensor.dtype) != spec.dtype.name:
             raise TypeError(f"the model takes {spec.dtype}, not {tensor.dtype}")
         return tensor

@@ -6,12 +6,11 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import tvm
 from tvm._ffi.base import _LIB, raise_last_ffi_error
 
 from . import backend, memory, relay_reports, relay_tensors
-from .backend import Call
+from .backend import Call, Fetch
 from .signature import Spec
 
 _LOOKUP = "_lookup_linked_param"
@@ -147,11 +146,11 @@ class GraphExecutor:
                 if own.nbytes >= memory.SMALL_BYTES and plan.can_redirect_output(place)
             ]
 
-    def run(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+    def run(self, arrays: Sequence[Any], fetch: Fetch) -> list[Any]:
         if not self._on_cpu:
             _copy_inputs(self._module, arrays)
             self._run()
-            return list(map(relay_tensors.to_numpy, self._results))
+            return list(map(fetch, self._results))
         for index, array in enumerate(arrays):
             if index in self._large_inputs:
                 if memory.is_shareable(array):

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tvm
 
 from .. import cores, forks
@@ -53,9 +52,12 @@ class Model:
     def threads(self) -> int:
         return self._threads
 
-    def run(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
-        """The outputs for `inputs`: by name, NumPy arrays, DLPack tensors or `Ragged` values."""
-        return self._runner.run(self._feeds.arrays(inputs), self._threads)
+    def run(self, inputs: Mapping[str, Any], *, to_host: bool = True) -> list[Any]:
+        """The outputs for `inputs`: by name, NumPy arrays, DLPack tensors or `Ragged` values.
+
+        They are NumPy arrays. Unless `to_host`, those of a GPU stay there, as DLPack tensors.
+        """
+        return self._runner.run(self._feeds.arrays(inputs), self._threads, to_host)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """As `run`, by position or by name. It gives one array, or a tuple of several."""

@@ -12,7 +12,7 @@ from topi_ext import compat
 from topi_ext.compat import HAS_RELAY
 
 from . import backend, memory, tensors
-from .backend import Call
+from .backend import Call, Fetch
 from .manifest import Manifest
 from .signature import Spec
 from .tensors import Tensor
@@ -100,12 +100,12 @@ class RelaxExecutor:
         self._step = self._machine["step"] if program.manifest.step else self._main
         self._ports = [tensors.port() for _ in program.manifest.inputs]
 
-    def run(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+    def run(self, arrays: Sequence[Any], fetch: Fetch) -> list[Any]:
         program = self._program
         arrays = list(map(self._readable, arrays))
         results = tensors.leaves(self._main(*map(self._tensor, self._ports, arrays)))
         fresh = itertools.chain(program.manifest.fresh_outputs, itertools.repeat(False))
-        outputs = list(map(self._array, results, fresh))
+        outputs = list(map(self._array, results, fresh, itertools.repeat(fetch)))
         if program.pool:
             program.pool.note(*arrays, *outputs)
         return outputs
@@ -133,12 +133,12 @@ class RelaxExecutor:
     def _tensor(self, port: Callable[[np.ndarray], Any], array: Any) -> Any:
         return port(array) if self._program.on_cpu and array.size else self._program.tensor(array)
 
-    def _array(self, result: Any, is_fresh: bool) -> np.ndarray:
+    def _array(self, result: Any, is_fresh: bool, fetch: Fetch = tensors.to_numpy) -> Any:
         """A small result is copied in any case, or it would hold a page of the VM's pool."""
         if not isinstance(result, Tensor):
             return np.array(result)
         if not self._program.on_cpu:
-            return tensors.to_numpy(result)
+            return fetch(result)
         array = tensors.view(result)
         is_kept = is_fresh and array.nbytes >= memory.SMALL_BYTES and array.flags.writeable
         return array if is_kept else array.copy()

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import tvm
 import tvm.runtime.vm
 
 from . import backend, memory, relay_reports, relay_tensors, tensors
-from .backend import Call
+from .backend import Call, Fetch
 from .signature import Spec
 
 _POOLED = tvm.runtime.vm.VirtualMachine.POOLED_ALLOCATOR
@@ -62,11 +61,11 @@ class VmExecutor:
         self._program, self._machine = program, program.create()
         self._set_input, self._invoke = self._machine["set_input"], self._machine["invoke"]
 
-    def run(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+    def run(self, arrays: Sequence[Any], fetch: Fetch) -> list[Any]:
         inputs = list(map(relay_tensors.borrow, arrays))
         self._set_input("main", *inputs)
         # A result may be an input or a weight, so each is copied.
-        outputs = list(map(tensors.to_numpy, tensors.leaves(self._invoke("main"))))
+        outputs = list(map(fetch, tensors.leaves(self._invoke("main"))))
         self._program.pool.note(*arrays, *outputs)
         return outputs
 

@@ -4,14 +4,13 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
 import tvm
 
 from .. import forks
 from ..errors import cause_of, failed_check
 from ..installed import installed_ir
 from ..toolchain import targets
-from . import executors
+from . import executors, tensors
 from .backend import Executor, Program
 from .library import Build, LibraryFile
 from .manifest import Manifest
@@ -40,6 +39,9 @@ class Runner:
             return None
         if manifest.ir != installed_ir():
             return f"it needs TVM {'0.27' if manifest.ir == 'Relax' else '0.19'}"
+        loader = f"ffi.Module.load_from_bytes.{manifest.device}"
+        if manifest.ir == "Relax" and manifest.device == "cuda":
+            return None if tvm.get_global_func(loader, True) else "this TVM has no CUDA runtime"
         if missing := targets.missing_here(manifest.instruction_sets):
             return f"it was built for {manifest.target}, and this CPU lacks {', '.join(missing)}"
         return None
@@ -88,9 +90,10 @@ class Runner:
         finally:
             self._pool.set_threads(0)
 
-    def run(self, arrays: Sequence[Any], threads: int) -> list[np.ndarray]:
-        """The outputs."""
-        return self.call("run", threads, arrays)
+    def run(self, arrays: Sequence[Any], threads: int, to_host: bool = True) -> list[Any]:
+        """The outputs. Unless `to_host`, those on a GPU stay there."""
+        stay = not to_host and self.manifest.device != "cpu"
+        return self.call("run", threads, arrays, tensors.on_device if stay else tensors.to_numpy)
 
     def call(self, method: str, threads: int, *arguments: Any) -> Any:
         """Call an idle executor. A failed check of a kernel raises ValueError."""

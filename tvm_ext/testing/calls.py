@@ -39,7 +39,7 @@ class Call:
         names = [slot.name.partition("[")[0] for slot in op.slots(len(sample.inputs), omitted)]
         inputs = [
             relay.var(
-                name,
+                f"{name}_",  # as C++ it could be a keyword
                 shape=[relay.Any() if name in dynamic else size for size in each.shape],
                 dtype=each.dtype.name,
             )

@@ -5,6 +5,7 @@ A launch raises `TVMError` for
 - a load or store outside a global, shared or workspace buffer, or a bad index into a local array;
 - a misaligned scalar or vector access;
 - a load and a store of one shared byte by two threads with no barrier between them;
+- the same for an asynchronous copy, which also reads as NaN until it has been waited for;
 - a divergent barrier, or a shuffle whose mask names a lane that never arrives;
 - a launch configuration beyond the limits of sm_90;
 - an access to a buffer that a kernel has written on another stream, which nothing has waited for.
@@ -13,7 +14,7 @@ A launch raises `TVMError` for
 Fresh memory reads as NaN or -1. Bounds are those of the allocation: the graph executor reuses
 large ones for small tensors, and the VM rounds them up unless it has `memory_cfg="naive"`.
 Races within a kernel on global memory, and host code that dereferences a device pointer, go
-unnoticed. Tensor cores, float8 and inline PTX are not emulated.
+unnoticed. Of PTX it knows `cp.async`, `ldmatrix`, `mma` and two conversions; float8 it does not.
 """
 
 import contextlib
@@ -23,20 +24,31 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tvm
 
 from ..toolchain import compiler, cuda, cuda_source, shims
 from ..toolchain.cache import cached
 
-__all__ = ["emulated_cuda", "library_path", "live_buffers"]
+__all__ = ["Traffic", "counted_traffic", "emulated_cuda", "library_path", "live_buffers"]
 
 _NATIVE = Path(__file__).parent / "native/cuda"
 
-# What C++ has no way to define: (pattern, replacement), applied in order to the CUDA source.
 _ARRAY = r"([a-z_][\w ]*) (\w+)\[(\d+)\];$"
-_REWRITES = [
+
+
+def _instruction(statement: re.Match[str]) -> str:
+    """Inline PTX as a call of its function in ptx.h."""
+    mnemonic, _, text = "".join(re.findall(r'"(.*?)"', statement[1])).rstrip(";").partition(" ")
+    values = re.findall(r'"[=+]?\w"\((.*?)\)', statement[2])
+    operands = (values[int(x[1:])] if "%" in x else x for x in re.findall(r"%?\d+", text))
+    return f"ptx::{mnemonic.replace('.', '_')}({', '.join(operands)});"
+
+
+# What C++ has no way to define: (pattern, replacement), applied in order to the CUDA source.
+_REWRITES: list[tuple[str, Any]] = [
+    (r'asm volatile\(((?:"[^"]*"\s*)+)([^;]*)\);', _instruction),
     (r"^#include <(cuda_fp16|cuda_bf16|math_constants|sm_61_intrinsics)\.h>$", ""),
     (r"^struct __align__\(8\) half4 \{", "struct half4 : emu::Aligned<8> {"),
     (r"extern __shared__ ([\w ]+) (\w+)\[\];$", r"auto* \2 = (\1*)emu::DynamicShared();"),
@@ -99,6 +111,29 @@ def _register(functions: Mapping[str, Any]) -> None:
             tvm.register_func(name, function, override=True)
 
 
+class Traffic(NamedTuple):
+    """What the loops of one launch asked of memory. A sector is 32 bytes of global memory."""
+
+    kernel: str
+    shared_requests: int
+    #: The further turns that requests took because their lanes met in a bank.
+    bank_conflicts: int
+    sectors: int
+    #: Those that coalesced accesses of the same bytes would not have touched.
+    wasted_sectors: int
+
+
+@contextlib.contextmanager
+def counted_traffic() -> Iterator[list[Traffic]]:
+    """Gather the `Traffic` of each emulated launch in the block, which then runs more slowly."""
+    name, launches = "tvm_ext.emulator.traffic", list[Traffic]()
+    tvm.register_func(name, lambda kernel, *counts: launches.append(Traffic(str(kernel), *counts)))
+    try:
+        yield launches
+    finally:
+        tvm._ffi.registry.remove_global_func(name)
+
+
 def live_buffers() -> int:
     """Count the allocations that the emulated GPU holds, which shows a leak."""
     library_path()
@@ -116,7 +151,7 @@ def _switch_device(emulating: bool) -> None:
 def library_path() -> Path:
     """Build and load the emulator, and return its shared library."""
     shims.require_supported("the CUDA emulator")
-    flags = [*shims.SHARED_LIBRARY, "-O2", "-fno-semantic-interposition"]
+    flags = [*shims.SHARED_LIBRARY, "-O2", "-fno-semantic-interposition", "-fno-omit-frame-pointer"]
     path = shims.build("cuda_emulator.so", sorted(_NATIVE.glob("*.cc")), flags)
     ctypes.CDLL(str(path))
     tvm.register_func("tvm_ext.emulator.compile", _compile, override=True)

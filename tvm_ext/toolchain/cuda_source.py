@@ -4,6 +4,8 @@ import json
 
 import tvm
 
+from topi_ext.compat import with_exact_floats
+
 from . import shims
 
 __all__ = ["generate", "kernel_table"]
@@ -17,7 +19,8 @@ def generate(mod: tvm.IRModule, target: tvm.target.Target) -> str:
     """Print the kernels of `mod`, in order of name so that equal modules give equal text."""
     shims.load(shims.NATIVE / "cuda_codegen.cc")
     names = sorted(mod.get_global_vars(), key=lambda name: name.name_hint)
-    source = tvm.get_global_func("tvm_ext.cuda.generate_source")(names, [mod[n] for n in names])
+    kernels = [mod[name].with_body(with_exact_floats(mod[name].body)) for name in names]
+    source = tvm.get_global_func("tvm_ext.cuda.generate_source")(names, kernels)
     source = source.replace(_HTANH, _GUARDED_HTANH)
     postprocess = tvm.get_global_func("tvm_callback_cuda_postproc", allow_missing=True)
     return str(postprocess(source, target) if postprocess else source)

@@ -62,7 +62,9 @@ def append_op(
     return past.with_extent(axis, room)
 
 
-append_op.implement(kernel.append, cpu=kernel.schedule, checks=kernel.check_starts)
+append_op.implement(
+    kernel.append, cpu=kernel.schedule, cuda=kernel.schedule_cuda, checks=kernel.check_starts
+)
 
 
 @append_op.sample_inputs

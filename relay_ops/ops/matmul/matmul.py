@@ -2,7 +2,8 @@
 
 import itertools
 
-from topi_ext.matmul import compute, cpu, cuda
+from topi_ext.matmul import compute, cpu
+from topi_ext.matmul.cuda import schedules as cuda
 from topi_ext.scalar import Int, any_of, equal, known, product, select
 
 from ... import host, infer_shape

@@ -16,7 +16,9 @@ from .matmul import matmul_op, swapped
 def is_stocks(dtype: str) -> bool:
     """Whether stock has the better kernel for a product or convolution of `dtype`."""
     target = Target.current()
-    return target is not None and ("gpu" in target.keys or dtype in ("float64", "int32", "int64"))
+    if target is None or target.kind.name == "cuda":
+        return False
+    return "gpu" in target.keys or dtype in ("float64", "int32", "int64")
 
 
 @matmul_op.legalize
@@ -24,8 +26,6 @@ def _as_stock(a: Expr, b: Expr, *, a_axes: tuple[int, ...], b_axes: tuple[int, .
     a, b = (relay.transpose(x, axes) if axes else x for x, axes in ((a, a_axes), (b, b_axes)))
     left, right = type_of(a), type_of(b)
     if left is None or right is None or not is_stocks(left.dtype):
-        return None
-    if Target.current().kind.name == "cuda":  # the plugin's tile also reads operands in place
         return None
     if not (known(*left.shape, *right.shape) and all((*left.shape, *right.shape))):
         return None

@@ -1,42 +1,18 @@
 """The CUDA schedule of a batched product, whose operands are read in place."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from ..builder.lowering import loop_nest
-from ..builder.nest import Nest
-from ..builder.views import Output, View
-from ..compat import Expr
-from ..reduce.reductions import working_type
-from ..scalar import Int, estimate, product, strides_of
-from ..targets.gpu import Gpu
-from ..targets.grid import Grid, alignment, widest
-from ..vectors import bits_of, convert
-from .compute import broadcast, ordered
-from .grid import SIDES, Operand, Product, multiply
-
-
-def summed_as(dtype: str) -> str:
-    """The type of a tile's registers. Narrow integers wrap alike in 32 bits."""
-    return "int32" if "int" in dtype and bits_of(dtype) < 32 else working_type(dtype)
-
-
-def matrices(
-    grid: Grid, view: View, shape: Sequence[Int], strides: Sequence[Int], batch: Sequence[Int]
-) -> Operand:
-    """`view` as an operand [..., lines, depth], whose leading axes broadcast to `batch`."""
-    (*leading, lines, depth), (*steps, pitch, step) = shape, strides
-    along_depth = estimate(step, 0) == 1 and estimate(depth, 0) != 1
-    run, apart, other = (depth, step, pitch) if along_depth else (lines, pitch, step)
-    most = alignment(widest(view.dtype), run, other, *steps) if estimate(apart, 0) == 1 else 1
-
-    def open_line(number: Int, line: Int, lanes: int) -> Callable[[Int], list[Expr]]:
-        index = broadcast(grid.coordinates(number, batch), leading)
-        start = grid.index(sum(map(operator.mul, index, steps)) + line * pitch)
-        return lambda at: grid.read(view, start + at * step, lanes)
-
-    return Operand(lines, along_depth, most, open_line)
+from ...builder.lowering import loop_nest
+from ...builder.nest import Nest
+from ...builder.views import Output, View
+from ...compat import Expr
+from ...scalar import Int, product, strides_of
+from ...targets.gpu import Gpu
+from ...vectors import convert
+from ..compute import ordered
+from .operands import Product, matrices
+from .tiles import SIDES, multiply
 
 
 @loop_nest(rows=SIDES, columns=SIDES)
@@ -68,5 +44,5 @@ def schedule(
             grid.write(output, (number * height + row) * width + column, values)
 
         first, second = (matrices(grid, v, x[0], x[1], batch) for v, x in ((a, left), (b, right)))
-        work = Product(product(batch), first, second, depth, summed_as(a.dtype), store)
+        work = Product(product(batch), first, second, depth, store)
         multiply(grid, work, rows, columns)

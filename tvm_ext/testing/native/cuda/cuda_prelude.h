@@ -5,6 +5,7 @@
 
 #include "cuda_types.h"
 #include "interface.h"
+#include "ptx.h"
 
 #define __CUDA_ARCH__ 900
 #define __global__
@@ -170,6 +171,7 @@ inline double max(double a, double b) { return fmax(a, b); }
 
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float __fdividef(float a, float b) { return a / b; }
+inline float __frcp_rn(float x) { return 1 / x; }
 inline int __float_as_int(float x) { return emu::BitCast<int>(x); }
 inline float __int_as_float(int x) { return emu::BitCast<float>(x); }
 inline double __longlong_as_double(long long x) { return emu::BitCast<double>(x); }

@@ -117,11 +117,16 @@ class EmulatedModule final : public ModuleNode {
     // `self` keeps the library loaded.
     auto launch = [self, name, kernel, config](TVMArgs args, TVMRetValue*, void** arguments) {
       ThreadWorkLoad work = config.Extract(args);
+      const PackedFunc* report = Registry::Get("tvm_ext.emulator.traffic");
+      emu::Traffic traffic;
       try {
-        emu::Launch(kernel, arguments, work.work_size, work.dyn_shmem_size, current_stream);
+        emu::Launch(kernel, arguments, work.work_size, work.dyn_shmem_size, current_stream,
+                    report ? &traffic : nullptr);
       } catch (const std::runtime_error& error) {
         LOG(FATAL) << "emulated kernel " << name << ": " << error.what();
       }
+      auto [requests, conflicts, sectors, wasted] = traffic;
+      if (report) (*report)(name, requests, conflicts, sectors, wasted);
     };
     return PackFuncVoidAddr(launch, info.arg_types);
   }

@@ -24,6 +24,18 @@ unsigned Ballot(unsigned mask, bool vote);
 // The running block's copy of the shared array that was declared as number `id`.
 void* StaticShared(int id, Size bytes);
 void* DynamicShared();
+// Its address of 32 bits, as PTX takes one.
+unsigned SharedAddress(const void* data);
+
+// Asynchronous copies. One has not happened until its thread has waited for its group.
+void StartCopy(unsigned to, const void* from, int bytes, int read);
+void CommitCopies();
+void AwaitCopies(int pending);
+
+// See tensor_cores.cc.
+enum class Factor { f16, bf16, s8, u8 };
+void LoadMatrices(unsigned words[4], unsigned address, bool turned);
+void MultiplyMatrices(double sums[4], const unsigned words[6], Factor left, Factor right);
 
 // Checks. One that fails does not return: it ends the launch with an error.
 enum class Access { kLoad, kStore, kAtomic };

@@ -18,9 +18,11 @@
 #include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "interface.h"
 #include "memory.h"
+#include "traffic.h"
 
 namespace emu {
 namespace {
@@ -28,7 +30,22 @@ namespace {
 // CUDA allows a thread 512 KiB of local memory.
 constexpr size_t kStackBytes = 1 << 20;
 
+// An address in shared memory is a number for its array times this, and an offset.
+constexpr unsigned kSharedSpan = 1 << 20;
+
 enum class State { kReady, kAtExchange, kAtActiveMask, kAtBarrier, kDone };
+
+struct Copy {
+  char* to;
+  char data[16];
+  int bytes, group;
+};
+
+// A vector is copied member by member, but counts as one access.
+struct Vector {
+  const char* first;
+  size_t bytes, uncounted;
+};
 
 struct Thread {
   jmp_buf start;   // The top of its fiber, to run a kernel from the beginning.
@@ -46,6 +63,11 @@ struct Thread {
   int source;
   unsigned long long sent, received;
   unsigned ballot;
+  int gathers;
+
+  std::vector<Copy> copies;  // Those on their way.
+  int groups;
+  Vector vectors[2];  // The last two that it has touched.
 };
 
 struct SharedArray {
@@ -65,7 +87,12 @@ struct {
   uint32_t warp_phase = 0;   // Advances with every meeting of lanes.
   size_t static_shared_bytes, dynamic_shared_bytes;
   std::map<int, SharedArray> shared;
+  std::vector<Buffer*> addressed;  // The shared arrays that PTX has an address for.
   char error[512];
+  Traffic* traffic;
+  TrafficCounter counter;
+  // For each warp two, so that a lane that runs ahead overwrites nothing.
+  Words boards[kMaxThreadsPerBlock / kWarpSize][2][kWarpSize];
 } run;
 
 Memory* memory;
@@ -211,6 +238,8 @@ void RunBlock() {
     threads[id].started = false;
     threads[id].state = State::kReady;
     threads[id].warp_phase = 0;
+    threads[id].gathers = 0;
+    threads[id].copies.clear();
   }
   do {
     ++run.block_phase;
@@ -218,6 +247,7 @@ void RunBlock() {
       Warp(threads + first, std::min(kWarpSize, run.thread_count - first)).Run();
     }
   } while (ReleaseBarrier());
+  if (run.traffic) run.counter.AddTo(*run.traffic);
 }
 
 bool RunGrid() {
@@ -273,6 +303,28 @@ void CheckForRace(Buffer& buffer, size_t offset, size_t bytes, Access access) {
   }
 }
 
+// Where in the kernel the current thread is, with all calls that have led there.
+uint64_t Site() {
+  uint64_t site = 0;
+  auto is_own = [](void* at) { return uintptr_t(at) - uintptr_t(current->stack) < kStackBytes; };
+  for (auto** frame = static_cast<void**>(__builtin_frame_address(0)); is_own(frame);
+       frame = static_cast<void**>(*frame)) {
+    site = site * 0x9e3779b97f4a7c15 + uintptr_t(frame[1]);
+    if (*frame <= frame) break;
+  }
+  return site;
+}
+
+void Count(const Buffer& buffer, const char* first, size_t bytes) {
+  for (Vector& vector : current->vectors) {
+    if (vector.uncounted >= bytes && size_t(first - vector.first) < vector.bytes) {
+      vector.uncounted -= bytes;
+      return;
+    }
+  }
+  run.counter.Note(current->id, Site(), uintptr_t(first), bytes, !buffer.history.empty());
+}
+
 std::string Format(size_t x, size_t y, size_t z) {
   return "(" + std::to_string(x) + ", " + std::to_string(y) + ", " + std::to_string(z) + ")";
 }
@@ -292,7 +344,7 @@ void CheckConfiguration(const size_t extents[6], size_t shared_bytes) {
 }  // namespace
 
 void Launch(Kernel kernel, void** arguments, const size_t extents[6], size_t dynamic_shared_bytes,
-            Stream stream) {
+            Stream stream, Traffic* traffic) {
   static std::mutex mutex;
   std::lock_guard lock(mutex);
   CheckConfiguration(extents, dynamic_shared_bytes);
@@ -301,6 +353,8 @@ void Launch(Kernel kernel, void** arguments, const size_t extents[6], size_t dyn
   run.kernel = kernel;
   run.arguments = arguments;
   run.stream = stream;
+  run.traffic = traffic;
+  run.counter = {};
   run.grid_size = {unsigned(extents[0]), unsigned(extents[1]), unsigned(extents[2])};
   run.block_size = {unsigned(extents[3]), unsigned(extents[4]), unsigned(extents[5])};
   run.static_shared_bytes = 0;
@@ -324,6 +378,7 @@ void Launch(Kernel kernel, void** arguments, const size_t extents[6], size_t dyn
     if (array.buffer) memory->Free(array.buffer);
   }
   run.shared.clear();
+  run.addressed.clear();
   if (!finished) {
     Dim3 block = run.block_index, thread = current->index;
     throw std::runtime_error(run.error + (", in block " + Format(block.x, block.y, block.z)) +
@@ -362,6 +417,49 @@ unsigned Ballot(unsigned mask, bool vote) {
 void* StaticShared(int id, Size bytes) { return SharedData(id, bytes, /*is_static=*/true); }
 void* DynamicShared() { return SharedData(-1, run.dynamic_shared_bytes, /*is_static=*/false); }
 
+const Words* Gather(const unsigned* words, int count) {
+  Words* board = run.boards[current->id / kWarpSize][current->gathers++ % 2];
+  std::copy_n(words, count, board[Lane()]);
+  if (Ballot(~0u, true) != ~0u) Fail("a tensor core's instruction needs its whole warp");
+  return board;
+}
+
+unsigned SharedAddress(const void* data) {
+  Buffer* buffer = memory->Find(data);
+  if (!buffer || buffer->history.empty()) Fail("%p is not in shared memory", data);
+  auto& known = run.addressed;
+  size_t number = std::find(known.begin(), known.end(), buffer) - known.begin();
+  if (number == known.size()) known.push_back(buffer);
+  return number * kSharedSpan + (static_cast<const char*>(data) - buffer->data);
+}
+
+void* SharedPointer(unsigned address) {
+  if (address / kSharedSpan >= run.addressed.size()) Fail("%#x is no shared address", address);
+  return run.addressed[address / kSharedSpan]->data + address % kSharedSpan;
+}
+
+void StartCopy(unsigned to, const void* from, int bytes, int read) {
+  Copy copy = {static_cast<char*>(SharedPointer(to)), {}, bytes, current->groups};
+  if (read) CheckAccess(from, bytes, Access::kLoad);
+  CheckAccess(copy.to, bytes, Access::kStore);
+  std::memcpy(copy.data, from, read);
+  std::memset(copy.to, kPoison, bytes);
+  current->copies.push_back(copy);
+}
+
+void CommitCopies() { ++current->groups; }
+
+void AwaitCopies(int pending) {
+  auto& copies = current->copies;
+  auto next = copies.begin();
+  for (; next != copies.end() && next->group < current->groups - pending; ++next) {
+    Buffer& buffer = *memory->Find(next->to);
+    CheckForRace(buffer, next->to - buffer.data, next->bytes, Access::kStore);
+    std::memcpy(next->to, next->data, next->bytes);
+  }
+  copies.erase(copies.begin(), next);
+}
+
 void CheckAccess(const volatile void* data, Size bytes, Access access) {
   auto* first = static_cast<const char*>(const_cast<const void*>(data));
   if (uintptr_t(first) - uintptr_t(current->stack) < kStackBytes) return;
@@ -381,6 +479,7 @@ void CheckAccess(const volatile void* data, Size bytes, Access access) {
   if (offset & (bytes - 1)) Fail("misaligned %s of %zu bytes at offset %td", verb, bytes, offset);
   if (buffer->RacesWith(run.stream)) Fail("a %s races with a kernel on another stream", verb);
   if (access != Access::kLoad) buffer->unfinished = run.stream;
+  if (run.traffic) Count(*buffer, first, bytes);
   if (!buffer->history.empty() && access != Access::kAtomic) {
     CheckForRace(*buffer, offset, bytes, access);
   }
@@ -388,9 +487,15 @@ void CheckAccess(const volatile void* data, Size bytes, Access access) {
 
 void CheckAlignment(const volatile void* data, Size alignment) {
   // Local arrays are exempt: on a GPU they are registers.
-  if (uintptr_t(data) % alignment && memory->Find(data)) {
+  const Buffer* buffer = memory->Find(data);
+  if (!buffer) return;
+  if (uintptr_t(data) % alignment) {
     Fail("misaligned vector access: the address is no multiple of %zu", alignment);
   }
+  if (!run.traffic) return;
+  auto* first = static_cast<const char*>(const_cast<const void*>(data));
+  run.counter.Note(current->id, Site(), uintptr_t(first), alignment, !buffer->history.empty());
+  current->vectors[1] = std::exchange(current->vectors[0], {first, alignment, alignment});
 }
 
 void CheckLocalIndex(long long index, Size size) {

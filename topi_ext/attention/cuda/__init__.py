@@ -1,0 +1,1 @@
+"""The CUDA schedules of attention. No score leaves the chip."""
