@@ -140,10 +140,22 @@ def narrowed(mask: Node) -> Node:
             first = values.take([0], axis) if values.size else values
             values = first if (values == first).all() else values
         return mask if values.shape == mask.shape else const(values)
+    if _holds_for_all_queries(mask):
+        return const(np.ones([1] * mask.rank, "bool"))
     if mask.op in vocabulary.ELEMENTWISE:
         inputs = list(map(narrowed, mask.inputs))
         return mask if inputs == mask.inputs else mask.on(*inputs)
     return mask
+
+
+def _holds_for_all_queries(mask: Node) -> bool:
+    """`transformers` spells a mask that is not causal as ``query >= 0``."""
+    if mask.op != "greater_equal" or not mask.rank or not extents.is_one(mask.shape[-1]):
+        return False
+    places, least = mask.inputs
+    while places.op in vocabulary.RESHAPES:
+        places = places.inputs[0]
+    return places.op == "iota" and least.number == 0
 
 
 def _is_causal(mask: _Mask) -> bool:

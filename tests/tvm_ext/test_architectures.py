@@ -18,11 +18,13 @@ class Encoder(torch.nn.Module):
         super().__init__()
         sizes = SIZES | {"intermediate_size": 16, "num_key_value_heads": 1, "use_cache": False}
         config = transformers.AutoConfig.for_model(name, **sizes)
+        self.is_pooled = name == "bert"
         kind = transformers.AutoModelForTextEncoding if name == "t5" else transformers.AutoModel
         self.model = kind.from_config(config, attn_implementation=attention)
 
     def forward(self, ids, mask):
-        return self.model(input_ids=ids, attention_mask=mask)[0]
+        rows = self.model(input_ids=ids, attention_mask=mask)[0]
+        return (rows * mask[..., None]).sum(1) if self.is_pooled else rows
 
 
 def inputs(batch, length):
@@ -57,4 +59,5 @@ def test_attention_is_fused(name, attention, dynamo):
     model, (ids, mask) = tvm_ext.compile(proto), inputs(3, 21)
     np.testing.assert_allclose(model(ids, mask), module(ids, mask).detach(), atol=1e-4)
     ops = [op for row in model.profile({"ids": ids, "mask": mask}, 1).rows for op in row.ops]
-    assert "ext.attention" in ops and "ext.softmax" not in ops
+    assert ("ext.packed_attention" if module.is_pooled else "ext.attention") in ops
+    assert "ext.softmax" not in ops

@@ -23,8 +23,8 @@ class Dump:
         if self._folder:
             self._folder.mkdir(parents=True, exist_ok=True)
             path = self._folder / f"{next(self._numbers):02}_{step}.txt"
-            path.write_text(printing.text_of(graph), "utf-8")
             with graph.scope():
+                path.write_text(printing.text_of(graph), "utf-8")
                 printing.verify(graph)
 
     def kernels(self, kernels: Iterable[Kernel], target: Target) -> None:

@@ -1,5 +1,6 @@
 """Memory that kernels can use where it lies, and a limit on what TVM's VMs keep."""
 
+import ctypes
 import math
 from collections.abc import Hashable
 from typing import Any
@@ -53,3 +54,5 @@ class PoolLimit:
 def release_idle() -> None:
     """Give the buffers that no VM is using back to the system."""
     tvm.get_global_func("vm.builtin.memory_manager.clear")()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # or glibc would keep them
+        trim(0)

@@ -129,6 +129,13 @@ def test_a_dump_has_each_step_and_each_kernel(command):
     assert {"tir", "s"} <= {name.rpartition(".")[2] for name in texts if "pool" in name}
 
 
+def test_a_dump_shows_extents_that_are_no_polynomials(command):
+    text = "g (float[n] x) => (y) <int64[1] a = {1}, int64[1] b = {5}> { y = Slice (x, a, b) }"
+    onnx.save(parse(text), "cut.onnx")
+    command("build", "cut.onnx", "--dump", "steps")
+    assert "where " in pathlib.Path("steps/00_imported.txt").read_text()
+
+
 def test_build_for_other_machines(command):
     command("build", "pool.onnx", "--dim", "batch=1", "--target", "llvm -mtriple=aarch64-linux-gnu")
     assert pathlib.Path("pool.so").read_bytes()[18] == 183  # ELF's number for AArch64
