@@ -79,11 +79,14 @@ def test_the_tvmc_wrapper_compiles_with_the_plugin(tmp_path, monkeypatch):
 
 def test_the_readme_compiles_and_calls_a_model(tmp_path, monkeypatch):
     blocks = FENCE.finditer((ROOT / "README.md").read_text())
-    [example] = [block["code"] for block in blocks if block["language"] == "py"]
+    [example, own_build] = [block["code"] for block in blocks if block["language"] == "py"]
     monkeypatch.chdir(tmp_path)
     onnx.save(parse("g (float[2] x) => (y) { y = Relu (x) }"), "model.onnx")
     exec(example, names := {"image": np.float32([-1, 2])})
     assert names["scores"].tolist() == [0, 2]
+    mod, params = names["tvm_ext"].from_onnx(onnx.load("model.onnx"))
+    exec(own_build, names := names | {"mod": mod, "params": params})
+    assert "relu" in names["library"].get_graph_json()
 
 
 def test_a_wrong_page_is_caught(tmp_path):

@@ -64,6 +64,13 @@ def test_a_context_steps_in_place_on_the_device():
     assert appended[0] != appended[1] == appended[-1]  # only the first call moves the cache
 
 
+def test_the_state_of_a_static_model_passes_on_the_device():
+    text = "g (float[4] x, float[4] old) => (float[4] y, new) { new = Add (old, x) y = Neg (new) }"
+    context = tvm_ext.compile(parse(text), TARGET, state={"old": "new"}).context()
+    x = floats(4)
+    np.testing.assert_array_equal([context(x), context(x)], [-x, -2 * x])
+
+
 @pytest.mark.parametrize(
     "proto",
     [convolutional("float32"), encoder("float16"), decoders.genai(layers=1)],

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import forks
-from . import memory
+from . import memory, tensors
 from .feeds import Feeds
 from .runner import Runner
 from .signature import Spec
@@ -88,7 +88,9 @@ class Context:
         if manifest.step:
             return runner.call("step", self._threads, arrays, state)
         given = state | {spec.name: each for spec, each in zip(self.inputs, arrays, strict=True)}
-        results = runner.run([given[each.name] for each in manifest.inputs], self._threads)
+        inputs = [given[each.name] for each in manifest.inputs]
+        results = runner.run(inputs, self._threads, to_host=False)
         named = {spec.name: each for spec, each in zip(manifest.outputs, results, strict=True)}
         state = {name: named[present] for name, (present, _) in manifest.state.items()}
-        return state, [named[each.name] for each in self.outputs]
+        outputs = (named[each.name] for each in self.outputs)
+        return state, [x if isinstance(x, np.ndarray) else tensors.to_numpy(x) for x in outputs]

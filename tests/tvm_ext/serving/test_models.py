@@ -63,7 +63,7 @@ def test_a_failed_check_gives_its_sentence_and_frees_the_machine(ragged, monkeyp
     monkeypatch.setattr(
         relax_vm.RelaxExecutor,
         "run",
-        lambda self, x: machines.append(weakref.ref(self)) or run(self, x),
+        lambda self, *x: machines.append(weakref.ref(self)) or run(self, *x),
     )
     static = tvm_ext.compile(sums(), shapes={"x": (4, 2), "x.lod0": [3]})
     assert static.executor == "graph"

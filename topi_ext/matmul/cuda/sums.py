@@ -10,7 +10,7 @@ from ...scalar import Int, equal, minimum
 from ...targets import ptx
 from ...targets.grid import WARP, Grid
 from ...targets.ptx import LINES, Table
-from ...vectors import constant
+from ...vectors import bits_of, constant
 from .operands import Product, in_vector
 from .staging import DEPTH, Side
 
@@ -70,7 +70,11 @@ class PlainSums:
 
 
 def _warps(sides: Sequence[Side]) -> tuple[int, int]:
-    return min(sides[0].lines // LINES, 2), max(sides[1].lines // 32, 1)
+    """Down and across. Bytes may wait in a register each, so they are spread over more threads."""
+    down, across = (side.lines // LINES for side in sides)
+    if bits_of(sides[0].dtype) == 8:
+        return min(down, 4 if across == 1 else 2), min(across, 4)
+    return min(down, 2), max(across // 2, 1)
 
 
 class TensorSums:

@@ -65,7 +65,8 @@ def _sides(work: Product) -> tuple[int, int]:
     """A larger tile loads less for each product, but leaves fewer blocks."""
     extents = [estimate(each.extent, 256) for each in (work.left, work.right)]
     sides = [16 if extent <= 32 else 64 for extent in extents]
-    for axis in range(2 if bits_of(work.dtype) == 32 else 0):
+    is_gathered = bits_of(work.right.dtype) == 8 and work.right.memory is None
+    for axis in range(2 if bits_of(work.dtype) == 32 and not is_gathered else 0):
         larger = [*sides[:axis], 128, *sides[axis + 1 :]]
         tiles = estimate(work.batches, 1) * product(map(ceil_div, extents, larger))
         if extents[axis] > 96 and tiles >= BUSY_BLOCKS:
