@@ -86,7 +86,7 @@ def test_the_readme_compiles_and_calls_a_model(tmp_path, monkeypatch):
     assert names["scores"].tolist() == [0, 2]
     mod, params = names["tvm_ext"].from_onnx(onnx.load("model.onnx"))
     exec(own_build, names := names | {"mod": mod, "params": params})
-    assert "relu" in names["library"].get_graph_json()
+    assert "ext_activation" in names["library"].get_graph_json()
 
 
 def test_a_wrong_page_is_caught(tmp_path):

@@ -72,8 +72,8 @@ class TensorBlock(Block):
         self._stage(0, queries := table(0), self.first, self.height)
         for turn in grid.range(turns + 1):
             for _ in grid.when(turn < turns):
-                for which, each in enumerate(tables(turn), 1):
-                    self._stage(which, each, turn * KEYS, KEYS)
+                for which, room in enumerate(tables(turn), 1):
+                    self._stage(which, room, turn * KEYS, KEYS)
             for _ in grid.when(turn > 0):
                 key, (keys, values) = (turn - 1) * KEYS, tables(turn + 1)
                 products, shares = self._products(queries, keys), []

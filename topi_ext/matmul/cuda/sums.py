@@ -45,8 +45,8 @@ class PlainSums:
         grid, whole = self.grid, in_vector(self.dtype)
         view = View(table.array, (table.array.buffer.shape[0],), self.dtype)
         if side.along_depth:
-            starts = (table.at(place, vector, down) for down in range(0, side.lines, _ACROSS))
-            return list(zip(*(grid.read(view, at * whole, whole) for at in starts), strict=True))
+            lines = (table.at(place, vector, down) for down in range(0, side.lines, _ACROSS))
+            return list(zip(*(grid.read(view, at * whole, whole) for at in lines), strict=True))
         rows = (table.at(vector * whole + step, 0) * whole for step in range(whole))
         starts, run = self._runs(side, place)
         return [[x for at in starts for x in grid.read(view, row + at, run)] for row in rows]

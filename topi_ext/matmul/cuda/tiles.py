@@ -110,8 +110,8 @@ def _launch(
             for _ in grid.when(turn >= ahead):
                 sums.add(tables(turn + 1))
             for _ in grid.when(turn < count):
-                for each, table, values in fetched:
-                    each.publish(table, values)
+                for each, table, held in fetched:
+                    each.publish(table, held)
             if any(each.is_copied for each in stagers):
                 ptx.wait(grid, ahead - 1)
             else:
