@@ -1,4 +1,4 @@
-"""Choosing each layer's method, and which layers share a kernel."""
+"""Choosing each layer's method and tile, and which layers share a kernel."""
 
 import dataclasses
 import math
@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from topi_ext.builder.checks import requirements_of
-from topi_ext.conv import costs
+from topi_ext.conv import costs, methods
 from topi_ext.conv.layers import CHANNELWISE, DYNAMIC, Layer
 from topi_ext.scalar import fold, known, product
 from topi_ext.targets.cpu import Cpu
@@ -15,11 +15,12 @@ from topi_ext.window import Slide
 from ..graph.nodes import Node
 from ..graph.rewriting import Graph, Rule, rule
 from ..rewrite import channels
-from . import narrow
+from . import choices, narrow
 from .pending import PendingKernel, Stage
 
 #: The code of a max pool in a chain grows with its taps.
 _MOST_TAPS = 9
+_WINDOW = ("kernel", "strides", "dilation")
 
 
 def _as_layer(pool: Node) -> PendingKernel | None:
@@ -60,14 +61,34 @@ def pool_of_parts(node: Node) -> Node | None:
     return pending.node(node) if len(parts) > 1 else None
 
 
+def _described(layer: Layer, node: Node) -> str:
+    """A line that tells the last `layer` of `node` from those that may need other choices."""
+    window = [
+        f"{name}={'x'.join(map(str, values))}"
+        for name, values in zip(_WINDOW, (layer.kernel, layer.strides, layer.dilation), strict=True)
+        if set(values) - {1}
+    ]
+    kind = "max" if layer.method == "max" else "conv" if layer.kernel else "matmul"
+    pixels = "x".join(str(each) if known(each) else "?" for each in node.shape[:-1])
+    others = [f"groups={layer.groups}"] * (layer.groups > 1) + [*layer.activation[:1]]
+    dtype = layer.quantized_input[0] + "-integers" if layer.quantized_input else layer.format.dtype
+    return " ".join([kind, dtype, f"{layer.inputs}>{layer.outputs}", *window, *others, pixels])
+
+
 def choose_methods(graph: Graph, cpu: Cpu, winograd: bool) -> None:
-    """Give each pending kernel the quickest method for its layer."""
+    """Give each pending kernel the quickest method for its layer, and that method's tile."""
     for node in (each for each in graph.nodes() if each.op == "pending"):
         pending = PendingKernel.of(node)
         pixels = node.shape[1:-1] if not pending.layer.is_pointwise else [product(node.shape[:-1])]
-        layer = costs.choose(cpu, pending.layer, costs.usual(pixels), winograd)
-        layer = layer if known(*pixels) else costs.adapted(layer)
-        if costs.skips_biases(layer) and not pending.stages[-1].bias.any():
+        outputs = costs.usual(pixels)
+        found = methods.options(cpu, pending.layer, outputs, winograd, not known(*pixels))
+        options = {each.label: each for each in found}
+        knobs = methods.knobs(cpu, found[0])
+        key = _described(pending.layer, node)
+        chosen = choices.decide(key, node.layers, method=list(options), **knobs)
+        layer = options[chosen.pop("method")]
+        layer = layer._replace(**{name: value for name, value in chosen.items() if value})
+        if methods.skips_biases(layer) and not pending.stages[-1].bias.any():
             layer = layer._replace(biased=False)
         layer = narrow.stored_narrow(cpu, dataclasses.replace(pending.stages[-1], layer=layer))
         node.attributes["pending"] = pending.changed(layer=layer)
@@ -88,16 +109,19 @@ def joining(cpu: Cpu) -> Rule:
         if layer.quantized_input == DYNAMIC:
             return None
         if layer.method in CHANNELWISE:
-            dense = last.method == "direct" and last.groups == 1
-            joins = dense and len(earlier.stages) == 1 and last.kernel
+            dense = (last.method == "direct" or last.cuts) and last.groups == 1
+            fits, pays = dense and len(earlier.stages) == 1 and last.kernel, True
             pending = pending.changed(layer=layer._replace(lanes=last.lanes))
         else:
             # Between them lies more than stays in the cache, and all weights do stay.
             between = 4 * math.prod(costs.usual(data.shape[1:-1])) * last.outputs
             weights = 4 * sum(stage.layer.size for stage in (*earlier.stages, *pending.stages))
             pays = weights < cpu.cache_bytes / 4 < between
-            joins = pays and last.method in CHANNELWISE and layer.is_pointwise and layer.kernel
-        if not joins:
+            fits = last.method in CHANNELWISE and layer.is_pointwise and layer.kernel
+        if not fits:
+            return None
+        key = f"{_described(last, data)}, then {_described(layer, node)}"
+        if not choices.decide(key, data.layers + node.layers, fused=(pays, not pays))["fused"]:
             return None
         stages = [*earlier.stages, *pending.stages]
         return earlier.node_with(node, stages=stages, residual=pending.residual)

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from topi_ext.conv import costs
+from topi_ext.conv import methods
 from topi_ext.conv.layers import Layer
 from topi_ext.index.picks import Picks
 from topi_ext.matmul import rounded
@@ -75,7 +75,7 @@ def stored_narrow(cpu: Cpu, stage: Stage) -> Layer:
     if stage.blocks is not None:
         found = layer.format._replace(scales=narrowest(cpu, stage.blocks * stage.scale))
         return layer._replace(storage=tuple(found))
-    dtype = narrowest(cpu, stage.weight) if costs.may_be_narrow(cpu, layer) else "float32"
+    dtype = narrowest(cpu, stage.weight) if methods.may_be_narrow(cpu, layer) else "float32"
     return layer if dtype == "float32" else layer._replace(storage=tuple(Format(dtype)))
 
 

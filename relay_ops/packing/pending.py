@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from topi_ext.activation.compute import Activation
-from topi_ext.conv import costs
+from topi_ext.conv import methods
 from topi_ext.conv.compute import Pick, aligned
 from topi_ext.conv.layers import Layer
 
@@ -88,7 +88,7 @@ class PendingKernel:
     @classmethod
     def alone(cls, stage: Stage, data: Node) -> "PendingKernel":
         """One layer on all of `data`."""
-        layer, repeat = costs.channelwise(stage.layer)
+        layer, repeat = methods.channelwise(stage.layer)
         pending = cls([stage], [data], [(0, 0, stage.layer.inputs)], repeat=repeat)
         return pending.changed(layer=layer)
 

@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from tvm import te
 
 from ..activation.compute import Activation, activate
@@ -35,7 +34,7 @@ from ..scalar import (
 from ..vectors import bitcast, constant, convert, like
 from ..window import Slide, Window
 from . import transforms
-from .layers import DYNAMIC, WINOGRAD, Blend, Layer
+from .layers import DYNAMIC, Blend, Layer
 
 #: (part, first channel, channels): a run of channels that a convolution reads.
 Pick = tuple[int, int, int]
@@ -125,23 +124,11 @@ def _unpacked(layer: Layer, element: Callable[[Int, Int], Expr]) -> Callable[...
             word = element(1 + run * ceil_div(length, size) + quotient(at, size), output)
             bits = bitcast(word, "int32") >> as_expr(remainder(at, size) * (32 // size), "int32")
             return convert(bits, words.weight_type(layer.operand_dtype))
-        if layer.method not in WINOGRAD:
-            return element(1 + at, output)
-        # The first two points and the last say what the three taps were.
-        side = WINOGRAD[layer.method]
-        points = [0, 1, side + 1]
-        inverse = np.linalg.inv(transforms.TAPS[side][points])
-
-        def factor(tap: Int, point: int) -> Expr:
-            a, b, c = (constant(float(each), "float32") for each in inverse[:, point])
-            return tir.Select(equal(tap, 0), a, tir.Select(equal(tap, 1), b, c))
-
-        return sum(
-            factor(taps[0], i)
-            * factor(taps[1], j)
-            * element(1 + (points[i] * (side + 2) + points[j]) * inputs + inner, output)
-            for i, j in itertools.product(range(3), repeat=2)
-        )
+        if layer.cuts:
+            return transforms.weight_of(
+                layer.cuts, taps, lambda point: element(1 + point * inputs + inner, output)
+            )
+        return element(1 + at, output)
 
     return weight
 

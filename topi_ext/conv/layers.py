@@ -1,5 +1,6 @@
 """One layer of a packed convolution: its geometry, its method, and how its weights lie."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,9 +18,9 @@ from . import transforms
 
 #: Each vector of channels follows from the one in the same place.
 CHANNELWISE = ("depthwise", "grouped", "max")
-#: By method, the side of an output tile.
-WINOGRAD = {"winograd2": 2, "winograd4": 4}
-METHODS = ("direct", "adaptive", "transposed", *CHANNELWISE, *WINOGRAD)
+#: The methods for 3×3 windows that are named after their `tiles`.
+SQUARES = {"winograd2": ((2, 3), (2, 3)), "winograd4": ((4, 3), (4, 3))}
+METHODS = ("direct", "adaptive", "transposed", *CHANNELWISE, "winograd", *SQUARES)
 #: The layer makes uint8 of floats, over the range that it finds in them, and scales its sums back.
 DYNAMIC = ("float32", 0)
 
@@ -57,6 +58,9 @@ class Layer(NamedTuple):
     blend : Of a last layer whose residual is 8-bit like its result: a `Blend`.
     biased : Whether biases are packed. Only a direct layer of floats may go without.
     storage : Of a direct layer of one group whose weights are narrow: their `Format`.
+    tiles : Of a ``winograd`` layer: the outputs and taps of its `Transform` along each axis.
+    height, share : The rows of its register tile, and the share of the cache that a box takes. At
+        0, a rule picks them.
     """
 
     method: str
@@ -76,11 +80,32 @@ class Layer(NamedTuple):
     blend: tuple[Any, ...] = ()
     biased: bool = True
     storage: tuple[Any, ...] = ()
+    tiles: tuple[tuple[int, int], ...] = ()
+    height: int = 0
+    share: float = 0
 
     @property
     def stored(self) -> tuple[Any, ...]:
-        """As an attribute. Tuning logs know layers of float32 weights without their `storage`."""
-        return tuple(self) if self.storage else tuple(self)[:-1]
+        """As an attribute. From `storage` on, idle fields are left out, as tuning logs have it."""
+        used = [at + 1 for at, value in enumerate(self) if value]
+        return self[: max(*used, self._fields.index("storage"))]
+
+    @property
+    def label(self) -> str:
+        """Its method, as a profile shows it."""
+        return self.method + "x".join(str(outputs) for outputs, _ in self.tiles)
+
+    @property
+    def cuts(self) -> list[transforms.Cut]:
+        """How Winograd's method takes each axis; empty for any other method."""
+        tiles = itertools.starmap(transforms.Transform, SQUARES.get(self.method, self.tiles))
+        return list(map(transforms.Cut, tiles, self.kernel, self.strides, self.dilation))
+
+    def tiled(self, tiles: tuple[tuple[int, int], ...]) -> "Layer":
+        """With Winograd's method."""
+        is_square = self.kernel == (3, 3) and {*self.strides, *self.dilation, self.groups} == {1}
+        named = [name for name, each in SQUARES.items() if each == tiles and is_square]
+        return self._replace(method=named[0] if named else "winograd", tiles=() if named else tiles)
 
     @property
     def format(self) -> Format:
@@ -106,8 +131,8 @@ class Layer(NamedTuple):
     def depth(self) -> int:
         """The rows of weights in a panel."""
         inputs = self.inputs // self.groups
-        if self.method in WINOGRAD:
-            return (WINOGRAD[self.method] + 2) ** 2 * inputs
+        if cuts := self.cuts:
+            return math.prod(cut.transform.points * cut.pieces for cut in cuts) * inputs
         return (
             self.taps
             // self.joined
@@ -203,8 +228,7 @@ class Layer(NamedTuple):
         """
         if self.method == "max":
             return np.zeros(0, "float32")
-        if self.method in WINOGRAD:
-            weight = transforms.weights(WINOGRAD[self.method], weight)
+        weight = transforms.weights(self.cuts, weight) if self.cuts else weight
         weight = weight.reshape(-1, self.outputs)
         if self.storage:
             return self._pack_narrow(

@@ -96,14 +96,11 @@ def most_rows(cpu: Cpu, vectors: int) -> int:
     return min((cpu.registers - vectors - 1) // vectors, _MOST_ROWS)
 
 
-def step_cycles(rows: int, vectors: int) -> float:
-    """About how long a tile takes for one row of weights.
-
-    A core starts two multiply-adds a cycle, each of which takes four, and two loads. Weights come
-    from the second cache, at a little under a vector in two cycles.
-    """
-    issue = (rows * vectors + rows + vectors + 4) / 3.6
-    return max(rows * vectors / 2, 4, (rows + vectors + 1) / 2, issue, 2.3 * vectors)
+def step_cycles(cpu: Cpu, rows: int, vectors: int) -> float:
+    """About how long a tile takes for one row of weights, which come from the second cache."""
+    core, sums, loads = cpu.core, rows * vectors, rows + vectors + 1
+    issue = (sums + loads + 3) / core.issue
+    return max(sums / core.units, core.latency, loads / 2, issue, core.vector_cycles * vectors)
 
 
 def short_rows(cpu: Cpu, panels: Panels, depth: Int) -> int:
@@ -135,22 +132,26 @@ def tile_rows(cpu: Cpu, panels: Panels, count: Int, depth: Int | None = None) ->
             return count  # too few rows to repay bringing each panel into registers
         return min(rows, count, most)
     heights = range(min(most, count), 0, -1)
-    return min(heights, key=lambda rows: math.ceil(count / rows) * step_cycles(rows, vectors))
+    return min(heights, key=lambda rows: math.ceil(count / rows) * step_cycles(cpu, rows, vectors))
 
 
 def product_cycles(cpu: Cpu, panels: Panels, count: Int) -> float:
     """About how long `count` rows take for each step of the depth."""
     rows = tile_rows(cpu, panels, count)
     tiles = math.ceil(max(estimate(count, 720), 1) / rows)
-    return tiles * estimate(panels.count, 8) * step_cycles(rows, panels.vectors)
+    return tiles * estimate(panels.count, 8) * step_cycles(cpu, rows, panels.vectors)
+
+
+def widest_panel(cpu: Cpu) -> int:
+    """The most vectors that leave a tile enough rows."""
+    return 5 if cpu.registers > 16 else 3
 
 
 def choose_panels(cpu: Cpu, columns: Int, count: Int) -> Panels:
     """The panels with which a product of `count` rows is quickest. Of equals, the widest."""
     native = cpu.lanes("float32")
     lanes = fitting_lanes(native, estimate(columns, native))
-    widest = 5 if cpu.registers > 16 else 3
-    options = [Panels(columns, lanes, vectors) for vectors in range(widest, 0, -1)]
+    options = [Panels(columns, lanes, vectors) for vectors in range(widest_panel(cpu), 0, -1)]
     if not known(columns):
         return options[1]
     return min(options, key=lambda panels: product_cycles(cpu, panels, count))

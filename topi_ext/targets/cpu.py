@@ -27,6 +27,7 @@ from ..scalar import (
     unravel,
 )
 from ..vectors import bits_of, constant, convert, is_float
+from . import cores
 
 LINE_BYTES = 64
 #: A tensor of this size is not in the core's own caches, and a stream through it is led this far.
@@ -37,9 +38,6 @@ _PARALLEL_BYTES = 96 * 1024
 _TASK_BYTES = 32 * 1024
 #: Below this many cycles of work, the same.
 _PARALLEL_CYCLES = 12_000
-#: The second-level cache of the x86 cores that have more than is usual for their vector width.
-_CACHE_KIB = {"rapids": 2048, "icelake-server": 1280, "alderlake": 1280, "raptorlake": 1280}
-_CACHE_KIB |= dict.fromkeys(("znver1", "znver2", "znver3"), 512)
 
 
 @dataclass(frozen=True)
@@ -54,12 +52,9 @@ class Cpu:
     native_float16: bool = False
     index_type: str = "int64"
     has_sse: bool = False
-    #: The size of the largest cache that a core has to itself.
-    cache_bytes: int = 2**19
+    core: cores.Core = cores.OTHER
     #: The dtype of the bytes that one instruction multiplies by int8 and sums in fours, if any.
     dot_bytes: str = ""
-    #: Whether its own prefetcher keeps ahead of a walk in order, which a `lead` would only slow.
-    follows_walks: bool = False
     #: Whether one instruction makes a vector of float32 from float16.
     widens_float16: bool = False
     #: Whether one instruction multiplies two rows of eight bytes by two columns: ARM's i8mm.
@@ -74,13 +69,10 @@ class Cpu:
         def has(feature: str) -> bool:
             return bool(target_has_features(feature, target))
 
-        arch = architecture(target)
+        arch, name = architecture(target), str(target_option(target, "mcpu"))
         if arch == "x86":
             width = 64 if has("avx512f") else 32 if has("avx") else 16
             narrow = 64 if has("avx512bw") else 32 if has("avx2") else 16
-            name = str(target_option(target, "mcpu"))
-            usual = 1024 if width == 64 else 256
-            cache = next((size for key, size in _CACHE_KIB.items() if key in name), usual) * 1024
             registers = 32 if width == 64 else 16
             dot = "uint8" * (
                 has("avx512vnni") and has("avx512vl") if width == 64 else has("avxvnni")
@@ -88,9 +80,8 @@ class Cpu:
             return cls(
                 *(arch, width, narrow, registers),
                 has_sse=has("sse2"),
-                cache_bytes=cache,
+                core=cores.family_of(name, cores.OTHER_AVX512 if width == 64 else cores.OTHER_X86),
                 dot_bytes=dot,
-                follows_walks=name.startswith("znver"),
                 widens_float16=has("f16c"),
             )
         if arch == "aarch64":
@@ -100,11 +91,17 @@ class Cpu:
                 16,
                 32,
                 has("fullfp16"),
+                core=cores.family_of(name, cores.OTHER),
                 dot_bytes="int8" * has("dotprod"),
                 widens_float16=True,
                 has_byte_matrices=has("i8mm"),
             )
         return cls(arch, 16, 16, 16)
+
+    @property
+    def cache_bytes(self) -> int:
+        """The size of the largest cache that a core has to itself."""
+        return self.core.cache_kib * 1024
 
     def lanes(self, dtype: str) -> int:
         """How many elements of `dtype` fill a vector register."""
@@ -150,7 +147,7 @@ class Cpu:
 
     def lead(self, nest: Nest, view: View, position: Int, ahead: int = 0) -> None:
         """Prefetch at least `ahead` elements ahead of a walk through `view`, where that pays."""
-        if self.streams(view) and not self.follows_walks:
+        if self.streams(view) and not self.core.follows_walks:
             self.prefetch(nest, view, position + max(ahead, _LEAD_BYTES * 8 // bits_of(view.dtype)))
 
     def share(

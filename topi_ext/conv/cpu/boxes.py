@@ -67,14 +67,15 @@ def pixels(nest: Nest, box: Sequence[Span]) -> Iterator[list[Int]]:
             yield [step, *rest]
 
 
-def sizes(extents: Sequence[Int], budget: int, least: int, grain: int) -> list[Int]:
-    """The extents of a box of about `budget` pixels, each a multiple of `grain`.
+def sizes(extents: Sequence[Int], budget: int, least: int, grains: Sequence[int]) -> list[Int]:
+    """The extents of a box of about `budget` pixels, each a multiple of its grain.
 
     Boxes are as wide as leaves them `least` pixels on each other axis.
     """
     result: list[Int] = []
     for at, extent in reversed(list(enumerate(extents))):
-        room = quotient(budget, product(result) * least**at * grain)
+        grain, above = grains[at], product(max(least, each) for each in grains[:at])
+        room = quotient(budget, product(result) * above * grain)
         result.insert(0, evened(ceil_div(extent, grain), maximum(room, 1)) * grain)
     return result
 

@@ -109,10 +109,17 @@ def sliding(nest: Nest, layer: Layer, axes: Sequence[Slide], patch: Patch) -> Ta
     return taps
 
 
+def group_of(layer: Layer, index: Int) -> Sequence[Int]:
+    """The group of a panel, and its number within that."""
+    return unravel(index, [layer.groups, layer.panels.count]) if layer.groups > 1 else (0, index)
+
+
 @dataclass(frozen=True)
 class Convolution:
     """The rows of `table`, read from `patch`, going into `sink` in tiles of `height` rows."""
 
+    nest: Nest
+    cpu: Cpu
     weights: Weights
     patch: Patch
     taps: Taps
@@ -120,13 +127,10 @@ class Convolution:
     sink: Sink
     height: int
 
-    def panel(self, nest: Nest, cpu: Cpu, index: Int, stop: Int) -> None:
+    def panel(self, index: Int, stop: Int) -> None:
         """Emit panel `index`, of those before `stop`."""
-        layer, table, sink = self.weights.layer, self.table, self.sink
-        shape = layer.panels
-        group, panel = (
-            unravel(index, [layer.groups, shape.count]) if layer.groups > 1 else (0, index)
-        )
+        nest, layer, table, sink = self.nest, self.weights.layer, self.table, self.sink
+        shape, (group, panel) = layer.panels, group_of(layer, index)
 
         def start(pitch: Int, first: Int, row: Int) -> Int:
             return table.source(row) * pitch + first
@@ -158,4 +162,4 @@ class Convolution:
 
         weights = self.weights.panel(index, select(index + 1 < stop, 1, 0))
         finish = Finish(store, sink.short, sink.ready, prepare, sink.trims)
-        multiply(nest, cpu, operands, table.count, self.height, weights, finish, table.most)
+        multiply(nest, self.cpu, operands, table.count, self.height, weights, finish, table.most)

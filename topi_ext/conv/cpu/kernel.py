@@ -13,8 +13,8 @@ from ...builder.nest import Array, Nest
 from ...builder.views import Output, View
 from ...scalar import Bool, Int, ceil_div, known, minimum, product
 from ...targets.cpu import Cpu
-from .. import costs
-from ..layers import DYNAMIC, WINOGRAD, Layer
+from .. import methods
+from ..layers import DYNAMIC, Layer
 from . import boxes, channelwise, direct, narrow, patches, requantize, sinks, transposed, winograd
 from .boxes import Box
 from .patches import Patch, Source
@@ -40,13 +40,13 @@ def run(
     share: float = 0,
 ) -> None:
     """Emit the kernel. `rows` and `share` are those of its `Plan`."""
-    nest.method("+".join(layer.method for layer in layers))
+    nest.method("+".join(layer.label for layer in layers))
     arguments = weights, source, batch, residual, output, rows, share
     if layers[0].method != "adaptive":
         _run(nest, cpu, layers, layers, *arguments)
         return
     outputs = layers[0].output_extents(source.extents)
-    for large in nest.branch(costs.repays_transforms(cpu, layers[0], outputs)):
+    for large in nest.branch(methods.repays_transforms(cpu, layers[0], outputs)):
         chosen = layers[0]._replace(method="winograd4" if large else "direct")
         _run(nest, cpu, [chosen], layers, *arguments)
 
@@ -122,15 +122,11 @@ class _Work:
             self._through(middle, box, sinks.into_patch(nest, between, middle.layer, intake))
             convolution = self._direct(last, between, box, sink)
             for index in nest.range(count):
-                convolution.panel(nest, self.cpu, index, count)
+                convolution.panel(index, count)
 
     def _alone(self, step: Step, box: Box, sink: Sink) -> None:
         nest, cpu, plan, panels = self.nest, self.cpu, self.plan, self.panels
-        if side := WINOGRAD.get(step.layer.method):
-            patch = self._staged(boxes.under([boxes.whole(span, side) for span in box], step.axes))
-            height = plan.height(step, product(ceil_div(span.most, side) for span in box))
-            winograd.Tiles(nest, cpu, step.weights, side, box, height).convolve(patch, panels, sink)
-        elif plan.is_narrow:
+        if plan.is_narrow:
             patch = self._input(step, box, whole=True)
             narrow.convolve(nest, cpu.lanes("float32"), step, patch, box, sink)
         elif step.layer.method == "transposed":
@@ -143,15 +139,27 @@ class _Work:
                 nest, cpu, step.weights, step.axes, patch, box, panels, sink, height
             )
         else:
-            convolution = self._direct(step, self._input(step, box), box, sink)
+            convolution = self._dense(step, box, sink)
             for index in nest.range(*panels):
-                convolution.panel(nest, cpu, index, panels[1])
+                convolution.panel(index, panels[1])
+
+    def _dense(self, step: Step, box: Box, sink: Sink) -> direct.Convolution | winograd.Tiles:
+        """The first layer, ready for its panels."""
+        if not step.layer.cuts:
+            return self._direct(step, self._input(step, box), box, sink)
+        patch = self._staged(winograd.under(box, step.layer, step.axes))
+        height = functools.partial(self.plan.height, step)
+        return winograd.Tiles(
+            self.nest, self.cpu, step.layer, step.weights, patch, box, sink, height
+        )
 
     def _direct(self, step: Step, patch: Patch, box: Box, sink: Sink) -> direct.Convolution:
         table = direct.windows(self.nest, box, step.axes, patch, sink)
         taps = direct.sliding(self.nest, step.layer, step.axes, patch)
         height = self.plan.height(step, table.most)
-        return direct.Convolution(step.weights, patch, taps, table, sink, height)
+        return direct.Convolution(
+            self.nest, self.cpu, step.weights, patch, taps, table, sink, height
+        )
 
     def _through(self, middle: Step, box: Box, sink: Sink) -> None:
         """Each panel is computed or copied into planes, and the channelwise layer reads those."""
@@ -160,8 +168,8 @@ class _Work:
         into = planes.sink(dense.layer if dense else None)
         fill: Callable[[Int], None]
         if dense:
-            convolution = self._direct(dense, self._input(dense, planes.new), planes.new, into)
-            fill = functools.partial(convolution.panel, nest, cpu, stop=self.panels[1])
+            convolution = self._dense(dense, planes.new, into)
+            fill = functools.partial(convolution.panel, stop=self.panels[1])
         else:
             plain = self.source.is_plain and len(self.source.runs) == 1
             patch = self.source.in_place(self.image) if plain else self._staged(planes.new)

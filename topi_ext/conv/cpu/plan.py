@@ -15,7 +15,7 @@ from ...targets.cpu import Cpu
 from ...window import Slide
 from .. import costs
 from ..compute import aligned
-from ..layers import CHANNELWISE, WINOGRAD, Layer
+from ..layers import CHANNELWISE, Layer
 from . import boxes, transposed
 from .direct import Weights
 from .patches import Source
@@ -64,7 +64,7 @@ class Plan:
     def __init__(self, cpu: Cpu, steps: Sequence[Step], rows: int, share: float) -> None:
         self.cpu, self.steps, self._rows = cpu, steps, rows
         first, last = steps[0], steps[-1]
-        layer = first.layer
+        layer, share = first.layer, share or first.layer.share
         self.is_narrow = len(steps) == 1 and costs.is_narrow(cpu, layer, first.outputs)
         planed = [s for s in steps if s.layer.method in CHANNELWISE and not self.is_narrow]
         self.middle = planed[0] if planed else None
@@ -73,7 +73,7 @@ class Plan:
         thin = layer.is_pointwise and layer.depth <= _THIN and layer.outputs >= _WIDE
         near = 4 * layer.size <= _NEAR * cpu.cache_bytes
         #: Whether each row of the output is finished before the next is begun.
-        self._in_order = thin and near and not (self.middle or rows or share)
+        self._in_order = thin and near and not (self.middle or rows or layer.height or share)
         #: How the channels of the first layer are cut.
         self.panels, self.panel_count = layer.panels, layer.panels.count * layer.groups
         if self.dense and (layer.is_flat or self.is_narrow):
@@ -86,13 +86,13 @@ class Plan:
         self.extents = last.outputs
         if layer.method == "transposed":
             self.extents = transposed.phase_extents(last.axes)
-        self.grain = WINOGRAD.get(layer.method, 1)
+        grains = [cut.grain for cut in layer.cuts] or [1] * len(self.extents)
         least = 1 if layer.is_pointwise and not self.middle else 4
-        self.most = boxes.sizes(self.extents, self._budget(share), least, self.grain)
+        self.most = boxes.sizes(self.extents, self._budget(share), least, grains)
+        self.grain = grains[0]
         if len(self.extents) == 1 and not self.middle:
-            self.grain = (
-                cpu.lanes("float32") if self.is_narrow else self.height(first, self.most[0])
-            )
+            height = self.height(first, ceil_div(self.most[0], self.grain))
+            self.grain = cpu.lanes("float32") if self.is_narrow else self.grain * height
             self.most = [ceil_div(self.most[0], self.grain) * self.grain]
 
     def height(self, step: Step, count: Int) -> int:
@@ -103,7 +103,7 @@ class Plan:
         if layer.format.rounded:
             return min(rounded.height(self.cpu, layer.format), max(estimate(count, 8), 1))
         cpu, depth = costs.for_tile(self.cpu, layer), None if layer.quantized_input else layer.depth
-        wanted = min(self._rows, most_rows(cpu, layer.vectors))
+        wanted = min(self._rows or layer.height, most_rows(cpu, layer.vectors))
         return wanted or tile_rows(cpu, layer.panels, count, depth)
 
     def cycles(self, batch: Int) -> Int:
@@ -111,7 +111,7 @@ class Plan:
         outputs = self.steps[-1].outputs
         usual = sum(costs.cycles(self.cpu, s.layer, costs.usual(s.outputs)) for s in self.steps)
         work = batch * product(outputs) * math.ceil(usual / math.prod(costs.usual(outputs)))
-        return work if known(work) else maximum(work, costs.waiting(self.steps[0].layer))
+        return work if known(work) else maximum(work, costs.waiting(self.cpu, self.steps[0].layer))
 
     def panel_ways(self, nest: Nest, batch: Int, tasks: Int) -> Int:
         """Into how many parts threads cut the panels.
@@ -138,9 +138,10 @@ class Plan:
         spread = 1 if first.method == "transposed" else math.prod(first.strides)
         floats: float = first.inputs * spread * below if self.dense else 0
         floats /= 3 if first.format.rounded else words.per_word(first.operand_dtype)
-        if side := WINOGRAD.get(first.method):
-            floats = (first.inputs + self.panels.width) * (side + 2) ** 2 / side**2
-            kind, least = "winograd", costs.LEAST_TILES * side**2
+        if first.cuts:
+            floats = costs.points_per_pixel(first) * below
+            outputs = math.prod(cut.transform.outputs for cut in first.cuts)
+            kind, least = "winograd", costs.LEAST_TILES * outputs // below
             if self.steps[0].weights.layer.method == "adaptive":
                 least *= _MORE_TILES
         if self.middle:

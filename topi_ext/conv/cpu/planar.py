@@ -40,7 +40,7 @@ def schedule(
     inputs, outputs = layer.inputs // layer.groups, layer.outputs // layer.groups
     source = Source([Run(data.array, 1, 0, 1)], [channels, *extents])
     budget = max(_BOX_FLOATS // (inputs * math.prod(layer.strides)), _LEAST_PIXELS)
-    most = boxes.sizes(shape, budget, _LEAST_ROWS, 1)
+    most = boxes.sizes(shape, budget, _LEAST_ROWS, [1] * len(shape))
     bands = Pieces.of(outputs, costs.planar_band(layer), 1)
     usual = costs.usual(shape)
     each = math.ceil(costs.planar_cycles(cpu, layer, usual) / math.prod(usual))

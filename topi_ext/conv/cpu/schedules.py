@@ -11,7 +11,7 @@ from ...builder.views import Output, View
 from ...scalar import known
 from ...targets.cpu import Cpu
 from ...vectors import constant
-from .. import costs
+from .. import costs, methods
 from ..compute import Pick
 from ..layers import Layer
 from . import kernel
@@ -71,9 +71,9 @@ def unpacked(describe: Callable[..., Layer]) -> LoopNest:
         **attributes: Any,
     ) -> None:
         batch, *extents, _ = data.shape
-        layer, repeat = costs.channelwise(describe(data, weight, **attributes))
+        layer, repeat = methods.channelwise(describe(data, weight, **attributes))
         channels = layer.inputs // repeat
-        layer = costs.choose(cpu, layer, costs.usual(output.shape[1:-1]), winograd=False)
+        layer, *_ = methods.options(cpu, layer, costs.usual(output.shape[1:-1]), winograd=False)
         source = Source([Run(data.array, channels, 0, channels)], extents, repeat=repeat)
         packed = _pack(nest, layer, weight, bias)
         kernel.run(nest, cpu, [layer], packed, source, batch, None, output, rows, share)

@@ -71,10 +71,10 @@ def convolve(
 
             return inputs, None, runs
 
-        convolution = direct.Convolution(weights, patch, taps, table, sink, height)
+        convolution = direct.Convolution(nest, cpu, weights, patch, taps, table, sink, height)
         for _ in nest.when(table.count > 0):
             for index in nest.range(*panels):
-                convolution.panel(nest, cpu, index, panels[1])
+                convolution.panel(index, panels[1])
 
 
 def depthwise(

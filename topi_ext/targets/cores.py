@@ -1,0 +1,66 @@
+"""One record for each family of cores: all that the cost rules know of a CPU beyond its vectors.
+
+Zen's were fitted on whole networks. The others have the sizes and rates that their makers publish,
+and are otherwise Zen's.
+"""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Core:
+    """Rates are for one core, in each cycle.
+
+    Attributes
+    ----------
+    family : Its name.
+    cpus : Matches the start of each ``-mcpu`` that belongs to it.
+    cache_kib : The size of the largest cache that it has to itself.
+    shared_bytes, cold_bytes : What it gets from the cache that cores share, and from memory.
+    vector_cycles : How long a vector takes to come from its own cache.
+    units, latency : The multiply-adds that it starts, and the cycles that each takes.
+    issue : The instructions that it keeps up in a register tile.
+    pass_cycles : For each vector of a pass that only adds and stores, such as a transform.
+    follows_walks : Whether its own prefetcher keeps ahead of a walk in order.
+    """
+
+    family: str
+    cpus: str
+    cache_kib: int
+    shared_bytes: float = 8
+    cold_bytes: float = 4
+    vector_cycles: float = 2.3
+    units: int = 2
+    latency: int = 4
+    issue: float = 3.6
+    pass_cycles: float = 1.5
+    follows_walks: bool = False
+
+    def __str__(self) -> str:
+        return (
+            f"{self.family}: {self.cache_kib} KiB of its own cache, {self.shared_bytes:g} bytes "
+            f"a cycle from the shared one and {self.cold_bytes:g} from memory"
+        )
+
+
+FAMILIES = (
+    Core("Zen 1 to 3", "znver[1-3]$", 512, shared_bytes=12, follows_walks=True),
+    Core("Zen 4 and later", "znver", 1024, shared_bytes=12, follows_walks=True),
+    Core("Skylake server", "skylake[-_]avx512|skx|cascadelake|cooperlake", 1024, 6, 3.5),
+    Core("Ice Lake server", "icelake[-_]server", 1280, 6, 3.5, pass_cycles=2),
+    Core("Sapphire Rapids and later", r"\w+rapids", 2048, 6, 3.5, pass_cycles=2),
+    Core("Alder Lake and later", "(alder|raptor|meteor|arrow|lunar|panther)lake", 1280),
+    Core("Neoverse", "neoverse|grace", 1024),
+)
+#: For a CPU of no known family.
+OTHER_AVX512, OTHER_X86, OTHER = (
+    Core("any x86 with AVX-512", "", 1024),
+    Core("any x86", "", 256),
+    Core("any other", "", 512),
+)
+
+
+def family_of(mcpu: str, otherwise: Core) -> Core:
+    """The record of a CPU, by LLVM's name for it."""
+    return next((each for each in FAMILIES if re.match(each.cpus, mcpu)), otherwise)
