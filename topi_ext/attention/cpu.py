@@ -1,7 +1,7 @@
 """Attention in blocks, which never holds more than a few keys' scores.
 
-Lanes run across the queries of a panel. So keys and values are the rows of the register tile and
-are read where they lie, and the softmax needs no sum across lanes. As each block of keys comes,
+Lanes run across the queries of a panel. So keys and values are the rows of the register tile, and
+the softmax needs no sum across lanes. As each block of keys comes,
 what has been summed is rescaled to the new maximum (Milakov and Gimelshein's online softmax).
 """
 
@@ -24,6 +24,7 @@ from ..matmul.tile import Finish, Operand, Panel, multiply
 from ..scalar import (
     Bool,
     Int,
+    as_expr,
     ceil_div,
     clamp,
     equal,
@@ -46,6 +47,8 @@ from .compute import with_term
 from .geometry import HUGE, Heads, edges, layouts
 
 _BLOCKS = (48, 24, 96, 192)
+#: Whole tiles cover so many keys.
+_GRAIN = 6
 #: What is added to the scores of a block, by key and vector.
 _Mask = Callable[[Int, int], Expr]
 
@@ -83,7 +86,7 @@ def attention(
     """Threads share the panels of all heads. A few queries would leave most lanes idle."""
     queries, keys = query.shape[-2], key.shape[-2]
     if known(keys) and keys > block and keys % block < block // 3:  # no block for a few stragglers
-        block = ceil_div(keys, keys // block)
+        block = ceil_div(keys, keys // block * _GRAIN) * _GRAIN
     kernel = _Kernel(nest, cpu, [query, key, value], mask, output, heads, block)
 
     def sequence(item: Int, finite: Any = None) -> _Sequence:
@@ -97,12 +100,13 @@ def attention(
         shape = [query.shape[0], heads.heads, ceil_div(queries, kernel.width)]
         count = product(shape)
         for task, tasks in cpu.spread(nest, count * keys * kernel.cycles):
-            finite = nest.variable(unknown := constant(-1, "int32"))
+            finite, near = nest.variable(unknown := constant(-1, "int32")), _Near(kernel)
             for number in nest.range(*map(nest.keep, part_of(count, task, tasks))):
                 item, head, panel = map(nest.keep, unravel(number, shape))
-                for __ in nest.when(mask is not None and equal(panel, 0)):
+                for __ in nest.when(equal(panel, 0)):
                     finite.set(unknown)
-                kernel.panel(sequence(item, finite), head, panel)
+                    near.forget()
+                kernel.panel(sequence(item, finite), head, panel, near)
 
 
 @loop_nest(_is_float32, block=_BLOCKS)
@@ -132,8 +136,9 @@ def sequence_attention(
             (first, queries), (start, keys) = (
                 map(nest.keep, edges(each, item)) for each in (offsets, key_offsets)
             )
+            near = _Near(kernel)
             for panel in nest.range(ceil_div(queries, kernel.width)):
-                kernel.panel(_Sequence(0, (first, queries), (start, keys)), head, panel)
+                kernel.panel(_Sequence(0, (first, queries), (start, keys)), head, panel, near)
 
 
 @loop_nest(_is_float32, block=_BLOCKS)
@@ -164,7 +169,7 @@ class _Kernel:
         #: So many queries are taken one by one.
         self.few = self.lanes // 4 * (heads.size % 4 == 0 and heads.size >= self.lanes)
 
-    def panel(self, sequence: _Sequence, head: Int, panel: Int) -> None:
+    def panel(self, sequence: _Sequence, head: Int, panel: Int, near: "_Near") -> None:
         """One panel of queries. A last one, if at most half full, is taken a vector at a time.
 
         In a ragged sequence, a few queries are taken one by one.
@@ -183,7 +188,7 @@ class _Kernel:
             for full in nest.branch(False if never else always or rest > self.width // 2):
                 for part in nest.range(1 if full else nest.keep(ceil_div(rest, self.lanes))):
                     shape = Panels(self.width, self.lanes, self.vectors if full else 1)
-                    _Panel(self, sequence, head, nest.keep(first + part * self.lanes), shape).emit()
+                    _Panel(self, sequence, head, nest.keep(first + part * self.lanes), shape).emit(near)
 
     def origin(self, sequence: _Sequence, head: Int, which: int, row: Int) -> Int:
         """The position of a row of the query (0), key (1), value (2) or result (3)."""
@@ -333,6 +338,38 @@ class _Kernel:
         self._merge(sequence, head, query, parts, 0)
 
 
+class _Near:
+    """The keys and values of one head, side by side as float32, for all its panels.
+
+    Where they lie, each row is a whole token from the next, and those share few sets of a cache.
+    """
+
+    def __init__(self, kernel: _Kernel) -> None:
+        nest, self.kernel = kernel.nest, kernel
+        self.sizes, rows = (kernel.heads.size, kernel.heads.value_size), kernel.views[1].shape[-2]
+        self.keys, self.values = (
+            nest.scratch(maximum(rows * size, 1), "float32", "near") for size in self.sizes
+        )
+        self._end = nest.variable(constant(0, "int64"))
+
+    def forget(self) -> None:
+        """Another head begins."""
+        self._end.set(constant(0, "int64"))
+
+    def fetch(self, origin: Callable[[int, Int], Int], start: Int, count: Int) -> None:
+        """Copy some rows, unless an earlier panel has. No later one starts before this."""
+        kernel, nest = self.kernel, self.kernel.nest
+        first = nest.keep(maximum(self._end.value, start))
+        for _ in nest.when(first < start + count):
+            for which, into, size in zip((1, 2), (self.keys, self.values), self.sizes, strict=True):
+                view, base = kernel.views[which], origin(which, 0)
+                for row in nest.range(first, start + count):
+                    for at, lanes in nest.sweep(size, kernel.lanes):
+                        value = view.load(base + row * view.shape[-1] + at, lanes)
+                        nest.store(into, row * size + at, convert(value, "float32"))
+            self._end.set(as_expr(start + count))
+
+
 class _Panel:
     """The queries from `first` on of one head. Lanes past the last query do that one again."""
 
@@ -352,7 +389,7 @@ class _Panel:
         )
         self.lead = nest.keep(heads.lead(sequence.queries[1], sequence.keys[1]))
 
-    def emit(self) -> None:
+    def emit(self, near: _Near) -> None:
         nest, shape, keys = self.nest, self.shape, self.sequence.keys[1]
         self._load()
         for at in nest.range(self.heads.value_size * shape.vectors):
@@ -365,12 +402,12 @@ class _Panel:
         ):
             start = nest.keep(block * self.kernel.block)
             count = nest.keep(minimum(keys - start, self.kernel.block))
+            near.fetch(self._origin, start, count)
             masked = self._mask(start, count)
             may_skip = masked and self.sequence.finite is not None
             for _ in nest.when(self._matters(masked, count) if masked and may_skip else True):
-                self._add_values(
-                    start, count, self._soften(count, self._score(start, count, masked))
-                )
+                tops = self._score(near.keys, start, count, masked)
+                self._add_values(near.values, start, count, self._soften(count, tops))
         self._store()
 
     def _query(self, lane: Int) -> Int:
@@ -420,23 +457,9 @@ class _Panel:
             counts.set(1 - convert(self.kernel.is_finite(self.sequence, self.head), "int32"))
         return counts.value > 0
 
-    def _rows(self, which: int, start: Int, count: Int) -> tuple[Array, Int, Int]:
-        """A block of the keys (1) or values (2) as float32: its array, first element and pitch."""
-        nest, view, size = self.nest, self.kernel.views[which], self.kernel.places[which].size
-        origin = self._origin(which, start)
-        if view.dtype == "float32":
-            return view.array, origin, view.shape[-1]
-        block = nest.scratch(self.kernel.block * size, "float32", "widened")
-        for row in nest.range(count):
-            for at, lanes in nest.sweep(size, self.shape.lanes):
-                value = view.load(origin + row * view.shape[-1] + at, lanes)
-                nest.store(block, row * size + at, convert(value, "float32"))
-        return block, 0, size
-
-    def _score(self, start: Int, count: Int, masked: _Mask | None) -> list[Expr]:
+    def _score(self, array: Array, start: Int, count: Int, masked: _Mask | None) -> list[Expr]:
         """Fill `scores`; gives the largest so far."""
         nest, kernel, shape = self.nest, self.kernel, self.shape
-        array, origin, pitch = self._rows(1, start, count)
         tops = [nest.variable(each.value) for each in self.largest]
         nothing = constant(-math.inf, "float32", shape.lanes)
 
@@ -456,7 +479,7 @@ class _Panel:
             nest.store(self.scores, key * shape.width + vector * shape.lanes, value)
             tops[vector].set(tir.Max(tops[vector].value, value))  # a NaN spoils the total
 
-        keys = Operand(array, lambda key: origin + key * pitch, self.heads.size)
+        keys = Operand(array, lambda key: (start + key) * self.heads.size, self.heads.size)
         height = tile_rows(kernel.cpu, shape, kernel.block)
         queries = Panel(self.queries, 0, self.heads.size, shape)
         finish = Finish(lambda key: partial(store, key))
@@ -482,9 +505,8 @@ class _Panel:
                 total.set(total.value + power)
         return factors
 
-    def _add_values(self, start: Int, count: Int, factors: Sequence[Expr]) -> None:
+    def _add_values(self, array: Array, start: Int, count: Int, factors: Sequence[Expr]) -> None:
         nest, kernel, shape, size = self.nest, self.kernel, self.shape, self.heads.value_size
-        array, origin, pitch = self._rows(2, start, count)
         # A tile may do a row again, which must then find the old sum.
         height = max(n for n in range(1, most_rows(kernel.cpu, shape.vectors) + 1) if size % n == 0)
 
@@ -492,7 +514,7 @@ class _Panel:
             at = column * shape.width + vector * shape.lanes
             nest.store(self.sums, at, fma(self.sums.load(at, shape.lanes), factors[vector], value))
 
-        values = Operand(array, lambda column: origin + column, count, step=pitch)
+        values = Operand(array, lambda column: start * size + column, count, step=size)
         powers, finish = Panel(self.scores, 0, count, shape), Finish(lambda at: partial(store, at))
         multiply(nest, kernel.cpu, [values], size, height, powers, finish)
 

@@ -55,6 +55,13 @@ def _horner(x: Expr, coefficients: Sequence[float]) -> Expr:
     return functools.reduce(lambda total, term: fma(total, x, term), terms)
 
 
+def _estrin(keep: Keep, x: Expr, coefficients: Sequence[float]) -> Expr:
+    """One product more than `_horner`, for a chain of two thirds its length."""
+    square = keep(x * x)
+    lines = [_horner(x, coefficients[at : at + 2]) for at in range(0, len(coefficients), 2)]
+    return functools.reduce(lambda total, line: fma(total, square, line), reversed(lines))
+
+
 def _clamped(x: Expr, low: float, high: float) -> Expr:
     return tir.Min(like(x, high), tir.Max(like(x, low), x))
 
@@ -63,7 +70,7 @@ def _power_of_two(keep: Keep, x: Expr, factor: float, less: int = 0) -> tuple[Ex
     """n, the integer nearest to x * factor, and 2^(n - less)."""
     bias = 127 - less
     bits = keep(bitcast(fma(x, like(x, factor), like(x, _ROUNDER + bias)), "int32"))
-    n = convert(bits - like(bits, _ROUNDER_BITS + bias), "float32")
+    n = bitcast(bits, "float32") - like(x, _ROUNDER + bias)
     return keep(n), keep(bitcast(bits << like(bits, 23), "float32"))
 
 
@@ -82,7 +89,7 @@ def _exp(keep: Keep, x: Expr) -> Expr:
 def _exp2(keep: Keep, x: Expr) -> tuple[Expr, Expr]:
     """Two factors of 2^x, for x in [-127, 128]. At the ends one is 0 or inf."""
     n, scale = _power_of_two(keep, x, 1)
-    return _horner(keep(x - n), _EXP2), scale
+    return _estrin(keep, keep(x - n), _EXP2), scale
 
 
 def _decay(keep: Keep, x: Expr) -> Expr:
@@ -93,7 +100,7 @@ def _decay(keep: Keep, x: Expr) -> Expr:
 def _gelu(keep: Keep, x: Expr) -> Expr:
     """The positive part, less |x| times the tail beyond it."""
     size = keep(tir.Min(like(x, 6), tir.abs(x)))
-    fraction, scale = _exp2(keep, keep(_horner(size, _LOG2_TAIL)))
+    fraction, scale = _exp2(keep, keep(_estrin(keep, size, _LOG2_TAIL)))
     return fma(size * scale * like(x, -1), fraction, tir.Max(like(x, 0), x))
 
 

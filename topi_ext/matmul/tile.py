@@ -480,9 +480,14 @@ class _Product:
                     total.set(self.add(splat(shuffle([group], [lane]), lanes), weight, total.value))
 
     def _finish_from(self, sums: Array, first: Int, count: Int) -> None:
-        nest, lanes, scaled = self.nest, self.lanes, self._scaling()
-        for row in nest.range(count):
-            store = self.finish.row(first + row)
-            values = [sums.load(row * self.width + column, lanes) for column in self.columns]
-            for vector, value in enumerate(self.finish.ready(scaled(values))):
-                store(vector, value)
+        """Narrow rows come two at a time, so that the long chains of an activation overlap."""
+        nest, scaled, vectors = self.nest, self._scaling(), len(self.columns)
+        together = 2 if vectors <= 2 and self.height > 1 else 1
+        for step in nest.range(ceil_div(count, together)):
+            rows = [step * together, minimum(step * together + 1, count - 1)][:together]
+            places = (row * self.width + column for row in rows for column in self.columns)
+            ready = iter(self.finish.ready(scaled([sums.load(at, self.lanes) for at in places])))
+            for row in rows:
+                store = self.finish.row(first + row)
+                for vector in range(vectors):
+                    store(vector, next(ready))
