@@ -27,6 +27,7 @@ def report() -> list[Finding]:
     checks: dict[str, Callable[[], str]] = {
         "TVM": _tvm,
         "LLVM CPU": _llvm_cpu,
+        "cost record": _cost_record,
         "C++ compiler": _cxx,
         "CUDA toolkit": _cuda_toolkit,
         "CUDA driver": _cuda_driver,
@@ -77,6 +78,16 @@ def _llvm_cpu() -> str:
     from tvm.target import codegen
 
     return f"{codegen.llvm_get_system_cpu()}, LLVM {codegen.llvm_version_major()}"
+
+
+def _cost_record() -> str:
+    _llvm_cpu()
+    from topi_ext.targets.cpu import Cpu
+
+    from .toolchain import targets
+
+    cpu = Cpu.of(targets.resolve(None))
+    return f"{cpu.core}; bfloat16 {'products' if cpu.dot_bfloat16 else 'weights only'}"
 
 
 def _cxx(triple: str | None = None) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from topi_ext.conv.layers import CHANNELWISE, DYNAMIC
 from topi_ext.scalar import ceil_div, known
 
-from ..graph import extents
+from ..graph import extents, vocabulary
 from ..graph.nodes import Node, const, order_of, reshape, stock
 from ..graph.rewriting import Graph, rule
 from ..ops.copy.slice import slice_op
@@ -89,6 +89,31 @@ def activation(node: Node) -> Node | None:
         return None
     layer = pending.layer._replace(activation=node.attributes["activation"])
     return pending.node_with(node, layer=layer)
+
+
+@rule("ext.activation", *_TERMS)
+def before_reshape(node: Node) -> Node | None:
+    """What a layer could absorb, but for a reshape in between, comes first."""
+    for at, view in enumerate(node.inputs):
+        if view.op not in vocabulary.RESHAPES or view.is_sized_by_itself or len(view.readers) > 1:
+            continue
+        data, others = view.inputs[0], [*node.inputs[:at], *node.inputs[at + 1 :]]
+        pending = PendingKernel.sole(data)
+        if (
+            not pending
+            or pending.layer.activation
+            or not extents.same_shape(view.shape, node.shape)
+        ):
+            continue
+        keeps_rows = extents.same_shape(data.shape[-1:], view.shape[-1:])
+        if keeps_rows and all(per_channel(each, view) is not None for each in others):
+            others = [reshape(each, each.shape[-1:]) for each in others]
+        elif all(node.op == "add" and extents.same_shape(x.shape, view.shape) for x in others):
+            others = [reshape(each, data.shape) for each in others]
+        else:
+            continue
+        return reshape(node.on(*others[:at], data, *others[at:]), node.shape)
+    return None
 
 
 def merge_siblings(graph: Graph) -> None:

@@ -20,7 +20,6 @@ from .pending import PendingKernel, Stage
 
 #: The code of a max pool in a chain grows with its taps.
 _MOST_TAPS = 9
-_WINDOW = ("kernel", "strides", "dilation")
 
 
 def _as_layer(pool: Node) -> PendingKernel | None:
@@ -63,34 +62,28 @@ def pool_of_parts(node: Node) -> Node | None:
 
 def _described(layer: Layer, node: Node) -> str:
     """A line that tells the last `layer` of `node` from those that may need other choices."""
-    window = [
-        f"{name}={'x'.join(map(str, values))}"
-        for name, values in zip(_WINDOW, (layer.kernel, layer.strides, layer.dilation), strict=True)
-        if set(values) - {1}
-    ]
-    kind = "max" if layer.method == "max" else "conv" if layer.kernel else "matmul"
-    pixels = "x".join(str(each) if known(each) else "?" for each in node.shape[:-1])
-    others = [f"groups={layer.groups}"] * (layer.groups > 1) + [*layer.activation[:1]]
-    dtype = layer.quantized_input[0] + "-integers" if layer.quantized_input else layer.format.dtype
-    return " ".join([kind, dtype, f"{layer.inputs}>{layer.outputs}", *window, *others, pixels])
+    pixels = ",".join(str(each) if known(each) else "?" for each in node.shape[:-1])
+    return f"{layer.description} [{pixels}]"
 
 
-def choose_methods(graph: Graph, cpu: Cpu, winograd: bool) -> None:
+def choose_methods(graph: Graph, cpu: Cpu, allowed: methods.Allowed) -> None:
     """Give each pending kernel the quickest method for its layer, and that method's tile."""
     for node in (each for each in graph.nodes() if each.op == "pending"):
         pending = PendingKernel.of(node)
         pixels = node.shape[1:-1] if not pending.layer.is_pointwise else [product(node.shape[:-1])]
         outputs = costs.usual(pixels)
-        found = methods.options(cpu, pending.layer, outputs, winograd, not known(*pixels))
+        found = methods.options(cpu, pending.layer, outputs, allowed, not known(*pixels))
         options = {each.label: each for each in found}
         knobs = methods.knobs(cpu, found[0])
         key = _described(pending.layer, node)
-        chosen = choices.decide(key, node.layers, method=list(options), **knobs)
+        chosen = choices.decide(key, [node], method=list(options), **knobs)
         layer = options[chosen.pop("method")]
         layer = layer._replace(**{name: value for name, value in chosen.items() if value})
         if methods.skips_biases(layer) and not pending.stages[-1].bias.any():
             layer = layer._replace(biased=False)
-        layer = narrow.stored_narrow(cpu, dataclasses.replace(pending.stages[-1], layer=layer))
+        layer = narrow.stored_narrow(
+            cpu, dataclasses.replace(pending.stages[-1], layer=layer), allowed
+        )
         node.attributes["pending"] = pending.changed(layer=layer)
 
 
@@ -110,7 +103,9 @@ def joining(cpu: Cpu) -> Rule:
             return None
         if layer.method in CHANNELWISE:
             dense = (last.method == "direct" or last.cuts) and last.groups == 1
-            fits, pays = dense and len(earlier.stages) == 1 and last.kernel, True
+            fits = dense and len(earlier.stages) == 1 and last.kernel
+            # The boxes of a chain have edges that square tiles would cover badly.
+            pays = sum(not cut.is_plain for cut in last.cuts) < 2
             pending = pending.changed(layer=layer._replace(lanes=last.lanes))
         else:
             # Between them lies more than stays in the cache, and all weights do stay.
@@ -121,7 +116,7 @@ def joining(cpu: Cpu) -> Rule:
         if not fits:
             return None
         key = f"{_described(last, data)}, then {_described(layer, node)}"
-        if not choices.decide(key, data.layers + node.layers, fused=(pays, not pays))["fused"]:
+        if not choices.decide(key, [data, node], fused=(pays, not pays))["fused"]:
             return None
         stages = [*earlier.stages, *pending.stages]
         return earlier.node_with(node, stages=stages, residual=pending.residual)

@@ -2,30 +2,50 @@
 
 import contextlib
 import contextvars
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from ..graph.nodes import Node
 
 #: By knob, a value; or the values on offer, of which the first is the rule's.
 Settings = Mapping[str, Any]
 Knobs = Mapping[str, Sequence[Any]]
 
-
-@dataclass
-class Choice:
-    """One decision, for all layers of a model that are alike."""
-
-    knobs: Knobs
-    #: For each place where it is taken, the names of the model's layers there.
-    places: list[tuple[str, ...]] = field(default_factory=list)
+#: Among the names of a kernel's layers, this starts the key of a decision.
+MARK = "\0"
 
 
 @dataclass
 class Choices:
-    """The `settings` that hold, and the decisions that were `seen`. Both are by a line of text."""
+    """Decisions are known by a line of text, in which ``?`` stands for a dynamic extent.
+
+    Attributes
+    ----------
+    settings : What overrules the rules.
+    marks : Whether a profile is to name the decisions that each kernel follows from; see `MARK`.
+    seen : The decisions that were taken.
+    used : The keys of `settings` that those have asked for.
+    """
 
     settings: Mapping[str, Settings] = field(default_factory=dict)
-    seen: dict[str, Choice] = field(default_factory=dict)
+    marks: bool = False
+    seen: dict[str, Knobs] = field(default_factory=dict)
+    used: set[str] = field(default_factory=set)
+
+    def settings_for(self, key: str) -> Settings:
+        """Its own; or else those of one whose extents agree wherever both are static."""
+        variants = (each for each in reversed(list(self.settings)) if _is_variant(key, each))
+        if (found := key if key in self.settings else next(variants, None)) is None:
+            return {}
+        self.used.add(found)
+        return self.settings[found]
+
+
+def _is_variant(one: str, other: str) -> bool:
+    a, b = (re.split(r"[][,]", each) for each in (one, other))
+    return len(a) == len(b) and all(x == y or "?" in (x, y) for x, y in zip(a, b, strict=True))
 
 
 _current: contextvars.ContextVar[Choices | None] = contextvars.ContextVar("choices", default=None)
@@ -41,11 +61,12 @@ def following(choices: Choices) -> Iterator[Choices]:
         _current.reset(token)
 
 
-def decide(key: str, layers: tuple[str, ...], **knobs: Sequence[Any]) -> dict[str, Any]:
-    """A value for each knob: the one that is set, if it is on offer, and else the first."""
+def decide(key: str, nodes: Sequence[Node], **knobs: Sequence[Any]) -> dict[str, Any]:
+    """For each knob of `nodes`: the value that is set, if it is on offer, and else the first."""
     choices = _current.get() or Choices()
-    choices.seen.setdefault(key, Choice(knobs)).places.append(layers)
-    given = choices.settings.get(key, {})
+    choices.seen[key], given = knobs, choices.settings_for(key)
+    for node in nodes if choices.marks else ():
+        node.layers = (*node.layers, MARK + key)
     return {
         name: given[name] if name in given and given[name] in values else values[0]
         for name, values in knobs.items()

@@ -69,13 +69,16 @@ def starting(cpu: Cpu) -> Rule:
     return start_quantized
 
 
-def stored_narrow(cpu: Cpu, stage: Stage) -> Layer:
-    """Its layer, with floats in 16 bits where that changes none of them."""
+def stored_narrow(cpu: Cpu, stage: Stage, allowed: methods.Allowed) -> Layer:
+    """Its layer, with floats in 16 bits where that changes none of them, or is `allowed`."""
     layer = stage.layer
     if stage.blocks is not None:
         found = layer.format._replace(scales=narrowest(cpu, stage.blocks * stage.scale))
         return layer._replace(storage=tuple(found))
-    dtype = narrowest(cpu, stage.weight) if methods.may_be_narrow(cpu, layer) else "float32"
+    if not methods.may_be_narrow(cpu, layer):
+        return layer
+    dtype = narrowest(cpu, stage.weight)
+    dtype = allowed.precision if dtype == "float32" else dtype
     return layer if dtype == "float32" else layer._replace(storage=tuple(Format(dtype)))
 
 
@@ -104,7 +107,12 @@ def pack_all(graph: Graph) -> None:
     @rule("pending")
     def pack(node: Node) -> Node:
         packed, (stage, *others) = packed_op(node), PendingKernel.of(node).stages
-        if not (others or stage.layer.kernel or stage.layer.quantized_input):
+        if not (
+            others
+            or stage.layer.kernel
+            or stage.layer.quantized_input
+            or stage.layer.rounds_operands
+        ):
             for each in (x for x in lookups if x.readers and _is_tied(x, stage)):
                 tied[each] = packed.inputs[1], stage.layer
         return packed

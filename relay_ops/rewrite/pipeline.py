@@ -8,6 +8,7 @@ from typing import Any
 import tvm
 
 from topi_ext.compat import Target, target_option
+from topi_ext.conv.methods import USUAL, Allowed
 from topi_ext.targets.cpu import Cpu
 
 from ..graph.matching import USER_RULES
@@ -40,7 +41,7 @@ _TIDY = (constants.fold, shapes.merge_reshapes, transposes.merge)
 Step = Callable[[Graph], None]
 
 
-def steps_for(target: Target | None, winograd: bool, own_host: bool = False) -> list[Step]:
+def steps_for(target: Target | None, allowed: Allowed, own_host: bool = False) -> list[Step]:
     """The pipeline for `target`. Without one, only as far as suits any target and any rule.
 
     With `own_host` the graph is built as it is, so an extent that depends on data costs little.
@@ -69,7 +70,7 @@ def steps_for(target: Target | None, winograd: bool, own_host: bool = False) -> 
             make_channels_last,
             fuse_attention,
             _given(drop_unread_rows, may_pack=own_host),
-            _given(pack_layers, cpu=cpu, winograd=winograd),
+            _given(pack_layers, cpu=cpu, allowed=allowed),
             carry_out_copies,
         ]
     return [*steps, keep_roundings, separate_outputs]
@@ -95,10 +96,10 @@ def run(
             watch(step.__name__, graph)
 
 
-def optimize(graph: Graph, target: Target | None, winograd: bool = True) -> None:
+def optimize(graph: Graph, target: Target | None, allowed: Allowed = USUAL) -> None:
     """Run the pipeline for `target` on `graph`."""
     with target or contextlib.nullcontext():
-        run(graph, steps_for(target, winograd))
+        run(graph, steps_for(target, allowed))
 
 
 def takes_layers(target: Target | None, kind: str) -> bool:
@@ -172,6 +173,7 @@ def make_channels_last(graph: Graph) -> None:
     """Move transpositions down until they cancel, or can go no further."""
     graph.rewrite([*_TIDY, *transposes.SINKING])
     graph.rewrite([*_TIDY, norms.absorb_weights, transposes.precede_upsampling])
+    graph.rewrite([pools.pool_before_mixing])
 
 
 def fuse_attention(graph: Graph) -> None:
@@ -195,9 +197,14 @@ def drop_unread_rows(graph: Graph, may_pack: bool) -> None:
         padding.pack_padding(graph)
 
 
-def pack_layers(graph: Graph, cpu: Cpu, winograd: bool) -> None:
+def pack_layers(graph: Graph, cpu: Cpu, allowed: Allowed) -> None:
     """Each layer with constant weights takes in its neighbours, gets a method, and is packed."""
-    epilogues = [absorbing.epilogue, absorbing.activation, *integers.ABSORBING]
+    epilogues = [
+        absorbing.epilogue,
+        absorbing.activation,
+        absorbing.before_reshape,
+        *integers.ABSORBING,
+    ]
     graph.rewrite([*_TIDY, transposes.drop_unit, pending.start, narrow.starting(cpu), *epilogues])
     if graph.flat:
         absorbing.merge_siblings(graph)
@@ -206,7 +213,7 @@ def pack_layers(graph: Graph, cpu: Cpu, winograd: bool) -> None:
         [*_TIDY, *prologues, attention.read_in_place, *decoders.IN_PLACE, norms.absorb_residual]
     )
     graph.rewrite([absorbing.idle_taps])
-    chains.choose_methods(graph, cpu, winograd)
+    chains.choose_methods(graph, cpu, allowed)
     graph.rewrite([*_TIDY, transposes.drop_unit, planes.keeping(cpu)])
     graph.rewrite([chains.joining(cpu)])
     narrow.pack_all(graph)

@@ -13,6 +13,7 @@ from ..graph.nodes import Node, stock
 from ..graph.rewriting import rule
 from ..infer_shape import FLOATS, MAX_ELEMENTS, NUMBERS
 from ..ops.pool.windows import avg_pool_op, max_pool_op
+from .roundings import is_rounded
 
 #: A mean or max of fewer elements is better left to fuse with its producer.
 _LEAST_REDUCED = 8
@@ -141,3 +142,17 @@ def share_max_pools(node: Node) -> Node | None:
     layout = node.attributes["window"].layout
     kernel = tuple(2 * radius + 1 for radius in rest)
     return node.on(smaller, window=Window(kernel, padding=rest * 2, layout=layout))
+
+
+@rule("ext.avg_pool")
+def pool_before_mixing(node: Node) -> Node | None:
+    """A mean that leaves fewer pixels comes before a convolution that only mixes their channels."""
+    (mixed,), window = node.inputs, node.attributes["window"]
+    if mixed.op != "ext.conv" or len(mixed.inputs) > 2 or len(mixed.readers) > 1:
+        return None
+    found, (data, weight) = mixed.attributes, mixed.inputs
+    is_pointwise = {*found["kernel"], *found["strides"]} == {1} and set(found["padding"]) == {0}
+    shrinks = not window.kernel or product(window.strides or (1,)) > 1
+    is_last = window.layout == f"N{'DHW'[5 - data.rank :]}C"
+    suits = is_pointwise and shrinks and is_last and node.dtype == "float32"
+    return mixed.on(node.on(data), weight) if suits and not is_rounded(node) else None

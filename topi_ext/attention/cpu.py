@@ -188,7 +188,9 @@ class _Kernel:
             for full in nest.branch(False if never else always or rest > self.width // 2):
                 for part in nest.range(1 if full else nest.keep(ceil_div(rest, self.lanes))):
                     shape = Panels(self.width, self.lanes, self.vectors if full else 1)
-                    _Panel(self, sequence, head, nest.keep(first + part * self.lanes), shape).emit(near)
+                    _Panel(self, sequence, head, nest.keep(first + part * self.lanes), shape).emit(
+                        near
+                    )
 
     def origin(self, sequence: _Sequence, head: Int, which: int, row: Int) -> Int:
         """The position of a row of the query (0), key (1), value (2) or result (3)."""

@@ -111,10 +111,17 @@ class Nest:
         self._blocks: list[list[Stmt]] = [[]]
         self._threads = [_Thread("global")]
         self._has_bfloat16 = False
+        #: By name, functions in LLVM's text that the body calls. They are inlined.
+        self.imports: dict[str, str] = {}
 
     def finish(self) -> Stmt:
         """The statement built."""
-        return self._declared(self._threads.pop(), self._blocks.pop())
+        body = self._declared(self._threads.pop(), self._blocks.pop())
+        for text in self.imports.values():
+            body = tir.AttrStmt(
+                constant(0, "int32"), "pragma_import_llvm", tir.StringImm(text), body
+            )
+        return body
 
     def emit(self, statement: Stmt) -> None:
         """Append a statement."""

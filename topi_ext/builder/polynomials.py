@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from .. import compat
 from ..compat import Expr, dtype_of, tir
 from ..scalar import Keep
-from ..vectors import bitcast, constant, convert, lanes_of, like, polynomial, shuffle
+from ..vectors import bitcast, constant, lanes_of, like, polynomial, shuffle
 
 _Function = Callable[[Expr], Expr]
 

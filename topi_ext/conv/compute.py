@@ -122,6 +122,8 @@ def _unpacked(layer: Layer, element: Callable[[Int, Int], Expr]) -> Callable[...
         if size > 1:
             run, at = quotient(at, length), remainder(at, length)
             word = element(1 + run * ceil_div(length, size) + quotient(at, size), output)
+            if layer.rounds_operands:
+                return words.half_of(word, remainder(at, size))
             bits = bitcast(word, "int32") >> as_expr(remainder(at, size) * (32 // size), "int32")
             return convert(bits, words.weight_type(layer.operand_dtype))
         if layer.cuts:
@@ -141,7 +143,15 @@ def _sums(layer: Layer, data: Tensor, element: Callable[[Int, Int], Expr]) -> Te
         factor, zero = scale(), convert(zero_point(), "int32")
     if layer.format.rounded:
         data = blocks.round_blocks(data, block_size=layer.format.rounded)
-    dtype, blank = "float32" if layer.operand_dtype == "float32" else "int32", layer.blank(zero)
+    if layer.rounds_operands:
+        exact = data
+        data = te.compute(
+            data.shape,
+            lambda *i: words.half_of(convert(words.rounded(exact(*i)), "uint32"), 0),
+            name="rounded",
+        )
+    is_real = layer.operand_dtype in ("float32", words.BFLOAT16)
+    dtype, blank = "float32" if is_real else "int32", layer.blank(zero)
     if layer.quantized_input:
         quantized = data
         data = te.compute(

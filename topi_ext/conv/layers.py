@@ -10,7 +10,7 @@ import numpy as np
 from ..activation.compute import Activation
 from ..builder.checks import require
 from ..matmul import words
-from ..matmul.formats import Format
+from ..matmul.formats import Format, to_bfloat16
 from ..matmul.panels import Panels
 from ..scalar import Int, ceil_div, fold
 from ..window import Slide, Window
@@ -93,7 +93,34 @@ class Layer(NamedTuple):
     @property
     def label(self) -> str:
         """Its method, as a profile shows it."""
-        return self.method + "x".join(str(outputs) for outputs, _ in self.tiles)
+        sides = "x".join(str(outputs) for outputs, _ in self.tiles)
+        return self.method + sides + "-bfloat16" * self.rounds_operands
+
+    @property
+    def description(self) -> str:
+        """What it computes, whatever its method."""
+        kind = "conv" if self.kernel else "matmul"
+        kind = self.method if self.method in ("max", "transposed") else kind
+        dtype = self.quantized_input[0] + "-quantized" if self.quantized_input else ""
+        window = [
+            f"{name}={'x'.join(map(str, values))}"
+            for name in ("kernel", "strides", "dilation")
+            if set(values := getattr(self, name)) - {1}
+        ]
+        parts = [kind, dtype or self.format.dtype * bool(self.format.block)]
+        parts += [f"{self.inputs}>{self.outputs}", *window]
+        parts += [f"groups={self.groups}" * (self.groups > 1), *self.activation[:1]]
+        return " ".join(filter(None, parts))
+
+    @property
+    def plain(self) -> "Layer":
+        """A layer of floats, as a direct one in float32."""
+        return self._replace(method="direct", operand_dtype="float32", storage=(), tiles=())
+
+    @property
+    def rounds_operands(self) -> bool:
+        """Whether it rounds both operands to bfloat16, and multiplies them in pairs."""
+        return self.operand_dtype == words.BFLOAT16
 
     @property
     def cuts(self) -> list[transforms.Cut]:
@@ -234,12 +261,14 @@ class Layer(NamedTuple):
             return self._pack_narrow(
                 weight, bias, None if blocks is None else blocks * scale, zeros
             )
+        if self.rounds_operands:
+            weight = words.pack(to_bfloat16(weight)[None], self.operand_dtype).view("float32")
         parts = (
             [offset, weight, scale, bias]
             if self.quantized_input
             else [bias] * self.biased + [weight]
         )
-        if self.operand_dtype != "float32":
+        if self.quantized_input and self.operand_dtype != "float32":
             blank = 1 if self.quantized_input == DYNAMIC else self.blank(self.quantized_input[1])
             start = (offset - blank * weight.sum(0, "int64")).astype("int32")
             runs = weight.reshape(self.taps // self.joined, -1, self.outputs)

@@ -3,8 +3,9 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from ..matmul import rounded
+from ..matmul import rounded, words
 from ..matmul.panels import choose_panels, most_rows, tile_rows, widest_panel
 from ..scalar import Bool, Int, ceil_div, product
 from ..targets.cpu import Cpu
@@ -34,6 +35,22 @@ _MOST_GROWTH, _MOST_SCRATCH = 4, 32
 _MOST_NOISE, _USUAL_INPUTS = Transform(4, 3).noise ** 2, 128
 #: Winograd's method must promise this much to be worth its memory.
 _LEAST_GAIN = 1.1
+PRECISIONS = ("float32", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Allowed:
+    """How a user lets layers depart from a direct sum of float32."""
+
+    winograd: bool = True
+    precision: str = "float32"
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise ValueError(f"precision must be one of {PRECISIONS}, not {self.precision!r}")
+
+
+USUAL = Allowed()
 
 
 def _has_narrow_groups(layer: Layer, lanes: int) -> bool:
@@ -80,7 +97,7 @@ def _is_far(cpu: Cpu, layer: Layer) -> bool:
 
 
 def options(
-    cpu: Cpu, layer: Layer, outputs: Sequence[int], winograd: bool, dynamic: bool = False
+    cpu: Cpu, layer: Layer, outputs: Sequence[int], allowed: Allowed, dynamic: bool = False
 ) -> list[Layer]:
     """`layer` with each method that suits it, and that method's panels; the quickest first.
 
@@ -98,7 +115,11 @@ def options(
         return costs.cycles(cpu, option, outputs) * (_LEAST_GAIN if option.cuts else 1)
 
     found = [paneled(layer)]
-    if winograd and layer.method == "direct" and not layer.quantized_input:
+    if allowed.precision == "bfloat16" and cpu.dot_bfloat16 and layer.inputs % 2 == 0:
+        found = [
+            x._replace(operand_dtype=words.BFLOAT16) if may_be_narrow(cpu, x) else x for x in found
+        ]
+    if allowed.winograd and layer.method == "direct" and not layer.quantized_input:
         found += [x for x in map(paneled, _tilings(layer)) if _fits(cpu, x, outputs, dynamic)]
     found.sort(key=cycles)
     labelled: dict[str, Layer] = {}
@@ -186,7 +207,7 @@ def may_be_narrow(cpu: Cpu, layer: Layer) -> bool:
     plain = (
         layer.method == "direct"
         and layer.groups == 1
-        and not (layer.quantized_input or layer.storage)
+        and not (layer.quantized_input or layer.storage or layer.rounds_operands)
     )
     return (
         plain

@@ -109,6 +109,11 @@ def _narrowed(values: np.ndarray, dtype: str) -> np.ndarray:
     return values.astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype, copy=False)
 
 
+def to_bfloat16(values: np.ndarray) -> np.ndarray:
+    """The bits of the nearest bfloat16."""
+    return _narrowed(values, "bfloat16").view("uint16")
+
+
 def _as_words(values: np.ndarray, axes: int) -> np.ndarray:
     return np.ascontiguousarray(values).reshape(*values.shape[:axes], -1).view("float32")
 

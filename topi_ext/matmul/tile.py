@@ -1,7 +1,7 @@
 """The register tile: a few rows of one operand times one panel of the other.
 
 A row is only a start address and some runs, so windows, strides, groups and slices of channels
-need no copy. Its elements are floats, or `words` of integers. A last tile that is too tall does
+need no copy. Its elements are floats, or `words` of narrower numbers. A last tile that is too tall does
 its last row again.
 
 Narrow weights widen in registers for a lone row, which waits for memory. For more rows they widen
@@ -212,7 +212,9 @@ class _Product:
         self.columns = range(0, self.width, self.lanes)
         self.inputs = self.operands[0].array.dtype
         panel, self.format = self.panel, self.panel.format or FLOATS
-        self.dtype = "float32" if self.inputs == "float32" or self.format.rounded else "int32"
+        self.is_float = self.inputs == "float32"
+        is_real = self.is_float or self.inputs == words.BFLOAT16 or self.format.rounded
+        self.dtype = "float32" if is_real else "int32"
         self.stored = Stored(
             self.nest, self.cpu, panel.array, panel.start, panel.shape, self.format
         )
@@ -220,18 +222,22 @@ class _Product:
         self.weights = panel.array, panel.start
         #: Where the lanes that are computed start in each vector, and how many they are.
         self.spans = [(column, self.lanes) for column in self.columns]
-        self.add = fma if self.dtype == "float32" else partial(words.dot, self.cpu, self.inputs)
+        self.add: Callable[[Expr, Expr, Expr], Expr] = fma
+        if self.inputs == words.BFLOAT16:
+            self.add = partial(words.float_dot, self.nest, self.cpu)
+        elif not is_real:
+            self.add = partial(words.dot, self.cpu, self.inputs)
 
     def is_dot(self, operand: Operand) -> bool:
         """Whether each column lies in a run, and vectors can run along the depth of `operand`."""
         sized = known(operand.step, operand.length) and operand.step == 1 < operand.length
-        return sized and (self.width == 1 or self.panel.turned) and self.dtype == "float32"
+        return sized and (self.width == 1 or self.panel.turned) and self.is_float
 
     def at_once(self) -> None:
         """Each tile runs through the whole depth, and is finished from its registers."""
         nest, finish, vectors = self.nest, self.finish, len(self.columns)
         # In a taller tile, LLVM spends a shuffle or a gather on each input of a narrow vector.
-        is_plain = self.dtype == "float32" and self.format == FLOATS and not self.is_alone
+        is_plain = self.is_float and self.format == FLOATS and not self.is_alone
         if finish.trims and finish.short and self.height == 1 and is_plain:
             last = last_lanes(self.cpu, self.panel.shape)
             self.spans[-1] = self.width - last, last
@@ -355,7 +361,7 @@ class _Product:
             starts = [nest.keep(operand.start(row)) for row in rows]
             rounded.Tile(self.stored, operand.array, starts, sums).add(panel.depth, tile)
             return
-        if self.is_alone and self.dtype == "float32":
+        if self.is_alone and self.is_float:
             self._stream(sums[0])
             return
         pitch = ceil_div(self.format.words(self.format.block or 1, width), self.format.block or 1)
@@ -457,7 +463,7 @@ class _Product:
 
     def _elements(self, operand: Operand, at: Int, count: int) -> Expr:
         value = operand.array.load(at, count * words.per_word(self.inputs))
-        return value if self.dtype == "float32" else words.recast(value, "int32")
+        return value if self.is_float else words.recast(value, self.dtype)
 
     def _step(self, sums: Sums, inputs: Iterator[Expr], at: Int) -> None:
         """One element of each row, times the row of weights `at`."""

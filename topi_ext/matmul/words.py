@@ -1,7 +1,8 @@
-"""Exact products of small integers, which the tile takes in words of 32 bits.
+"""Products of narrow numbers, which the tile takes in words of 32 bits.
 
 A word is four bytes where the target has a dot product of bytes, and two int16 elsewhere. The
-byte products of plain AVX2 would saturate on whole bytes.
+byte products of plain AVX2 would saturate on whole bytes. Those are exact. Two bfloat16 make a
+word too, and are summed in float32.
 """
 
 from collections.abc import Sequence
@@ -10,11 +11,29 @@ import numpy as np
 
 from .. import compat
 from ..builder.nest import Nest, Variable
+from ..builder.polynomials import fma
 from ..compat import Expr, tir
+from ..scalar import Int, as_expr
 from ..targets.cpu import Cpu
-from ..vectors import bits_of, convert, element_of, lanes_of, shuffle, vector_type
+from ..vectors import (
+    bitcast,
+    bits_of,
+    convert,
+    element_of,
+    lanes_of,
+    like,
+    shuffle,
+    splat,
+    vector_type,
+)
 
 _PAIRS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+#: The dtype that holds the bits of a bfloat16. TVM's own would be emulated.
+BFLOAT16 = "uint16"
+_BFLOAT16_DOTS = {
+    "x86": "x86.avx512bf16.dpbf16ps.{bits}",
+    "aarch64": "aarch64.neon.bfdot.v4f32.v8bf16",
+}
 
 
 def per_word(dtype: str) -> int:
@@ -65,6 +84,41 @@ def dot(cpu: Cpu, inputs: str, x: Expr, weights: Expr, total: Expr) -> Expr:
         left, right = (shuffle([each], range(at, size * lanes, size)) for each in (a, b))
         total = total + convert(left, "int32") * convert(right, "int32")
     return total
+
+
+def rounded(value: Expr) -> Expr:
+    """The bits of the nearest bfloat16, with ties to even. A NaN stays one."""
+    bits = bitcast(value, "uint32")
+    upper = bits >> like(bits, 16)
+    nearest = (bits + ((upper & like(bits, 1)) + like(bits, 0x7FFF))) >> like(bits, 16)
+    return convert(tir.Select(tir.isnan(value), upper | like(bits, 0x40), nearest), BFLOAT16)
+
+
+def half_of(word: Expr, upper: Int) -> Expr:
+    """One of the two bfloat16 in a word, as a float32."""
+    bits = bitcast(word, "uint32")
+    moved = bits << splat(as_expr(16 - 16 * upper, "uint32"), lanes_of(bits))
+    return bitcast(moved & like(bits, 0xFFFF0000), "float32")
+
+
+def float_dot(nest: Nest, cpu: Cpu, x: Expr, weights: Expr, total: Expr) -> Expr:
+    """As `dot`, for words of bfloat16. TVM cannot name the instruction's types, but LLVM's text can."""
+    lanes = lanes_of(total)
+    if not (cpu.dot_bfloat16 and 16 <= 4 * lanes <= cpu.vector_bytes):
+        for upper in (0, 1):
+            total = fma(half_of(x, upper), half_of(weights, upper), total)
+        return total
+    name, sums, pairs = f"dot_bfloat16_{lanes}", f"<{lanes} x float>", f"<{2 * lanes} x bfloat>"
+    instruction = "@llvm." + _BFLOAT16_DOTS[cpu.arch].format(bits=32 * lanes)
+    nest.imports[name] = f"""
+        declare {sums} {instruction}({sums}, {pairs}, {pairs})
+        define {sums} @{name}({sums} %total, {sums} %x, {sums} %weights) {{
+          %a = bitcast {sums} %x to {pairs}
+          %b = bitcast {sums} %weights to {pairs}
+          %sum = call {sums} {instruction}({sums} %total, {pairs} %a, {pairs} %b)
+          ret {sums} %sum
+        }}"""
+    return tir.call_pure_extern(compat.dtype_of(total), name, total, x, weights)
 
 
 def zipped(nest: Nest, first: Sequence[Expr], second: Sequence[Expr]) -> list[Expr]:

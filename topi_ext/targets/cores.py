@@ -22,6 +22,8 @@ class Core:
     units, latency : The multiply-adds that it starts, and the cycles that each takes.
     issue : The instructions that it keeps up in a register tile.
     pass_cycles : For each vector of a pass that only adds and stores, such as a transform.
+    gains_by_bfloat16 : Whether its dot product of bfloat16, if any, is as quick as a multiply-add.
+        Intel's takes longer than two.
     follows_walks : Whether its own prefetcher keeps ahead of a walk in order.
     """
 
@@ -35,6 +37,7 @@ class Core:
     latency: int = 4
     issue: float = 3.6
     pass_cycles: float = 1.5
+    gains_by_bfloat16: bool = False
     follows_walks: bool = False
 
     def __str__(self) -> str:
@@ -46,18 +49,25 @@ class Core:
 
 FAMILIES = (
     Core("Zen 1 to 3", "znver[1-3]$", 512, shared_bytes=12, follows_walks=True),
-    Core("Zen 4 and later", "znver", 1024, shared_bytes=12, follows_walks=True),
+    Core(
+        "Zen 4 and later",
+        "znver",
+        1024,
+        shared_bytes=12,
+        gains_by_bfloat16=True,
+        follows_walks=True,
+    ),
     Core("Skylake server", "skylake[-_]avx512|skx|cascadelake|cooperlake", 1024, 6, 3.5),
     Core("Ice Lake server", "icelake[-_]server", 1280, 6, 3.5, pass_cycles=2),
     Core("Sapphire Rapids and later", r"\w+rapids", 2048, 6, 3.5, pass_cycles=2),
     Core("Alder Lake and later", "(alder|raptor|meteor|arrow|lunar|panther)lake", 1280),
-    Core("Neoverse", "neoverse|grace", 1024),
+    Core("Neoverse", "neoverse|grace", 1024, gains_by_bfloat16=True),
 )
 #: For a CPU of no known family.
 OTHER_AVX512, OTHER_X86, OTHER = (
     Core("any x86 with AVX-512", "", 1024),
     Core("any x86", "", 256),
-    Core("any other", "", 512),
+    Core("any other", "", 512, gains_by_bfloat16=True),
 )
 
 

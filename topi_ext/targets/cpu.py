@@ -59,6 +59,8 @@ class Cpu:
     widens_float16: bool = False
     #: Whether one instruction multiplies two rows of eight bytes by two columns: ARM's i8mm.
     has_byte_matrices: bool = False
+    #: Whether one instruction multiplies pairs of bfloat16, and that is quicker than float32.
+    dot_bfloat16: bool = False
     is_host = True
 
     @classmethod
@@ -73,6 +75,7 @@ class Cpu:
         if arch == "x86":
             width = 64 if has("avx512f") else 32 if has("avx") else 16
             narrow = 64 if has("avx512bw") else 32 if has("avx2") else 16
+            core = cores.family_of(name, cores.OTHER_AVX512 if width == 64 else cores.OTHER_X86)
             registers = 32 if width == 64 else 16
             dot = "uint8" * (
                 has("avx512vnni") and has("avx512vl") if width == 64 else has("avxvnni")
@@ -80,18 +83,21 @@ class Cpu:
             return cls(
                 *(arch, width, narrow, registers),
                 has_sse=has("sse2"),
-                core=cores.family_of(name, cores.OTHER_AVX512 if width == 64 else cores.OTHER_X86),
+                core=core,
+                dot_bfloat16=has("avx512bf16") and core.gains_by_bfloat16,
                 dot_bytes=dot,
                 widens_float16=has("f16c"),
             )
         if arch == "aarch64":
+            core = cores.family_of(name, cores.OTHER)
             return cls(
                 arch,
                 16,
                 16,
                 32,
                 has("fullfp16"),
-                core=cores.family_of(name, cores.OTHER),
+                core=core,
+                dot_bfloat16=has("bf16") and core.gains_by_bfloat16,
                 dot_bytes="int8" * has("dotprod"),
                 widens_float16=True,
                 has_byte_matrices=has("i8mm"),

@@ -11,8 +11,9 @@ from relay_ops.infer_shape import Type
 from relay_ops.lowering.preparing import obstacle
 from relay_ops.rewrite import pipeline
 from topi_ext.compat import HAS_RELAY
+from topi_ext.conv.methods import Allowed
 
-from .. import cores, environment, forks
+from .. import cores, forks
 from ..console import Progress, is_watched
 from ..files import PathLike
 from ..installed import installed_ir
@@ -32,7 +33,7 @@ from .native import modules
 from .sources import Source, open_source
 
 #: Tuning logs and the handling of type errors are global in TVM.
-_building = forks.Lock()
+building = forks.Lock()
 
 
 @interruptible
@@ -47,6 +48,7 @@ def compile(
     threads: int | None = None,
     state: Mapping[str, str] | None = None,
     slices: Mapping[str, Any] | None = None,
+    precision: str = "float32",
 ) -> Model:
     """Compile a model, to call it or to save it. On a terminal it shows its progress.
 
@@ -59,7 +61,9 @@ def compile(
         a name leaves an axis dynamic, and makes that of an `nn.Module` so.
     example : The inputs to export an `nn.Module` with: a tuple, or a dict by argument.
     log : A tuning log to apply.
-    winograd : Let 3×3 convolutions use Winograd's method where it is faster.
+    winograd : Let convolutions use Winograd's method where it is faster.
+    precision : ``"bfloat16"`` lets products and convolutions round their operands on a CPU. Their
+        sums stay float32.
     threads : How many share a call. By default ``TVM_NUM_THREADS``, or else one for each physical
         core that the process may use.
     state : By input, the output that it takes from the call before, in `Model.context`. By default
@@ -68,16 +72,16 @@ def compile(
         rest is dropped.
     """
     cores.thread_count(threads)
-    progress = Progress(quiet=not is_watched())
+    allowed, progress = Allowed(winograd, precision), Progress(quiet=not is_watched())
     target, shapes = targets.resolve(target), dict(shapes or {})
-    with _building:
+    with building:
         with tuning_log(log) as records:
             with progress.step("Importing"):
                 model = open_source(source, example, shapes)
-                inputs = _fixed(model.inputs, shapes)
+                inputs = fixed_inputs(model.inputs, shapes)
                 imported = model.convert(inputs)
             built = build_model(
-                model, inputs, imported, target, winograd, progress, state=state, slices=slices
+                model, inputs, imported, target, allowed, progress, state=state, slices=slices
             )
     if records:
         built.manifest.applied_records = records.applied
@@ -92,7 +96,8 @@ def runner_of(built: Build) -> Runner:
     return Runner(library).prepare_if_local()
 
 
-def _fixed(inputs: Sequence[Spec], shapes: Mapping[str, Any]) -> list[Spec]:
+def fixed_inputs(inputs: Sequence[Spec], shapes: Mapping[str, Any]) -> list[Spec]:
+    """`inputs`, with the `shapes` of `compile`."""
     extents = {k: int(v) for k, v in shapes.items() if isinstance(v, numbers.Integral)}
     whole = {name: shape for name, shape in shapes.items() if name not in extents}
     signature.expect_inputs("shapes", whole, inputs)
@@ -104,7 +109,6 @@ def tuning_log(path: PathLike | None) -> contextlib.AbstractContextManager[Any]:
     """A block in which builds use the records of a log, if there is one; see `apply_log`."""
     if path is None:
         return contextlib.nullcontext()
-    environment.require("Relay", "a tuning log")
     from ..tuning import apply_log
 
     if not Path(path).is_file():
@@ -117,7 +121,7 @@ def build_model(
     inputs: Sequence[Spec],
     imported: Any,
     target: Any,
-    winograd: bool,
+    allowed: Allowed,
     progress: Progress,
     dump: Dump | None = None,
     state: Mapping[str, str] | None = None,
@@ -131,11 +135,11 @@ def build_model(
         )
         outputs = options.take_slices(graph, slices, source.outputs) if slices else source.outputs
         if not isinstance(graph, Graph):
-            built = build(optimize(imported, target, winograd=winograd), target, progress)
+            built = build(optimize(imported, target, **vars(allowed)), target, progress)
         else:
             dump.graph("imported", graph)
             with target:
-                pipeline.run(graph, pipeline.steps_for(target, winograd, own_host=True), dump.graph)
+                pipeline.run(graph, pipeline.steps_for(target, allowed, own_host=True), dump.graph)
             tensors = (x.type for x in graph.results if isinstance(x.type, Type))
             results = [spec_of(f"output_{at}", each) for at, each in enumerate(tensors)]
             states = options.state_pairs(state, inputs, signature.named_outputs(outputs, results))
@@ -145,7 +149,7 @@ def build_model(
         built.manifest.ties[declared.name] = [
             a if isinstance(a, str) and a else b for a, b in pairs
         ]
-    built.manifest.inputs = list(inputs)
+    built.manifest.inputs, built.manifest.precision = list(inputs), allowed.precision
     built.manifest.outputs = signature.named_outputs(outputs, built.manifest.outputs)
     built.manifest.state = options.described_state(state, inputs, built.manifest.outputs)
     return built

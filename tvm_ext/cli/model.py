@@ -5,6 +5,8 @@ import pathlib
 from collections.abc import Sequence
 from typing import Any
 
+from topi_ext.conv.methods import Allowed
+
 from .. import files
 from ..build import sources
 from ..build.sources import Source
@@ -38,3 +40,8 @@ def open_model(
 def log_summary(records: Any) -> dict[str, int] | None:
     """For a command's JSON: how many best records its ``--log`` has, and how many it applied."""
     return records and {"records": records.total, "applied": records.applied}
+
+
+def allowed_by(options: argparse.Namespace) -> Allowed:
+    """What ``--no-winograd`` and ``--precision`` say."""
+    return Allowed(options.winograd, options.precision)

@@ -47,6 +47,12 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-winograd", dest="winograd", action="store_false", help="convolve directly"
     )
+    parser.add_argument(
+        "--precision",
+        choices=("float32", "bfloat16"),
+        default="float32",
+        help="bfloat16 lets products and convolutions round their operands",
+    )
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
 

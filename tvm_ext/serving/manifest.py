@@ -81,6 +81,7 @@ class Manifest:
     #: is a number, or the name and axis of an input.
     state: dict[str, list[Any]] = field(default_factory=dict)
     step: Step | None = None
+    precision: str = "float32"
 
     def append_to(self, file: IO[bytes]) -> None:
         """Add it to a library."""

@@ -28,6 +28,7 @@ class Model:
     inputs, outputs : For each, its `name`, `dtype`, and `shape` with its named dimensions.
     target : What it was built for.
     executor : Which of TVM's executors runs it: "graph", "vm" or "relax_vm".
+    precision : What it was built with: "float32" or "bfloat16".
     threads : How many threads share the work of a call.
     applied_records : How many records of a tuning log its build used; None without a log.
     """
@@ -38,6 +39,7 @@ class Model:
         self.outputs: list[Spec] = list(manifest.outputs)
         self.target, self.executor = manifest.target, manifest.executor
         self.applied_records = manifest.applied_records
+        self.precision = manifest.precision
         self._feeds = Feeds(manifest.inputs, manifest.device, manifest.ties)
         self._asked_threads, self._threads = threads, cores.thread_count(threads)
         if not runner.sets_threads:

@@ -8,6 +8,7 @@ from tvm import relax
 from tvm.relax.expr_functor import PyExprMutator, mutator
 
 from topi_ext.compat import Target
+from topi_ext.conv.methods import Allowed
 
 from ...graph.builder import building
 from ...host import Expr
@@ -16,7 +17,9 @@ from . import compound, kernel, shapes, translate
 from .kernel import USE, Kernel, Use
 
 
-def Legalize(target: Any = None, *, winograd: bool = True) -> tvm.transform.Pass:
+def Legalize(
+    target: Any = None, *, winograd: bool = True, precision: str = "float32"
+) -> tvm.transform.Pass:
     """A pass that runs the plugin's pipeline, and lowers each of its ops for the target.
 
     Elementwise ops that follow join each kernel. Run it before ``tvm.compile``, or any pipeline
@@ -26,13 +29,14 @@ def Legalize(target: Any = None, *, winograd: bool = True) -> tvm.transform.Pass
     ----------
     target : What ``tvm.target.Target`` accepts; by default the current target, or else ``llvm``.
         On a target that is neither llvm nor CUDA, stock ops are left as they are.
-    winograd : As for `tvm_ext.optimize`.
+    winograd, precision : As for `tvm_ext.optimize`.
     """
+    allowed = Allowed(winograd, precision)
 
     @tvm.transform.module_pass(opt_level=0, name="tvm_ext.Legalize")
     def legalize(mod: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         chosen = kernel.current_target() if target is None else tvm.target.Target(target)
-        optimizer = _Optimizer(mod, chosen, winograd)
+        optimizer = _Optimizer(mod, chosen, allowed)
         mod = _mutated(mod, optimizer)
         result = _mutated(mod, _Legalizer(mod, chosen, optimizer.writer.uses))
         called = {
@@ -51,11 +55,11 @@ def Legalize(target: Any = None, *, winograd: bool = True) -> tvm.transform.Pass
 
 
 def optimize(
-    mod: tvm.IRModule, target: Any, params: Mapping[str, Any] | None, *, winograd: bool
+    mod: tvm.IRModule, target: Any, params: Mapping[str, Any] | None, allowed: Allowed
 ) -> tvm.IRModule:
     """See `tvm_ext.optimize`."""
     mod = relax.transform.BindParams("main", dict(params))(mod) if params else mod
-    return Legalize(target, winograd=winograd)(mod)
+    return Legalize(target, **vars(allowed))(mod)
 
 
 def _mutated(mod: tvm.IRModule, mutator: PyExprMutator) -> tvm.IRModule:
@@ -73,9 +77,9 @@ def _is_offloaded(function: relax.Function) -> bool:
 class _Optimizer(PyExprMutator):
     """Runs the pipeline on each block."""
 
-    def __init__(self, mod: tvm.IRModule, target: Target, winograd: bool) -> None:
+    def __init__(self, mod: tvm.IRModule, target: Target, allowed: Allowed) -> None:
         super().__init__(mod)
-        self.mod, self.target, self.winograd = mod, target, winograd
+        self.mod, self.target, self.allowed = mod, target, allowed
         self.writer = translate.Writer(self)
 
     def visit_dataflow_block_(self, block: relax.DataflowBlock) -> relax.BindingBlock:
@@ -92,7 +96,7 @@ class _Optimizer(PyExprMutator):
             on_cpu, on_gpu = (pipeline.takes_layers(self.target, x) for x in ("llvm", "cuda"))
             if on_cpu or on_gpu:
                 graph.rewrite([*compound.RULES, compound.activation] if on_cpu else compound.RULES)
-            pipeline.optimize(graph, self.target, self.winograd)
+            pipeline.optimize(graph, self.target, self.allowed)
             if on_cpu:
                 graph.rewrite([compound.checked_lookup])
             self.writer.write(graph, kept)

@@ -12,13 +12,15 @@ from tvm.relay.backend.interpreter import Interpreter
 from tvm.relay.backend.vm import VMCompiler
 from tvm.relay.build_module import BuildModule
 
+from topi_ext.conv.methods import Allowed
+
 from .optimize import optimize
 
 # Not thread-local: AutoTVM extracts tasks on a thread of its own.
 _lock = threading.Lock()
 _installed = contextlib.ExitStack()
 #: The options of each open block. The last one counts.
-_blocks: list[dict[str, Any]] = []
+_blocks: list[Allowed] = []
 
 
 def _building(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,7 +30,7 @@ def _building(method: Callable[..., Any]) -> Callable[..., Any]:
         given = call.arguments
         if isinstance(given["mod"], tvm.IRModule):
             params = given.pop("params", None) or vars(given["self"]).get("_weights")
-            given["mod"] = optimize(given["mod"], given.get("target"), params, **_blocks[-1])
+            given["mod"] = optimize(given["mod"], given.get("target"), params, _blocks[-1])
         return method(**given)
 
     return wrapper
@@ -50,7 +52,7 @@ def _interpreting(method: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(self: Any, expr: Any = None) -> Any:
         if expr is None and self.mod is not None:
             self = Interpreter(
-                optimize(self.mod, self.target, **_blocks[-1]), self.device, self.target
+                optimize(self.mod, self.target, None, _blocks[-1]), self.device, self.target
             )
         return method(self, expr)
 
@@ -70,7 +72,7 @@ _ENTRY_POINTS = [
 
 @contextlib.contextmanager
 def optimizing(
-    options: dict[str, Any], also: Callable[[], contextlib.AbstractContextManager[None]]
+    options: Allowed, also: Callable[[], contextlib.AbstractContextManager[None]]
 ) -> Iterator[None]:
     """A block in which builds start with `optimize`. `also` is entered while any block is open."""
     with _lock:

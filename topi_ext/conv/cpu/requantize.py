@@ -1,9 +1,10 @@
-"""Integers on their way into a layer and out of it: ``real = (integer - zero) * scale``."""
+"""Numbers on their way into a layer. For integers, ``real = (integer - zero) * scale``."""
 
 from dataclasses import dataclass
 
 from ...builder.nest import Array, Nest
 from ...compat import Expr
+from ...matmul import words
 from ...quantize.linear import range_of, spread, to_bytes
 from ...scalar import Int, as_expr
 from ...vectors import convert, lanes_of, splat
@@ -25,7 +26,7 @@ class Intake:
     def of(cls, layer: Layer, scale: Expr | None = None, zero: Expr | None = None) -> "Intake":
         """`scale` and `zero` are those found at run time."""
         if not layer.quantized_input:
-            return cls()
+            return cls(layer.operand_dtype)
         zero = layer.quantized_input[1] if zero is None else zero
         return cls(layer.operand_dtype, layer.blank(zero) - zero, zero, scale)
 
@@ -37,7 +38,7 @@ class Intake:
     def held(self, value: Expr) -> Expr:
         """A vector of the input, as the layer holds it."""
         if self.zero is None:
-            return value
+            return words.rounded(value) if self.dtype == words.BFLOAT16 else value
         lanes = lanes_of(value)
         if self.scale is not None:
             value = to_bytes(value, self.scale, as_expr(self.zero, "int32"))

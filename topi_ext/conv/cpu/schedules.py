@@ -73,7 +73,9 @@ def unpacked(describe: Callable[..., Layer]) -> LoopNest:
         batch, *extents, _ = data.shape
         layer, repeat = methods.channelwise(describe(data, weight, **attributes))
         channels = layer.inputs // repeat
-        layer, *_ = methods.options(cpu, layer, costs.usual(output.shape[1:-1]), winograd=False)
+        layer, *_ = methods.options(
+            cpu, layer, costs.usual(output.shape[1:-1]), methods.Allowed(winograd=False)
+        )
         source = Source([Run(data.array, channels, 0, channels)], extents, repeat=repeat)
         packed = _pack(nest, layer, weight, bias)
         kernel.run(nest, cpu, [layer], packed, source, batch, None, output, rows, share)

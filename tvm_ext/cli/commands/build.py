@@ -11,7 +11,7 @@ from ...build.interrupts import interruptible
 from ...console import Progress, show
 from ...serving.library import expect_library_name
 from ...toolchain import compiler, cross, targets
-from ..model import log_summary, open_model
+from ..model import allowed_by, log_summary, open_model
 
 _PLAIN_LOADERS = {
     "graph": "from tvm.contrib.graph_executor import GraphModule; "
@@ -36,7 +36,7 @@ def execute(options: argparse.Namespace) -> None:
         with progress.step(f"Importing {source.name}"):
             graph = source.convert(fixed)
         built = build_model(
-            source, fixed, graph, target, options.winograd, progress, Dump(options.dump)
+            source, fixed, graph, target, allowed_by(options), progress, Dump(options.dump)
         )
     manifest = built.manifest
     manifest.applied_records = records and records.applied

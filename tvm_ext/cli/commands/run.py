@@ -19,7 +19,7 @@ from ...serving.signature import Spec
 from ...toolchain import targets
 from .. import baseline, inputs, peer, stock, uses
 from ..baseline import Session
-from ..model import log_summary, open_model
+from ..model import allowed_by, log_summary, open_model
 from ..uses import Use
 
 
@@ -42,7 +42,7 @@ def execute(options: argparse.Namespace) -> None:
         )
         if given and (others := sorted(set(arrays) - set(given))):
             progress.note(f"{options.inputs} lacks {', '.join(others)}: using random data")
-        built = build_model(source, fixed, graph, target, options.winograd, progress)
+        built = build_model(source, fixed, graph, target, allowed_by(options), progress)
         applied, summary = log_summary(records), [str(records)] * bool(records)
         with progress.step("Running"):
             ours = Session(built, list(arrays.values()), options.threads)
