@@ -33,7 +33,7 @@ _NAMES = {
     "from_pytorch": ("tvm_ext.importers.pytorch", "Relay"),
     "load": ("tvm_ext.serving", None),
     "optimize": ("tvm_ext.pipeline", None),
-    "tune": ("tvm_ext.tuning", "Relay"),
+    "tune": ("tvm_ext.tuning", None),
 }
 
 

@@ -35,6 +35,7 @@ _MOST_GROWTH, _MOST_SCRATCH = 4, 32
 _MOST_NOISE, _USUAL_INPUTS = Transform(4, 3).noise ** 2, 128
 #: Winograd's method must promise this much to be worth its memory.
 _LEAST_GAIN = 1.1
+_MOST_HEIGHTS = 5
 PRECISIONS = ("float32", "bfloat16")
 
 
@@ -130,13 +131,17 @@ def options(
 
 
 def knobs(cpu: Cpu, layer: Layer) -> dict[str, list[float]]:
-    """The fields of a chosen `layer` that a tuner may set, and their values. 0 is the rule's."""
-    found: dict[str, list[float]] = {"share": [0, 0.1, 0.2, 0.5, 1, 2]}
+    """The fields of a chosen `layer` that a tuner may set, and their values, the likeliest first.
+
+    0 is the rule's.
+    """
+    found: dict[str, list[float]] = {}
     if not (layer.is_flat or layer.format.block or layer.lanes == 1):
         most = min(widest_panel(cpu), ceil_div(layer.panels.columns, layer.lanes))
-        found["vectors"] = [0, *range(min(2, most), most + 1)]
-        found["height"] = [0, *range(most_rows(cpu, min(layer.vectors, 2)), 3, -1)]
-    return found
+        others = (n for n in range(min(2, most), most + 1) if n != layer.vectors)
+        found["vectors"] = [0, *sorted(others, key=lambda n: abs(n - layer.vectors))]
+        found["height"] = [0, *range(most_rows(cpu, layer.vectors), 3, -1)][:_MOST_HEIGHTS]
+    return found | {"share": [0, 0.7, 0.15, 2]}
 
 
 def _tilings(layer: Layer) -> Iterator[Layer]:

@@ -207,7 +207,7 @@ class Cut:
 
 def weights(cuts: Sequence[Cut], weight: np.ndarray) -> np.ndarray:
     """[*kernel, ...] as [*points, *pieces, ...]."""
-    matrix = np.ones((1, 1, 1))
+    matrix: np.ndarray = np.ones((1, 1, 1))
     for cut in cuts:
         own = np.zeros((cut.transform.points, cut.pieces, cut.kernel))
         for tap in range(cut.kernel):

@@ -1,8 +1,8 @@
 """The register tile: a few rows of one operand times one panel of the other.
 
 A row is only a start address and some runs, so windows, strides, groups and slices of channels
-need no copy. Its elements are floats, or `words` of narrower numbers. A last tile that is too tall does
-its last row again.
+need no copy. Its elements are floats, or `words` of narrower numbers. A last tile that is too tall
+does its last row again.
 
 Narrow weights widen in registers for a lone row, which waits for memory. For more rows they widen
 once, into scratch memory. Rows that are `rounded` meet them as integers.

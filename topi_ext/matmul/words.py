@@ -102,7 +102,7 @@ def half_of(word: Expr, upper: Int) -> Expr:
 
 
 def float_dot(nest: Nest, cpu: Cpu, x: Expr, weights: Expr, total: Expr) -> Expr:
-    """As `dot`, for words of bfloat16. TVM cannot name the instruction's types, but LLVM's text can."""
+    """As `dot`, for bfloat16. TVM cannot name the instruction's types, but LLVM's text can."""
     lanes = lanes_of(total)
     if not (cpu.dot_bfloat16 and 16 <= 4 * lanes <= cpu.vector_bytes):
         for upper in (0, 1):

@@ -2,15 +2,18 @@
 
 import argparse
 import pathlib
+import zipfile
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from topi_ext.conv.methods import Allowed
 
 from .. import files
 from ..build import sources
 from ..build.sources import Source
-from ..serving import signature
+from ..serving import feeds, signature
 from ..serving.signature import Spec
 from . import network
 
@@ -45,3 +48,18 @@ def log_summary(records: Any) -> dict[str, int] | None:
 def allowed_by(options: argparse.Namespace) -> Allowed:
     """What ``--no-winograd`` and ``--precision`` say."""
     return Allowed(options.winograd, options.precision)
+
+
+def read_inputs(path: pathlib.Path, inputs: Sequence[Spec]) -> dict[str, np.ndarray]:
+    """The arrays of an .npz file, in the dtypes of `inputs`. Floats are rounded to theirs."""
+    with path.open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise ValueError(f"{path} is truncated, or is not an .npz file")
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    signature.expect_inputs(str(path), arrays, inputs)
+    given = [each for each in inputs if each.name in arrays]
+    try:
+        return {each.name: feeds.converted(each, arrays[each.name], True) for each in given}
+    except TypeError as error:
+        raise ValueError(f"{path}: {error}") from None

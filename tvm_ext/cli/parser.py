@@ -82,7 +82,6 @@ def make_parser() -> argparse.ArgumentParser:
 
     run = command("run", "profile a model on this CPU, beside stock TVM and ONNX Runtime")
     _add_model(run)
-    run.add_argument("--inputs", type=pathlib.Path, metavar="IN.npz", help="the inputs, by name")
     run.add_argument("--seed", type=int, default=0, help="for the inputs that are not given")
     run.add_argument("-o", "--outputs", type=pathlib.Path, metavar="OUT.npz", help="save outputs")
     run.add_argument("--repeat", type=_positive, default=5, help="timing rounds (default: 5)")
@@ -111,16 +110,23 @@ def make_parser() -> argparse.ArgumentParser:
     for each in (run, build):
         each.add_argument("--log", type=pathlib.Path, help="apply a log from 'tvm-ext tune'")
 
-    tune = command("tune", "search for the fastest schedules of a model's kernels")
+    tune = command("tune", "search for the fastest method, tile and fusion of a model's layers")
     _add_model(tune)
     _add_target(tune)
     tune.add_argument("--log", type=pathlib.Path, required=True, help="where the records go")
     tune.add_argument(
         "--budget", type=_positive, default=60, metavar="SECONDS", help="in all (default: 60)"
     )
-    tune.add_argument("--trials", type=_positive, help="the most trials per task")
+    tune.add_argument("--trials", type=_positive, help="the most for each layer or task")
     tune.add_argument("--all-tasks", action="store_true", help="tune stock's ops too")
     tune.add_argument("--tracker", metavar="HOST:PORT:KEY", help="measure on an RPC device")
+    tune.add_argument(
+        "--plot", type=pathlib.Path, metavar="PLOT.png", help="draw time against trials"
+    )
+    for each in (run, tune):
+        each.add_argument(
+            "--inputs", type=pathlib.Path, metavar="IN.npz", help="the inputs, by name"
+        )
 
     generate = command("generate", "write text with an exported language model")
     generate.add_argument("folder", type=pathlib.Path, help="it holds the model and its tokenizer")
@@ -136,7 +142,7 @@ def make_parser() -> argparse.ArgumentParser:
     generate.add_argument("--top-k", type=_positive, default=0, help="sample among so many")
     generate.add_argument("--top-p", type=float, default=1, help="sample within this probability")
     generate.add_argument("--seed", type=int, help="for sampling")
-    for each in (run, generate):
+    for each in (run, tune, generate):
         each.add_argument(
             "--threads", type=_positive, help="default: TVM_NUM_THREADS, or else one for each core"
         )

@@ -1,68 +1,55 @@
 """Using a log's records in builds."""
 
-import statistics
+import contextlib
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
-from tvm import autotvm
-
-from relay_ops.hosts.relay.templates import is_variant
+from relay_ops.packing.choices import Choices, Settings, following
+from topi_ext.compat import HAS_RELAY
 
 from ..files import PathLike
-from .log import Log, read_log
+from .log import Contents, Status
 
 
-class Records(autotvm.task.ApplyHistoryBest):
-    """The best record of each task in a log. Printing it says how many builds have used."""
+class Records:
+    """The best record of each layer and task in a log. Printing it says how many builds have used.
 
-    def __init__(self, path: PathLike) -> None:
-        super().__init__(read_log(path))
-        self._path = path
-        self._tasks = {workload for _, workload in self.best_by_targetkey}
-        self._used: set[Any] = set()
+    A tuner may give other `settings` for the layers.
+    """
+
+    def __init__(self, path: PathLike, settings: Mapping[str, Settings] | None = None) -> None:
+        contents, self._path, self._stack = Contents(path), path, contextlib.ExitStack()
+        self.choices = Choices(contents.settings(Status.KEPT) if settings is None else settings)
+        self.tasks: Any = None
+        if HAS_RELAY:
+            from .tasks.records import BestRecords
+
+            self.tasks = BestRecords(contents.records)
 
     @property
     def total(self) -> int:
-        """How many tasks have a record."""
-        return len(self._tasks)
+        """How many layers and tasks have a record."""
+        return len(self.choices.settings) + len(self.tasks.workloads if self.tasks else ())
 
     @property
     def applied(self) -> int:
         """How many of those records a build has asked for."""
-        return len(self._used)
+        return len(self.choices.used) + len(self.tasks.used if self.tasks else ())
 
-    def withdraw(self, target: Any) -> None:
-        """Make the default the best record of each task that a build has asked for.
+    @contextlib.contextmanager
+    def in_force(self) -> Any:
+        """A block in which builds use them."""
+        with following(self.choices), self.tasks or contextlib.nullcontext():
+            yield
 
-        It is the first that `tune` measures. The other records stay, so they are not tried again.
-        """
-        log = Log(self._path)
-        for workload in self._used:
-            own = [
-                (measured, result)
-                for measured, result in log.records
-                if (measured.task.workload, str(measured.target)) == (workload, str(target))
-                and not result.error_no
-            ]
-            costs = [statistics.mean(result.costs) for _, result in own]
-            if own and min(costs) < costs[0]:
-                log.append((own[0][0], own[0][1]._replace(costs=(min(costs) * (1 - 1e-6),))))
+    def __enter__(self) -> "Records":
+        self._stack.enter_context(self.in_force())
+        return self
 
-    def _query_inside(self, target: Any, workload: Any) -> Any:
-        """A task's own record; or else one of the same op, with other extents left dynamic."""
-        config = super()._query_inside(target, workload)
-        if config is None:
-            for key, other in reversed(self.best_by_targetkey):
-                if key in target.keys and is_variant(workload, other):
-                    config, workload = super()._query_inside(target, other), other
-                    break
-        if config is not None and workload in self._tasks:
-            self._used.add(workload)
-        return config
-
-    def __exit__(self, kind: Any, *details: Any) -> None:
-        super().__exit__(kind, *details)
-        if kind is None and not self._used:
+    def __exit__(self, kind: Any, *_: Any) -> None:
+        self._stack.close()
+        if kind is None and not self.applied:
             warnings.warn(
                 f"no record of {self._path} was applied: it holds {self.total} tasks, "
                 "and none has this build's ops, shapes and kind of target",

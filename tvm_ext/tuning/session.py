@@ -1,41 +1,43 @@
-"""`tune`: shares a time budget among the tasks of a model, and keeps the log."""
+"""`tune`: shares a budget between a model's layers and its other ops, and checks the result."""
 
-import concurrent.futures
 import contextlib
-import math
-import sys
-import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import tvm
-from tqdm import tqdm
-from tvm import autotvm
-from tvm.autotvm.task import ConfigEntity, Task
 
-from relay_ops.hosts.relay.templates import quiet
+from relay_ops import kernel
+from relay_ops.op import registered_ops
+from topi_ext.builder.lowering import LoopNest
+from topi_ext.compat import HAS_RELAY
+from topi_ext.conv.methods import Allowed
 from topi_ext.targets.cpu import architecture
 
+from .. import cores, environment
+from ..build.compiling import fixed_inputs
+from ..build.interrupts import interruptible
+from ..build.sources import open_source
+from ..errors import cause_of
 from ..files import PathLike
+from ..serving import signature
 from ..toolchain import targets
-from . import tasks
+from .applying import Records
+from .budget import Budget
+from .layers import LayerTuner
 from .log import Log
-from .measure import Outcome
-from .report import Report, Row, Trial
-from .search import Search
-from .tracker import Tracker
-from .workers import Workers
+from .report import Race, Report
+from .subject import Subject
 
-#: A candidate must take less than this share of the default's time: less of a gain is noise.
-_WORTHWHILE = 0.97
-#: With `all_tasks`, the share of the budget that the stock tasks may use.
-_STOCK_SHARE = 0.85
+#: Other ops get their share of a model's time as their share of the budget, if it is at least this.
+_LEAST_SHARE = 0.1
+#: The tuned model must take less than this share of the default's time.
+_WORTHWHILE = 0.995
 
 
 def tune(
-    mod: tvm.IRModule,
-    target: Any,
-    params: tasks.Params = None,
+    mod: Any,
+    target: Any = None,
+    params: Mapping[str, Any] | None = None,
     *,
     log: PathLike,
     budget_seconds: float,
@@ -44,109 +46,117 @@ def tune(
     tracker: str | None = None,
     progress: bool = True,
     winograd: bool = True,
+    precision: str = "float32",
+    shapes: Mapping[str, Any] | None = None,
+    example: Any = None,
+    inputs: Mapping[str, Any] | None = None,
+    threads: int | None = None,
 ) -> Report:
-    """Tune the plugin's kernels in a Relay model. Build with ``apply_log(log)`` to use the result.
+    """Tune a model. Build with ``compile(log=log)`` or ``apply_log(log)`` to use the result.
 
     Parameters
     ----------
-    mod, target, params : As for ``relay.build``. Stock pools count as they do inside `enabled`.
+    mod, target, shapes, example, threads : As for `compile`.
+    params : The weights of a module.
     log : The AutoTVM log. Each trial is added at once, and those it holds already are not repeated.
-    budget_seconds : No trial starts later than this after the tasks have been found.
-    trials : The most candidates per task, counting the default and those in the log.
+    budget_seconds : No trial starts later than this after the first.
+    trials : The most candidates for a layer or task, counting the default and those in the log.
     all_tasks : Also tune the ops that the pipeline leaves to stock.
     tracker : ``"host:port:key"`` of an RPC tracker, to measure on its servers instead of here.
     progress : Show a progress bar on standard error.
-    winograd : As in the build that will use the log.
+    winograd, precision : As in the build that will use the log.
+    inputs : By name, arrays to run it on, which leave its shapes dynamic. The rest is made up.
     """
-    if not budget_seconds > 0:
-        raise ValueError(f"tune: budget_seconds must be positive, not {budget_seconds}")
-    if trials is not None and trials < 1:
-        raise ValueError(f"tune: trials must be positive, not {trials}")
-    target = targets.resolve(target)
-    mod = mod if isinstance(mod, tvm.IRModule) else tvm.IRModule.from_expr(mod)
+    allowed, target, shapes = (
+        Allowed(winograd, precision),
+        targets.resolve(target),
+        dict(shapes or {}),
+    )
+    source = open_source((mod, params) if params else mod, example, shapes)
+    subject = Subject(
+        source, fixed_inputs(source.inputs, shapes), target, allowed, inputs or {}, threads
+    )
+    with contextlib.closing(Budget(budget_seconds, trials, progress)) as budget:
+        return run(subject, log, budget, all_tasks, tracker)
+
+
+@interruptible
+def run(
+    subject: Subject, path: PathLike, budget: Budget, all_tasks: bool, tracker: str | None
+) -> Report:
+    """See `tune`."""
+    cores.thread_count(subject.threads)
+    signature.expect_inputs("tune", subject.given, subject.inputs)
+    is_local_cpu = tracker is None and subject.target.kind.name == "llvm"
+    if all_tasks or not is_local_cpu:
+        environment.require("Relay", "tuning stock's ops, for a GPU, or through a tracker")
     if tracker is None:
-        _expect_local(target)
-    with contextlib.ExitStack() as stack:
-        workers = Workers(None if tracker is None else Tracker.parse(tracker))
-        stack.callback(workers.close)
-        bar = tqdm(
-            total=budget_seconds if math.isfinite(budget_seconds) else None,
-            disable=not progress,
-            file=sys.stderr,
-            bar_format="tuning {bar} {elapsed}{postfix}",
-        )
-        session = _Session(Log(log), workers, stack.enter_context(bar), trials or math.inf)
-        # Stock tasks come first: tuned convolutions choose the layouts that the pools then see.
-        phases = [(tasks.stock_tasks, _STOCK_SHARE)] * all_tasks + [(tasks.plugin_tasks, 1)]
-        for find, share in phases:
-            with autotvm.apply_history_best(session.log.records):
-                found = find(mod, target, params, winograd)
-            session.run(found, share * budget_seconds)
-    return session.report
+        _expect_local(subject.target)
+    log, report = Log(path), budget.report
+    layers = _layer_tuner(subject, log, budget) if is_local_cpu else None
+    share = 1 if layers is None else _share_of_tasks(layers, all_tasks)
+    if layers:
+        layers.search((1 - share) * budget.seconds)
+    if HAS_RELAY and share:
+        from .tasks.session import tune_tasks
+
+        tune_tasks(subject, log, budget, all_tasks, tracker, with_layers=layers is None)
+    wins = any(row.tuned_us < row.default_us for row in report.rows)
+    if tracker is None and not report.note and (wins or (layers and any(layers.settings.values()))):
+        _race(subject, log, layers, report)
+    if layers:
+        layers.conclude(kept=bool(report.model and report.model.kept))
+    return report
 
 
 def _expect_local(target: tvm.target.Target) -> None:
-    foreign = architecture(target) != architecture(tvm.target.Target("llvm"))
-    if foreign if target.kind.name == "llvm" else not tvm.device(target.kind.name).exist:
+    if target.kind.name == "llvm":
+        foreign = architecture(target) != architecture(tvm.target.Target("llvm"))
+        foreign = foreign or bool(targets.missing_here(targets.instruction_sets(target)))
+    else:
+        foreign = not tvm.device(target.kind.name).exist
+    if foreign:
         raise ValueError(
             f"tune: this machine cannot run {target}; give the tracker of one that can"
         )
 
 
-class _Session:
-    """Runs trials, and writes them to the log, the report and the progress bar."""
-
-    def __init__(self, log: Log, workers: Workers, bar: tqdm, most_trials: float) -> None:
-        self.log, self.workers, self.bar, self.most_trials = log, workers, bar, most_trials
-        self.report = Report()
-        self._spent = 0.0
-
-    def run(self, found: Sequence[Task], until: float) -> None:
-        """Tune `found`, until `until` seconds of the budget are spent."""
-        with quiet():
-            searches = [Search(task, self.log.records) for task in found]
-        running: dict[Any, tuple[Search, ConfigEntity]] = {}
-        start = time.monotonic() - self._spent
-        while True:
-            while self._spent < until and len(running) < self.workers.count:
-                if (trial := self._next(searches)) is None:
-                    break
-                running[self.workers.submit(trial[0].task, trial[0].default, trial[1])] = trial
-            if not running:
-                break
-            done, _ = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
-            self._spent = time.monotonic() - start
-            for future in done:
-                self._record(*running.pop(future), future.result())
-        for search in searches:
-            if search.default_cost < math.inf:
-                row = Row(search.label, search.default_cost * 1e6, search.best_cost * 1e6)
-                self.report.rows.append(row)
-            else:
-                self.report.skipped.setdefault(search.label, "the budget ran out before its turn")
-
-    def _next(self, searches: Sequence[Search]) -> tuple[Search, ConfigEntity] | None:
-        """Every default first; then each task gets trials in proportion to its time."""
-        for search in sorted(searches, key=lambda each: -each.best_cost / (each.trials + 1)):
-            if search.trials < self.most_trials and (config := search.propose()) is not None:
-                return search, config
+def _layer_tuner(subject: Subject, log: Log, budget: Budget) -> LayerTuner | None:
+    """None if it has no layers, or refuses the inputs that were made up for it."""
+    if not subject.has_layers():
+        return None
+    try:
+        return LayerTuner(subject, log, budget)
+    except (ValueError, RuntimeError) as error:
+        if subject.given:
+            raise
+        budget.report.note = f"it needs inputs of yours, since on made-up ones: {cause_of(error)}"
         return None
 
-    def _record(self, search: Search, config: ConfigEntity, outcome: Outcome) -> None:
-        cost = None
-        if outcome.error and config is search.default:
-            self.report.skipped[search.label] = f"the default failed: {outcome.message}"
-        elif config is search.default:
-            cost = outcome.default
-        elif not outcome.error:
-            # Relative to the default's record, so that the lowest cost in the log is the best.
-            ratio = outcome.candidate / outcome.default
-            cost = search.default_cost * (ratio if ratio < _WORTHWHILE else max(ratio, 1 + 1e-6))
-        result = autotvm.MeasureResult((cost,), outcome.error, 0.0, time.time())
-        search.note(config, result)
-        self.log.append((autotvm.MeasureInput(search.task.target, search.task, config), result))
-        knobs = " ".join(f"{name}={value}" for name, value in config._entity_map.items())
-        us = None if cost is None else cost * 1e6
-        self.report.history.append(Trial(search.label, self._spent, us, knobs, outcome.message))
-        self.bar.set_postfix_str(f"{len(self.report.history)} trials, {search.task.name}", False)
-        self.bar.update(min(self._spent, self.bar.total or math.inf) - self.bar.n)
+
+def _share_of_tasks(layers: LayerTuner, all_tasks: bool) -> float:
+    """Of the budget, for the ops that are no layers."""
+
+    def has_knobs(name: str) -> bool:
+        op = registered_ops().get(name)
+        schedule = op and kernel.schedule_of(op, layers.subject.target)
+        return isinstance(schedule, LoopNest) and bool(schedule.knobs)
+
+    total, own = sum(row.us for row in layers.rows), sum(each.us for each in layers.groups)
+    tunable = sum(row.us for row in layers.rows if any(map(has_knobs, row.ops)))
+    share = ((total if all_tasks else tunable) - own) / total
+    return max(share, _LEAST_SHARE) if all_tasks or (HAS_RELAY and share >= _LEAST_SHARE) else 0
+
+
+def _race(subject: Subject, log: Log, layers: LayerTuner | None, report: Report) -> None:
+    """Time the model without the log and with it: a kernel may win alone, and lose in there."""
+    records = Records(log.path, layers.settings if layers else None)
+    try:
+        default = layers.default if layers else subject.build(contextlib.nullcontext())
+        old, new = subject.race([default, subject.build(records.in_force())])
+    except (ValueError, RuntimeError) as error:
+        report.note = cause_of(error)
+        return
+    report.model = Race(old, new, new < _WORTHWHILE * old)
+    if records.tasks and not report.model.kept:
+        records.tasks.withdraw(log, subject.target)

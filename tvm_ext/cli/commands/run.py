@@ -9,7 +9,7 @@ import numpy as np
 
 from relay_ops import kernel
 
-from ... import cores, files
+from ... import cores, files, samples
 from ...build.compiling import build, build_model, tuning_log
 from ...build.interrupts import interruptible
 from ...build.sources import Source
@@ -17,9 +17,9 @@ from ...console import Progress, shape_text, show, table
 from ...serving import signature
 from ...serving.signature import Spec
 from ...toolchain import targets
-from .. import baseline, inputs, peer, stock, uses
+from .. import baseline, peer, stock, uses
 from ..baseline import Session
-from ..model import allowed_by, log_summary, open_model
+from ..model import allowed_by, log_summary, open_model, read_inputs
 from ..uses import Use
 
 
@@ -31,13 +31,13 @@ def execute(options: argparse.Namespace) -> None:
     source, fixed = open_model(
         options, writes=[options.outputs, options.trace], reads=[options.inputs, options.log]
     )
-    given = inputs.read(options.inputs, fixed) if options.inputs else {}
-    fixed = inputs.fix_batch(signature.fix(fixed, {name: a.shape for name, a in given.items()}))
+    given = read_inputs(options.inputs, fixed) if options.inputs else {}
+    fixed = samples.fix_batch(signature.fix(fixed, {name: a.shape for name, a in given.items()}))
     with tuning_log(options.log) as records:
         with progress.step(f"Importing {source.name}"):
             graph = source.convert(fixed)
         arrays = (
-            inputs.make_up(fixed, inputs.declared_samples(graph, options.seed), options.seed)
+            samples.make_up(fixed, samples.declared_samples(graph, options.seed), options.seed)
             | given
         )
         if given and (others := sorted(set(arrays) - set(given))):

@@ -1,7 +1,5 @@
-"""The inputs of ``run``: giving them sizes, reading them from a file, and making them up."""
+"""Made-up inputs for a model: giving them sizes, and values that it accepts."""
 
-import pathlib
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -12,9 +10,8 @@ from relay_ops.graph.rewriting import Graph
 from relay_ops.op import registered_ops
 from topi_ext.scalar import known
 
-from ..console import shape_text
-from ..serving import feeds
-from ..serving.signature import Spec, expect_inputs, levels_of
+from .console import shape_text
+from .serving.signature import Spec, levels_of
 
 #: A made-up ragged input has this many sequences, and each level this many items per sequence.
 _SEQUENCES, _FAN_OUT = 8, 8
@@ -23,21 +20,6 @@ Arrays = dict[str, np.ndarray]
 
 #: Ops whose result holds values of their first input.
 _CARRIERS = {"cast", "concatenate", "ext.slice", "take", *vocabulary.RESHAPES}
-
-
-def read(path: pathlib.Path, inputs: Sequence[Spec]) -> Arrays:
-    """The arrays of an .npz file, in the dtypes of `inputs`. Floats are rounded to theirs."""
-    with path.open("rb") as file:
-        if not zipfile.is_zipfile(file):
-            raise ValueError(f"{path} is truncated, or is not an .npz file")
-    with np.load(path) as archive:
-        arrays = dict(archive)
-    expect_inputs(str(path), arrays, inputs)
-    given = [each for each in inputs if each.name in arrays]
-    try:
-        return {each.name: feeds.converted(each, arrays[each.name], True) for each in given}
-    except TypeError as error:
-        raise ValueError(f"{path}: {error}") from None
 
 
 def fix_batch(inputs: Sequence[Spec]) -> list[Spec]:

@@ -11,8 +11,8 @@ from tvm.autotvm.task.space import FallbackConfigEntity, SplitEntity
 
 from relay_ops.hosts.relay.templates import template_of
 
-from .log import Record
-from .tasks import label
+from ..log import Record
+from .finding import label
 
 #: For each knob, the place of its value among those on offer; -1 for any other value.
 Point = tuple[int, ...]
@@ -52,6 +52,15 @@ class Search:
     def best_cost(self) -> float:
         """The seconds of the best candidate."""
         return min(self._costs.values(), default=math.inf)
+
+    @property
+    def changes(self) -> str:
+        """The knobs of the best candidate that are not the default's."""
+        best = min(self._costs, key=self._costs.__getitem__)
+        knobs = zip(self._offers.items(), best, self._point(self.default), strict=True)
+        return " ".join(
+            f"{name}={offers[at]}" for (name, offers), at, old in knobs if old != at >= 0
+        )
 
     def note(self, config: ConfigEntity, result: autotvm.MeasureResult) -> None:
         """Take in a measurement."""

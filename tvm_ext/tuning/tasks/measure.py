@@ -17,7 +17,7 @@ from tvm.contrib import tar
 
 from relay_ops.hosts.relay.templates import template_of
 
-from ..errors import cause_of
+from ...errors import cause_of
 from .samples import noise, sample_inputs
 from .tracker import Tracker
 
