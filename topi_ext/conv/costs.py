@@ -13,8 +13,8 @@ from .transforms import Cut
 
 #: Stands in for a dynamic extent of an image, and for a dynamic number of rows.
 USUAL_EXTENT, USUAL_ROWS = 56, 720
-#: With fewer pixels or tiles in a box, weights that come from afar do not keep up.
-LEAST_PIXELS, LEAST_TILES = 48, 16
+#: With fewer rows in a box, weights that come from afar do not keep up. Near ones need the second.
+LEAST_PIXELS, _LEAST_TILES = 48, 16
 #: A narrow layer has code for each input, and needs rows long enough to repay picking them apart.
 _NARROW_INPUTS, _NARROW_ROW = 24, 6
 #: The widest step from pixel to pixel that a depthwise one repays picking apart.
@@ -116,9 +116,15 @@ def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
     return work / math.prod(layer.strides) if layer.method == "transposed" else work
 
 
+def least_pixels(cpu: Cpu, layer: Layer) -> int:
+    """Those that a box of Winograd's method should have, even if it then overflows the cache."""
+    tiles = LEAST_PIXELS if 8 * layer.size > cpu.cache_bytes else _LEAST_TILES
+    return tiles * math.prod(cut.transform.outputs for cut in layer.cuts)
+
+
 def least_box(layer: Layer, outputs: Sequence[int]) -> int:
     """The pixels in the smallest box that Winograd's method takes."""
-    tiles = LEAST_TILES * math.prod(cut.transform.outputs for cut in layer.cuts)
+    tiles = _LEAST_TILES * math.prod(cut.transform.outputs for cut in layer.cuts)
     return min(max(tiles, math.prod(cut.grain for cut in layer.cuts)), math.prod(outputs))
 
 

@@ -26,8 +26,6 @@ _SHARES = {"direct": 0.25, "winograd": 0.4, "chain": 0.375}
 #: Below this many pixels, threads share the channels of a layer that has no panels.
 _FEW_PIXELS = 1000
 _FEW_ROWS = 12
-#: A box has so many times the tiles if it must repay transforming the taps.
-_MORE_TILES = 3
 #: A wide product of so few steps waits for its stores, which are quickest in order. That reads all
 #: its weights for each row, so they may take only a share of the cache.
 _THIN, _WIDE, _NEAR = 2, 256, 1 / 8
@@ -140,10 +138,7 @@ class Plan:
         floats /= 3 if first.format.rounded else words.per_word(first.operand_dtype)
         if first.cuts:
             floats = costs.points_per_pixel(first) * below
-            outputs = math.prod(cut.transform.outputs for cut in first.cuts)
-            kind, least = "winograd", costs.LEAST_TILES * outputs // below
-            if self.steps[0].weights.layer.method == "adaptive":
-                least *= _MORE_TILES
+            kind, least = "winograd", costs.least_pixels(self.cpu, first) // below
         if self.middle:
             between = self.middle.layer.outputs if self.pointwise else 0
             floats, kind = floats + self.panels.width * below + between, "chain"

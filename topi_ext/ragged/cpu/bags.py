@@ -5,13 +5,14 @@ sequence that spans tasks leaves a partial result in each, and these are combine
 long sequence keeps all threads busy, and the result does not depend on their number.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...builder.lowering import LoopNest, loop_nest
-from ...builder.nest import Nest
+from ...builder.nest import Nest, Variable
 from ...builder.views import Output
-from ...compat import Expr
+from ...compat import Expr, tir
 from ...copy.cpu import vectors
 from ...reduce.runs import reduce_run
 from ...scalar import (
@@ -29,7 +30,7 @@ from ...scalar import (
     select,
 )
 from ...targets.cpu import LINE_BYTES, Cpu
-from ...vectors import bits_of, constant, convert, splat
+from ...vectors import bits_of, constant, convert, holding_lanes, ramp, splat
 from .. import stacks
 from ..bags import Bags, reduces
 from ..search import last_not_after
@@ -175,23 +176,49 @@ class _Kernel:
         nest, bags, reduction = self.nest, self.bags, self.reduction
         totals = [nest.variable(reduction.identity(lanes)) for _ in columns]
         narrow = known(bags.width) and bags.width == lanes < self.lanes and bags.ids is None
-        for long in nest.branch((stop - first) * lanes >= 2 * self.lanes if narrow else False):
-            if long:
-                totals[0].set(self._reduce_narrow(first, stop, lanes))
+        size, window = (stop - first) * lanes, self._window(lanes)
+        fits = narrow and all_of(size <= window, first + window // lanes <= bags.entries)
+        for short in nest.branch(fits):
+            if short:
+                totals[0].set(self._reduce_window(first * lanes, size, lanes, window))
                 continue
-            for entry in nest.range(first, stop):
-                self._prefetch(entry, columns, lanes)
-                for _ in nest.when(bags.counts(entry)):
-                    row = nest.keep(bags.row(entry) * bags.width)
-                    if bags.weights is not None:
-                        weight = nest.keep(
-                            splat(convert(bags.weights[entry], reduction.dtype), lanes)
-                        )
-                    for column, total in zip(columns, totals, strict=True):
-                        value = reduction.enter(nest.keep, bags.table.load(row + column, lanes))
-                        value = nest.keep(value if bags.weights is None else value * weight)
-                        total.set(reduction.combine([total.value, value]))
+            for long in nest.branch(narrow and size >= 2 * self.lanes):
+                if long:
+                    totals[0].set(self._reduce_narrow(first, stop, lanes))
+                else:
+                    self._add_rows(first, stop, columns, lanes, totals)
         return [total.value for total in totals]
+
+    def _add_rows(
+        self, first: Int, stop: Int, columns: Sequence[Int], lanes: int, totals: Sequence[Variable]
+    ) -> None:
+        nest, bags, reduction = self.nest, self.bags, self.reduction
+        for entry in nest.range(first, stop):
+            self._prefetch(entry, columns, lanes)
+            for _ in nest.when(bags.counts(entry)):
+                row = nest.keep(bags.row(entry) * bags.width)
+                if bags.weights is not None:
+                    weight = nest.keep(splat(convert(bags.weights[entry], reduction.dtype), lanes))
+                for column, total in zip(columns, totals, strict=True):
+                    value = reduction.enter(nest.keep, bags.table.load(row + column, lanes))
+                    value = nest.keep(value if bags.weights is None else value * weight)
+                    total.set(reduction.combine([total.value, value]))
+
+    def _window(self, width: int) -> int:
+        """So many elements hold most sequences of narrow rows, and fill two vectors at most."""
+        bags = self.bags
+        usual = bags.entries / max(bags.count, 1) if known(bags.entries, bags.count) else self.lanes
+        return min(holding_lanes(math.ceil(max(2 * usual, 2)) * width), 2 * self.lanes)
+
+    def _reduce_window(self, start: Int, size: Int, width: int, window: int) -> Expr:
+        """A short sequence is read with what follows it, and masked: its end is hard to predict."""
+        nest, reduction, lanes = self.nest, self.reduction, min(window, self.lanes)
+        end, parts = splat(nest.int32(size), lanes), []
+        for at in range(0, window, lanes):
+            value = reduction.enter(nest.keep, self.bags.table.load(start + at, lanes))
+            inside = ramp(constant(at, "int32"), lanes) < end
+            parts.append(nest.keep(tir.Select(inside, value, reduction.identity(lanes))))
+        return reduction.fold(nest.keep, reduction.combine(parts), width)
 
     def _reduce_narrow(self, first: Int, stop: Int, width: int) -> Expr:
         """Rows narrower than a vector are read several at a time, and folded at the end."""
