@@ -31,8 +31,8 @@ _NARROW_FROM = 2**14
 _LONG_RUN = 4
 #: Winograd's weights may be so many times as large as the taps, and its smallest box as the cache.
 _MOST_GROWTH, _MOST_SCRATCH = 4, 32
-#: No layer may err more than F(4×4, 3×3) does on its own depth, or on so many channels.
-_MOST_NOISE, _USUAL_INPUTS = Transform(4, 3).noise ** 2, 128
+#: The variance of its rounding error may be so many times a direct sum's. `SQUARES` have up to 5.6.
+_MOST_NOISE = 3.1
 #: Winograd's method must promise this much to be worth its memory.
 _LEAST_GAIN = 1.1
 _MOST_HEIGHTS = 5
@@ -168,7 +168,7 @@ def _fits(cpu: Cpu, layer: Layer, outputs: Sequence[int], dynamic: bool) -> bool
     cuts, inputs = layer.cuts, layer.inputs // layer.groups
     noise = math.prod(cut.pieces * (1 if cut.is_plain else cut.transform.noise) for cut in cuts)
     return (
-        noise * inputs <= _MOST_NOISE * max(layer.taps * inputs / 9, _USUAL_INPUTS)
+        (layer.method in SQUARES or noise <= _MOST_NOISE * layer.taps)
         and layer.depth <= _MOST_GROWTH * layer.taps * inputs
         and 4 * costs.points_per_pixel(layer) * costs.least_box(layer, outputs)
         <= _MOST_SCRATCH * cpu.cache_bytes

@@ -50,6 +50,8 @@ _LONG_STEP = 16
 _TOGETHER = 4
 #: From so many words on, a panel for a lone row is a stream; so many sums hide its latency.
 _STREAM, _CHAINS = 2048, 8
+#: A sum's rounding error grows with its length, so a deeper one is made of sums of so many floats.
+_LONG_SUM = 512
 
 Sums = list[list[Variable]]
 #: Takes the number of a vector within a row, and its value.
@@ -246,7 +248,7 @@ class _Product:
         for tile, rows in self._tiles():
             biases = [nest.variable(self._bias(*span)).value for span in self.spans]
             sums = [[nest.variable(bias) for bias in biases] for _ in rows]
-            self._add(sums, tile, rows, None)
+            self._add_all(sums, tile, rows)
             values = [total.value for totals in sums for total in totals]
             if finish.short:
                 ready = iter(finish.ready(self._scaling()(values)))
@@ -272,10 +274,11 @@ class _Product:
                 places = [
                     [(tile * height + r) * width + c for c in self.columns] for r in range(height)
                 ]
-                sums = [[nest.variable(kept.load(at, self.lanes)) for at in row] for row in places]
-                self._add(sums, tile, self._clamped_rows(tile), block)
+                zeros = constant(0, self.dtype, self.lanes)
+                sums = [[nest.variable(zeros) for _ in row] for row in places]
+                self._add(sums, tile, self._clamped_rows(tile), block, block)
                 for at, total in zip(chain(*places), chain(*sums), strict=True):
-                    nest.store(kept, at, total.value)
+                    nest.store(kept, at, kept.load(at, self.lanes) + total.value)
         self._finish_from(kept, 0, self.count)
 
     def _widen(self, first: Int, most: Int) -> None:
@@ -350,9 +353,37 @@ class _Product:
             fma(convert(total, "float32"), *line) for total, line in zip(sums, cycle(lines))
         ]
 
-    def _add(self, sums: Sums, tile: Int, rows: Sequence[Int], part: _Block | None) -> None:
-        """Add the products of `part` of the depth. The tiles share the prefetch of the next.
+    def _add_all(self, sums: Sums, tile: Int, rows: Sequence[Int]) -> None:
+        """Add the products of the whole depth."""
+        nest, (operand, *others), depth = self.nest, self.operands, self.panel.depth
+        is_plain = self.is_float and not (others or self.is_alone or self.is_dot(operand))
+        if not (is_plain and known(depth, operand.count, operand.length) and depth > _LONG_SUM):
+            self._add(sums, tile, rows)
+            return
+        totals, zeros = list(chain(*sums)), constant(0, "float32", self.lanes)
+        earlier = nest.scratch(len(totals) * self.lanes, "float32", "earlier")
+        places = range(0, len(totals) * self.lanes, self.lanes)
+        for at, total in zip(places, totals, strict=True):
+            nest.store(earlier, at, total.value)
+        for block in _blocks(nest, operand, _LONG_SUM, 1):
+            parts = [[nest.variable(zeros) for _ in row] for row in sums]
+            self._add(parts, tile, rows, block)
+            for at, part in zip(places, chain(*parts), strict=True):
+                nest.store(earlier, at, earlier.load(at, self.lanes) + part.value)
+        for at, total in zip(places, totals, strict=True):
+            total.set(earlier.load(at, self.lanes))
 
+    def _add(
+        self,
+        sums: Sums,
+        tile: Int,
+        rows: Sequence[Int],
+        part: _Block | None = None,
+        held: _Block | None = None,
+    ) -> None:
+        """Add the products of `part` of the depth.
+
+        The tiles share the prefetch of what follows the block that they have `held`, or the panel.
         A lone tile reads the weights once and in order, and a second stream would slow that one.
         """
         nest, panel, width = self.nest, self.panel, self.width
@@ -369,14 +400,15 @@ class _Product:
         pace = nest.keep(select(self.tiles > 1, share, 0) * panel.leads)
         for operand in self.operands:
             block = part or _Block((0, operand.count), 0, operand.length, 0, panel.depth)
-            beyond = panel.start + (block.line + block.size) * pitch
+            top, size = (held.line, held.size) if held else (0, panel.depth)
+            beyond = panel.start + (top + size) * pitch
             starts = [nest.keep(operand.start(row) + block.first * operand.step) for row in rows]
             if self.is_dot(operand):
                 self._dots(sums, operand, starts)
                 continue
             for offset, first in operand.runs(*block.runs):
                 line = first + block.first
-                ahead = nest.keep(beyond + (tile * block.size + line - block.line) * pace)
+                ahead = nest.keep(beyond + (tile * size + line - top) * pace)
                 done = self._by_matrices(
                     sums, operand, [at + offset for at in starts], line, block.length
                 )

@@ -136,7 +136,10 @@ class Cpu:
             nest.emit(compat.prefetch(view.load(position), level))
 
     def rolled(self, nest: Nest, count: Int) -> Iterator[Int]:
-        """A loop that LLVM does not unroll, because it cannot count its steps."""
+        """A loop that LLVM does not unroll on x86, because it cannot count its steps."""
+        if self.arch != "x86":
+            yield from nest.range(count)
+            return
         hidden = compat.llvm_intrinsic("float32", "llvm.arithmetic.fence", constant(0.5, "float32"))
         zero, step = nest.keep(convert(hidden, "int64")), nest.variable(constant(0, "int64"))
         for _ in nest.repeat_while((step.value | zero) < count):

@@ -13,7 +13,7 @@ from ...builder.polynomials import fma
 from ...builder.shuffles import cut
 from ...compat import Expr
 from ...reduce.reductions import Max
-from ...scalar import Int, ceil_div, known, unravel
+from ...scalar import Int, ceil_div, known, minimum, unravel
 from ...targets.cpu import Cpu
 from ...vectors import shuffle, splat
 from ...window import Slide
@@ -27,6 +27,8 @@ from .sinks import Sink
 Load = Callable[[Sequence[Int], int], Expr]
 #: Longer rows of a kernel are loops.
 _MOST_UNROLLED = 9
+#: So many vectors of a long activation overlap.
+_TOGETHER = 4
 
 
 def slide(
@@ -42,12 +44,18 @@ def slide(
     (*above, row), weights, axes, patch = box, step.weights, step.axes, planes.patch
     size, lanes, across = planes.chunk, planes.lanes, axes[-1]
     narrow, shared = planes.shape.lanes, planes.shape.vectors // planes.count
+    line = nest.scratch(ceil_div(row.most, size) * size * lanes, "float32", "line")
     for steps in pixels(nest, above):
         place = [span.first + at for span, at in zip(above, steps, strict=True)]
         origin = nest.keep(patch.pixel(list(map(Slide.start, axes, [*place, row.first]))))
         target = nest.keep(sink.pixel([*place, row.first]))
         for plane in nest.range(ceil_div(vectors, shared)):
             starts = [nest.keep(channels(plane * shared + each)) for each in range(shared)]
+
+            def store(at: Int, value: Expr) -> None:
+                for each, piece in enumerate(cut(nest, value, shared)):
+                    sink.store(target + at, plane * shared + each, starts[each], piece)
+
             for part in nest.range(ceil_div(row.count, size)):
                 first = nest.keep(plane * planes.area + origin + part * (size * across.stride))
 
@@ -62,12 +70,22 @@ def slide(
                     results = _maxima(nest, planes.cpu, axes, size, load)
                 else:
                     results = _sums(nest, weights, axes, size, narrow, starts, load)
+                if not sink.short:
+                    for at, value in enumerate(results):
+                        nest.store(line, (part * size + at) * lanes, value)
+                    continue
                 whole = known(row.count) and row.count % size == 0
                 for at, value in enumerate(sink.ready(results)):
                     for _ in nest.when(whole or at == 0 or part * size + at < row.count):
-                        for each, piece in enumerate(cut(nest, value, shared)):
-                            pixel, vector = target + part * size + at, plane * shared + each
-                            sink.store(pixel, vector, starts[each], piece)
+                        store(part * size + at, value)
+            # Among the sums, the constants of a long activation would make LLVM spill.
+            for turn in (
+                () if sink.short else planes.cpu.rolled(nest, ceil_div(row.count, _TOGETHER))
+            ):
+                places = [minimum(turn * _TOGETHER + at, row.count - 1) for at in range(_TOGETHER)]
+                values = sink.ready([line.load(at * lanes, lanes) for at in places])
+                for at, value in zip(places, values, strict=True):
+                    store(at, value)
 
 
 def _sums(

@@ -99,7 +99,7 @@ class Tiles:
         self.sums = nest.scratch(self.points * self.out_apart, "float32", "products")
         self.between = nest.scratch(self.points * cpu.lanes("float32"), "float32", "between")
         #: Unrolled, a transform would spill, and take long to compile.
-        self.loop = functools.partial(cpu.rolled, nest) if cpu.arch == "x86" else nest.range
+        self.loop = functools.partial(cpu.rolled, nest)
         self._transform_inputs()
 
     def panel(self, index: Int, stop: Int) -> None:
