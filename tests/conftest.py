@@ -7,10 +7,26 @@ import sys
 
 import pytest
 
+from tests import rotation
+
 os.environ["TOPHUB_LOCATION"] = "NONE"  # or relay.build downloads tuning logs
 os.environ.setdefault("TVM_NUM_THREADS", "2")
 os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "1000")  # a profiler waits for idle workers
 pytest.register_assert_rewrite("tests.served")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.markexpr or any("::" in each for each in config.args):
+        return
+    slow = [item.nodeid for item in items if item.get_closest_marker("slow")]
+    waiting = rotation.waiting(slow, rotation.this_turn(config.rootpath))
+    config.hook.pytest_deselected(items=[item for item in items if item.nodeid in waiting])
+    items[:] = [item for item in items if item.nodeid not in waiting]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.option.markexpr:
+        terminalreporter.line(f"slow tests: TVM_EXT_TURN={rotation.this_turn(config.rootpath)}")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -94,3 +94,25 @@ def test_a_mean_before_a_rounding_is_divided(mean):
     text = f"g (float[n,64,41,1] x) => (y) {{ m = {mean}  y = Floor (m) }}"
     x = np.arange(64, dtype="float32").repeat(41).reshape(1, 64, 41, 1)
     assert tvm_ext.compile(parse(text, axes=np.int64([2, 3])))(x).ravel().tolist() == [*range(64)]
+
+
+def test_a_layer_absorbs_what_follows_a_reshape():
+    text = """g (float[6,16] x, float[2,3,8] r) => (y) { m = MatMul (x, w)  s = Reshape (m, shape)
+        b = Add (s, bias)  a = Add (r, b)  y = Relu (a) }"""
+    proto = parse(text, w=floats(16, 8), bias=floats(8), shape=np.int64([2, 3, 8]))
+    model, feeds = tvm_ext.compile(proto), {"x": floats(6, 16), "r": floats(2, 3, 8)}
+    assert_same(model.run(feeds), on_runtime(proto, feeds))
+    assert not {"add", "ext.activation"} & {
+        op for x in model.profile(feeds, 1).rows for op in x.ops
+    }
+
+
+@pytest.mark.parametrize(("between", "pixels"), [("Identity", 4), ("Relu", 8)])
+def test_a_mean_comes_before_a_mix_of_channels_unless_something_lies_between(between, pixels):
+    text = f"""g (float[1,48,8,8] x) => (y) {{ c = Conv (x, w)  a = {between} (c)
+        y = AveragePool <kernel_shape = [3,3], strides = [2,2], pads = [1,1,1,1]> (a) }}"""
+    proto, feeds = parse(text, w=floats(40, 48, 1, 1)), {"x": floats(1, 48, 8, 8)}
+    model = tvm_ext.compile(proto)
+    assert_same(model.run(feeds), on_runtime(proto, feeds))
+    (mix,) = (row for row in model.profile(feeds, 1).rows if row.gflops)
+    assert mix.output == f"float32[1, {pixels}, {pixels}, 40]"

@@ -52,5 +52,5 @@ def test_library_with_a_dynamic_batch_loads_without_the_plugin():
 
 
 def test_what_needs_relay_says_so(capfd):
-    assert main(["tune", "--log", "log.json"]) == 1
+    assert main(["tune", "--log", "log.json", "--all-tasks"]) == 1
     assert "needs TVM 0.19" in capfd.readouterr().err

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
+from topi_ext.targets.cpu import Cpu
 from tvm_ext import doctor
-from tvm_ext.toolchain import nvidia
+from tvm_ext.toolchain import nvidia, targets
 
 
 def findings():
@@ -51,3 +52,7 @@ def test_works_without_tvm_and_fcntl():
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "TVM False tvm is not installed: pip install" in output
     assert "C++ compiler True" in output
+
+
+def test_names_the_cost_record():
+    assert Cpu.of(targets.resolve(None)).core.family in findings()["cost record"].detail

@@ -10,7 +10,7 @@ import pytest
 import tvm_ext
 from tvm_ext import environment
 
-RELAY_NAMES = ["enabled", "from_onnx", "from_paddle", "from_pytorch", "tune", "tuning"]
+RELAY_NAMES = ["enabled", "from_onnx", "from_paddle", "from_pytorch"]
 
 
 def python(code, *options, path=()):

@@ -1,6 +1,7 @@
 import base64
 import os
 
+import ml_dtypes
 import numpy as np
 import pytest
 import tvm
@@ -195,3 +196,13 @@ def test_weights_of_8_and_16_bits(features):
         each in lib.lib.get_source("asm")
         for each in ("smmla" if "i8mm" in features else "sdot", "fcvtl")
     )
+
+
+def test_products_of_bfloat16():
+    x, weight = seeded(11, 256), seeded(256, 70)
+    y = relay_ops.matmul(relay.var("x", shape=x.shape), relay.const(weight))
+    with tvm_ext.enabled(precision="bfloat16"), Emulator(target := f"{AARCH64},+bf16") as emulator:
+        found = run_graph(emulator, lib := relay.build(as_module([y]), target), x)
+    a, b = (each.astype(ml_dtypes.bfloat16).astype("float64") for each in (x, weight))
+    np.testing.assert_allclose(found, a @ b, 0, 1e-5 * abs(a @ b).max())
+    assert "bfdot" in lib.lib.get_source("asm")

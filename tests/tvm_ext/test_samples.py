@@ -1,10 +1,6 @@
-"""`opcheck` of every built-in op on every back end.
-
-Set TVM_EXT_FULL_OPCHECK=1 to run every check on every sample, which takes several times as long.
-"""
+"""`opcheck` of every built-in op on every back end."""
 
 import itertools
-import os
 
 import pytest
 from tvm.target.codegen import llvm_get_system_cpu
@@ -21,6 +17,8 @@ OPS = {name: op for name, op in registered_ops().items() if name.startswith("ext
 del OPS["ext.draw"]  # no two of its calls agree
 SAMPLES, IMPORTED = builtin_samples(), imported_samples()
 TARGETS = {"host": HOST, "aarch64": AARCH64, "armv7": ARMV7, "cuda": "cuda -arch=sm_90"}
+#: Their inputs cannot be emptied one at a time.
+NEVER_EMPTY = ("ext.suppress", "ext.packed_attention")
 
 
 def test_every_op_has_samples():
@@ -28,18 +26,14 @@ def test_every_op_has_samples():
 
 
 def is_usual(target, name):
-    """Ops that only importers emit take other back ends on request, or for a schedule there."""
+    """Ops that only importers emit take other back ends in their turn, or for a schedule there."""
     if name.removeprefix("ext.") not in IMPORTED:
         return True
     return target == "host" or (target == "cuda" and OPS[name].implementation.schedules[target])
 
 
 @pytest.mark.parametrize(
-    ("target", "name"),
-    [
-        pytest.param(*case, marks=[] if is_usual(*case) else [pytest.mark.slow])
-        for case in itertools.product(TARGETS, OPS)
-    ],
+    ("target", "name"), [x for x in itertools.product(TARGETS, OPS) if is_usual(*x)]
 )
 def test_opcheck(name, target):
     def check(samples, checks=CHECKS):
@@ -50,16 +44,18 @@ def test_opcheck(name, target):
     typical, *others = SAMPLES[name]
     refused = [each for each in others if each.reference is None]
     rest = [each for each in others if each not in refused]
-    if os.environ.get("TVM_EXT_FULL_OPCHECK"):
-        passed = check(SAMPLES[name])
-        assert passed["dynamic"] and passed["empty"]
-    elif target == "host":
+    if target == "host":
         passed = check([typical, *refused])
-        # Their inputs cannot be emptied one at a time.
-        assert passed["dynamic"] and (
-            passed["empty"] or name in ("ext.suppress", "ext.packed_attention")
-        )
+        assert passed["dynamic"] and (passed["empty"] or name in NEVER_EMPTY)
         if rest:
             check(rest, ["values"])
     else:
         check([typical, *refused, *rest * (target != "armv7")], ["values", "refusal"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "name"), list(itertools.product(TARGETS, OPS)))
+def test_every_check_on_every_sample(name, target):
+    passed = opcheck(OPS[name], SAMPLES[name], TARGETS[target])
+    assert passed["values"] == sum(each.reference is not None for each in SAMPLES[name])
+    assert passed["dynamic"] and (passed["empty"] or name in NEVER_EMPTY)

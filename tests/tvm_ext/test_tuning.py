@@ -16,7 +16,9 @@ import topi_ext
 import tvm_ext
 from relay_ops import Type
 from tests.executors import as_module, on_graph, on_vm
-from tvm_ext.tuning import apply_log, read_log, sample_inputs, session, tasks
+from tvm_ext.logs.files import Log
+from tvm_ext.tuning import apply_log, read_log, sample_inputs
+from tvm_ext.tuning.tasks import finding
 
 X = np.random.default_rng(0).standard_normal((1, 4, 8, 8), "float32")
 POOLED = X.reshape(1, 4, 4, 2, 4, 2).max((3, 5))
@@ -103,20 +105,21 @@ def test_all_tasks_adds_convolutions_and_the_layouts_behind_them(tmp_path):
     report = tvm_ext.tune(mod, "llvm", log=tmp_path / "log", trials=2, all_tasks=True, **OPTIONS)
     convolution, *pools = (row.task for row in report.rows)
     assert convolution.startswith("conv2d_NCHWc") and not report.skipped
-    assert ["layout='NCHW'" in each for each in pools] == [False]
+    assert ["layout=NCHW" in each.split() for each in pools] == [False]
     model = tvm_ext.compile(mod, "llvm", log=tmp_path / "log")
     assert model.applied_records == len(report.rows)
     np.testing.assert_array_equal(model(X), POOLED)
 
 
-def test_a_packed_convolution_is_tuned_as_it_builds(tmp_path):
+def test_layers_of_a_module_are_tuned_in_it_and_serve_relays_build(tmp_path):
     x, identity = relay.var("x", shape=X.shape), np.eye(16, 4, dtype="float32").reshape(16, 4, 1, 1)
-    mod = as_module([pool(relay.nn.conv2d(x, relay.const(identity), channels=16, kernel_size=1))])
-    report = tvm_ext.tune(mod, "llvm", log=tmp_path / "log", trials=1, **OPTIONS)
-    assert report.rows[0].task.startswith("ext.packed_conv") and not report.skipped
-    model = tvm_ext.compile(mod, "llvm", log=tmp_path / "log")
-    assert model.applied_records == len(report.rows)
-    np.testing.assert_array_equal(model(X)[:, :4], POOLED)
+    weight = relay.var("w", shape=identity.shape)
+    mod = as_module([pool(relay.nn.conv2d(x, weight, channels=16, kernel_size=1))])
+    report = tvm_ext.tune(mod, "llvm", {"w": identity}, log=tmp_path / "log", trials=1, **OPTIONS)
+    assert [row.task for row in report.rows] == ["conv 4>16 [1,8,8]"] and not report.skipped
+    with tvm_ext.enabled(), apply_log(tmp_path / "log") as records:
+        relay.build(mod, "llvm", params={"w": identity})
+    assert records.applied == records.total == 2  # its method, and whether the pool joins it
 
 
 def test_the_budget_ends_a_run(tmp_path):
@@ -143,7 +146,7 @@ def test_bad_arguments(target, options, message, tmp_path):
 def test_samples_are_valid_and_uneven():
     ids, offsets = (relay.var(n, shape=(s,), dtype="int32") for n, s in [("i", 900), ("o", 101)])
     bags = relay_ops.embedding_bag(relay.var("table", shape=(50, 8)), ids, offsets)
-    (task,) = tasks.plugin_tasks(as_module([bags]), tvm.target.Target("llvm"), None)
+    (task,) = finding.plugin_tasks(as_module([bags]), tvm.target.Target("llvm"))
     _, ids, offsets, output = sample_inputs(task)
     lengths = np.diff(offsets)
     assert (offsets[0], offsets[-1], ids.min(), ids.max()) == (0, 900, 0, 49)
@@ -156,7 +159,7 @@ def test_a_dynamic_recommender_has_tasks_of_realistic_size():
     mod = as_module([relay.nn.dense(relay_ops.embedding_bag(table, ids, offsets), weight)])
     (task,) = autotvm.task.extract_from_program(mod, {}, "llvm")
     assert [each.shape for each in sample_inputs(task)] == [(50, 16), (4096,), (257,), (256, 16)]
-    assert tasks.stock_tasks(mod, tvm.target.Target("llvm"), None) == []
+    assert finding.stock_tasks(mod, tvm.target.Target("llvm")) == []
 
 
 def test_a_stack_of_bags_is_tuned_on_valid_inputs():
@@ -164,7 +167,7 @@ def test_a_stack_of_bags_is_tuned_on_valid_inputs():
     tables = [relay.const(np.ones((rows, 4), "float32")) for rows in (50, 3)]
     bags = [relay_ops.embedding_bag(table, ids, offsets) for table in tables]
     mod = as_module([relay.concatenate([relay.var("x", shape=(relay.Any(), 2)), *bags], 1)])
-    (task,) = tasks.plugin_tasks(mod, tvm.target.Target("llvm"), None)
+    (task,) = finding.plugin_tasks(mod, tvm.target.Target("llvm"))
     x, _, many, edges, _, few, _, output = sample_inputs(task)
     assert (x.shape, output.shape) == ((256, 2), (256, 10))
     assert (many.max(), few.max(), edges[-1]) == (49, 2, 4096)
@@ -195,12 +198,12 @@ def servers(tracker, key, count):
 
 @pytest.mark.slow
 def test_a_tracker_with_two_servers_of_which_one_dies(tracker, tmp_path, monkeypatch):
-    def append(log, record, write=session.Log.append):
+    def append(log, record, write=Log.append):
         write(log, record)
         if len(log.records) == 2:  # the other server is in the middle of a trial, or about to be
             pair[0].terminate()
 
-    monkeypatch.setattr(session.Log, "append", append)
+    monkeypatch.setattr(Log, "append", append)
     mod, where = as_module([pool(), sums()]), f"127.0.0.1:{tracker.port}"
     options = OPTIONS | {"log": tmp_path / "log", "trials": 3}
     with servers(tracker, "board", 2) as pair:

@@ -9,8 +9,8 @@ from tvm import autotvm, relay
 import relay_ops
 from relay_ops.hosts.relay import bridge
 from tests.executors import as_module
+from tvm_ext.logs.files import Log
 from tvm_ext.tuning import apply_log, read_log
-from tvm_ext.tuning.log import Log
 
 #: Written by release 0.1.0. Never write it anew: users keep their logs too.
 RELEASED = Path(__file__).parents[1] / "data" / "tuning-0.1.0.log"

@@ -17,6 +17,7 @@ from .. import cores, forks
 from ..console import Progress, is_watched
 from ..files import PathLike
 from ..installed import installed_ir
+from ..logs.applying import apply_log
 from ..pipeline import optimize
 from ..serving import signature
 from ..serving.copies import Copy
@@ -109,8 +110,6 @@ def tuning_log(path: PathLike | None) -> contextlib.AbstractContextManager[Any]:
     """A block in which builds use the records of a log, if there is one; see `apply_log`."""
     if path is None:
         return contextlib.nullcontext()
-    from ..tuning import apply_log
-
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no tuning log at {path}")
     return apply_log(path)

@@ -190,6 +190,9 @@ def packed_samples() -> dict[str, list[Sample]]:
                 picks=((1, 0, 3), (0, 1, 4)),
                 before=_RELU,
             ),
+            packed_sample(
+                [layer("direct", 5, 6, 5, stride=2, pad=2).tiled(((3, 2),))], seeded(2, 17, 5)
+            ),
         ],
         "planar_conv": [
             planar_sample(block[1]._replace(method="direct"), seeded(2, 10, 5, 11)),

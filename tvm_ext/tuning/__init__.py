@@ -6,8 +6,8 @@ from .. import environment
 
 environment.require(None, "tvm_ext.tuning")
 
-from .applying import apply_log  # noqa: E402
-from .log import read_log  # noqa: E402
+from ..logs.applying import apply_log  # noqa: E402
+from ..logs.files import read_log  # noqa: E402
 from .report import Report, Row, Trial  # noqa: E402
 from .session import tune  # noqa: E402
 

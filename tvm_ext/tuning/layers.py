@@ -16,10 +16,10 @@ import numpy as np
 from relay_ops.packing.choices import MARK, Choices, Knobs, Settings, following
 
 from ..errors import cause_of
+from ..logs.files import Decision, Log, Status
 from ..serving import Model
 from ..serving.profile import KernelTime
 from .budget import Budget
-from .log import Decision, Log, Status
 from .report import WHOLE, Row
 from .subject import Subject, in_turns
 

@@ -19,12 +19,12 @@ from ..build.interrupts import interruptible
 from ..build.sources import open_source
 from ..errors import cause_of
 from ..files import PathLike
+from ..logs.applying import Records
+from ..logs.files import Log
 from ..serving import signature
 from ..toolchain import targets
-from .applying import Records
 from .budget import Budget
 from .layers import LayerTuner
-from .log import Log
 from .report import Race, Report
 from .subject import Subject
 

@@ -14,6 +14,7 @@ from tests.executors import HOST, as_module, on_aot, on_graph, on_vm
 from tests.networks import BLOCKS, Both, Network
 from topi_ext.conv.cpu import direct
 from topi_ext.matmul.tile import _Product
+from topi_ext.targets.cores import Core
 from topi_ext.targets.cpu import Cpu
 from tvm_ext.testing.sample import seeded
 
@@ -125,7 +126,7 @@ def test_the_tile_suits_extreme_products(monkeypatch, shape, dynamic, tile):
 
     found, real, (rows, depth, columns) = {}, direct.multiply, shape
     monkeypatch.setattr(direct, "multiply", multiply)
-    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", 64, 64, 32, cache_bytes=2**20))
+    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", 64, 64, 32, core=Core("any", "", 1024)))
     data, weight = seeded(rows, depth), seeded(columns, depth)
     x = relay.var("x", shape=(relay.Any() if dynamic else rows, depth))
     with tvm_ext.enabled():
@@ -148,7 +149,7 @@ def test_short_rows_on_avx2(monkeypatch, depth, columns, height):
 
     heights, real = [], _Product._tiles
     monkeypatch.setattr(_Product, "_tiles", tiles)
-    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", 32, 32, 16, cache_bytes=2**15))
+    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", 32, 32, 16, core=Core("any", "", 32)))
     data, weight = seeded(1001, depth), seeded(columns, depth)
     with tvm_ext.enabled():
         dense = relay.nn.dense(relay.var("x", shape=(relay.Any(), depth)), relay.const(weight))
@@ -169,7 +170,7 @@ def test_a_thin_wide_layer_packs_no_zero_biases(bias):
 
 
 def test_dots_of_a_huge_odd_depth_take_vectors(monkeypatch):
-    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", 32, 32, 16, cache_bytes=2**12))
+    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", 32, 32, 16, core=Core("any", "", 4)))
     monkeypatch.setattr(_Product, "_step", lambda *_: pytest.fail("one element at a time"))
     data, weight = seeded(24, 701), seeded(2, 701)
     with tvm_ext.enabled():

@@ -15,9 +15,10 @@ import tvm
 import tvm_ext
 from tests.onnx_models import assert_same, floats, on_runtime, parse
 from tvm_ext.build import compiling
-from tvm_ext.cli import baseline, main, network
+from tvm_ext.cli import main, network
 from tvm_ext.cli.baseline import largest_difference
-from tvm_ext.tuning.log import Log
+from tvm_ext.logs.files import Log
+from tvm_ext.tuning.subject import Subject
 
 POOL = """g (float[batch, 2, 9, 9] x) => (y) {
     y = MaxPool <kernel_shape = [3, 3], strides = [2, 2]> (x) }"""
@@ -172,12 +173,10 @@ def test_tuning_that_slows_the_whole_model_is_withdrawn(command, monkeypatch):
         return min(records, key=lambda record: record[1].costs[0])[0].config.index
 
     def tuned(*times):
-        monkeypatch.setattr(baseline, "in_turns", lambda *_: times)
-        return command("tune", "conv.onnx", "--log", "log.json", "--trials", 2)
+        monkeypatch.setattr(Subject, "race", lambda *_: times)
+        return command("tune", "pool.onnx", "--log", "log.json", "--trials", 2)
 
-    model = parse("g (float[1, 8, 9, 9] x) => (y) { y = Conv (x, w) }", w=floats(16, 8, 3, 3))
-    onnx.save(model, "conv.onnx")
-    assert "ext.packed_conv" in tuned(2, 1)["tasks"][0]["task"]
+    assert "kernel=3x3 strides=2x2" in tuned(2, 1)["tasks"][0]["task"]
     log = Log("log.json")
     (default, _), (other, result) = log.records[:2]
     log.append((other, result._replace(costs=(1e-9,))))

@@ -11,7 +11,7 @@ from tvm.autotvm.task.space import FallbackConfigEntity, SplitEntity
 
 from relay_ops.hosts.relay.templates import template_of
 
-from ..log import Record
+from ...logs.files import Record
 from .finding import label
 
 #: For each knob, the place of its value among those on offer; -1 for any other value.

@@ -14,8 +14,8 @@ from relay_ops.graph.rewriting import Graph
 from relay_ops.hosts.relay.templates import quiet
 
 from ...importers.modules import as_relay
+from ...logs.files import Log
 from ..budget import Budget
-from ..log import Log
 from ..report import Row
 from ..subject import Subject
 from . import finding

@@ -7,6 +7,7 @@ import dataclasses
 import math
 import os
 import random
+import re
 
 import numpy as np
 import pytest
@@ -18,7 +19,9 @@ from tests.executors import HOST
 from topi_ext import methods
 from topi_ext.conv.costs import is_narrow
 from topi_ext.conv.cpu import planar
-from topi_ext.conv.layers import CHANNELWISE, DYNAMIC, Layer
+from topi_ext.conv.layers import CHANNELWISE, DYNAMIC, SQUARES, Layer
+from topi_ext.conv.transforms import PAIRS
+from topi_ext.targets.cores import Core
 from topi_ext.targets.cpu import Cpu
 from topi_ext.vectors import fitting_lanes
 from tvm_ext.testing import opcheck, packed_samples
@@ -27,7 +30,7 @@ from tvm_ext.testing.sample import seeded
 CHAINS = [
     *("direct", "transposed", "depthwise", "winograd2", "winograd4"),
     *("direct+depthwise", "direct+max+direct", "direct+depthwise+direct", "max+direct"),
-    *("grouped", "direct+grouped+direct"),
+    *("grouped", "direct+grouped+direct", "winograd+max", "winograd+depthwise"),
 ]
 ACTIVATIONS = [(), ("clip", 0.0, 6.0), ("silu", 1.0), ("gelu",), ("hard_swish", 1 / 6, 0.5)]
 ROUNDS = int(os.environ.get("TVM_EXT_ROUNDS", 1))
@@ -55,9 +58,9 @@ def draw_layer(draw, method, inputs, rank, lanes, alone, pointwise):
     def per_axis(*choices):
         return tuple(draw.choice(choices) for _ in range(rank))
 
-    ones, grouped = (1,) * rank, alone and method in ("direct", "transposed")
+    ones, grouped = (1,) * rank, alone and method in ("direct", "transposed", "winograd")
     kernel, strides, dilation = per_axis(1, 2, 3, 3, 5), per_axis(1, 1, 2, 3), per_axis(1, 1, 2)
-    if pointwise or method.startswith("winograd"):
+    if pointwise or method in SQUARES:
         kernel, strides, dilation = (1 if pointwise else 3,) * rank, ones, ones
     if method == "max":
         kernel, dilation = per_axis(2, 3), ones
@@ -73,9 +76,22 @@ def draw_layer(draw, method, inputs, rank, lanes, alone, pointwise):
             [n for n in (1, 2, 4, 8) if inputs % n == 0 and n < lanes][-2:] or [1]
         )
     geometry = kernel, strides, padding, dilation, groups
-    return Layer(
+    layer = Layer(
         method, inputs, outputs, *geometry, lanes, draw.randint(1, 3), draw.choice(ACTIVATIONS)
     )
+    return draw_tiles(draw, layer) if method == "winograd" else layer
+
+
+def draw_tiles(draw, layer):
+    """Any transforms along one axis or two, whether or not they suit the window."""
+    tiles, dilation = [(1, 1)] * len(layer.kernel), list(layer.dilation)
+    axes = draw.sample(range(len(tiles)), min(draw.randint(1, 2), len(tiles)))
+    for axis in axes:
+        points = draw.choice(list(PAIRS)[: 4 - len(axes)])
+        taps = draw.randint(2, min(points - 1, 4))
+        tiles[axis] = points + 1 - taps, taps
+        dilation[axis] = 1 if layer.strides[axis] > 1 else dilation[axis]
+    return layer._replace(tiles=tuple(tiles), dilation=tuple(dilation))
 
 
 def draw_integers(draw, layers, operand_dtype):
@@ -105,7 +121,7 @@ def draw_integers(draw, layers, operand_dtype):
 def draw_sample(draw, chain, lanes, operand_dtype=None):
     names = chain.split("+")
     while True:
-        rank = 2 if "winograd" in chain else draw.choice([1, 2, 2, 2, 3])
+        rank = 2 if chain in SQUARES else draw.choice([1, 2, 2, 2, 3])
         size = [draw.randint(1, (150, 33, 9)[rank - 1]) for _ in range(rank)]
         data = seeded(draw.randint(1, 2), *size, draw.choice([1, 3, 6, 17, 36]))
         layers = []
@@ -135,7 +151,7 @@ def draw_sample(draw, chain, lanes, operand_dtype=None):
 def test_against_pytorch(monkeypatch, width, chain, seed):
     draw = random.Random(f"{width} {chain} {seed}")
     cpu = Cpu("x86", width, width, width // 2, has_sse=True)
-    cpu = dataclasses.replace(cpu, cache_bytes=draw.choice([2**12, 2**14, 2**17]))
+    cpu = dataclasses.replace(cpu, core=Core("small", "", draw.choice([4, 16, 128])))
     monkeypatch.setattr(Cpu, "of", lambda _: cpu)
     monkeypatch.setattr(packed_samples, "_apply", in_pytorch)
     sample, checks = draw_sample(draw, chain, width // 4), ["bounds", "values"]
@@ -143,8 +159,26 @@ def test_against_pytorch(monkeypatch, width, chain, seed):
     op = registered_ops()["ext.packed_conv"]
     with methods() as chosen:
         passed = opcheck(op, sample, HOST, checks=checks, tolerance=1e-4)
-    assert set(chosen) == {chain}
+    assert {
+        re.sub(r"(?<=winograd)[\dx]+", "", x) if chain not in SQUARES else x for x in chosen
+    } == {chain}
     assert passed == dict.fromkeys(checks, 1)
+
+
+@pytest.mark.parametrize("seed", range(10 * ROUNDS))
+def test_any_tiling_keeps_nan_and_inf_to_their_windows(monkeypatch, seed):
+    draw, cpu = (
+        random.Random(seed),
+        Cpu("x86", 32, 32, 16, has_sse=True, core=Core("small", "", 16)),
+    )
+    monkeypatch.setattr(Cpu, "of", lambda _: cpu)
+    monkeypatch.setattr(packed_samples, "_apply", in_pytorch)
+    drawn = draw_sample(draw, "winograd", 8)
+    data, (layer,) = drawn.inputs[0].copy(), drawn.attributes["layers"]
+    data.flat[draw.sample(range(data.size), min(data.size, 2))] = np.nan, -np.inf
+    spoiled = packed_samples.packed_sample([Layer(*layer)._replace(activation=())], data)
+    op, checks = registered_ops()["ext.packed_conv"], ["bounds", "values"]
+    assert opcheck(op, spoiled, HOST, checks=checks, tolerance=1e-4) == dict.fromkeys(checks, 1)
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))

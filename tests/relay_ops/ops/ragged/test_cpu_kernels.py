@@ -33,3 +33,22 @@ def test_sequences_inside_a_task_and_across_several(width):
     sample = Sample(references.sequence_pool, seeded(offsets[-1], width), offsets, mode="max")
     op, checks = registered_ops()["ext.sequence_pool"], ["sentinel", "values"]
     assert opcheck(op, sample, HOST, checks=checks) == dict.fromkeys(checks, 1)
+
+
+@pytest.mark.parametrize(
+    ("width", "longest", "mode", "dtype"),
+    [
+        (1, 2, "sum", "float32"),
+        (2, 9, "mean", "float32"),
+        (1, 20, "min", "int8"),
+        (4, 3, "max", "float16"),
+    ],
+)
+def test_a_short_sequence_takes_nothing_from_the_rows_behind_it(width, longest, mode, dtype):
+    offsets = np.r_[0, np.cumsum(np.random.default_rng(0).integers(0, longest + 1, 200))]
+    rows = seeded(offsets[-1], width, dtype=dtype)
+    if rows.dtype.kind == "f":
+        rows[::17] = np.nan
+    sample = Sample(references.sequence_pool, rows, offsets, mode=mode)
+    op, checks = registered_ops()["ext.sequence_pool"], ["bounds", "values", "dynamic"]
+    assert opcheck(op, sample, HOST, checks=checks) == dict.fromkeys(checks, 1)

@@ -9,7 +9,7 @@ from relay_ops.packing.choices import Choices, Settings, following
 from topi_ext.compat import HAS_RELAY
 
 from ..files import PathLike
-from .log import Contents, Status
+from .files import Contents, Status
 
 
 class Records:
@@ -23,7 +23,7 @@ class Records:
         self.choices = Choices(contents.settings(Status.KEPT) if settings is None else settings)
         self.tasks: Any = None
         if HAS_RELAY:
-            from .tasks.records import BestRecords
+            from .tasks import BestRecords
 
             self.tasks = BestRecords(contents.records)
 

@@ -8,7 +8,7 @@ from tvm import autotvm
 
 from relay_ops.hosts.relay.templates import is_variant
 
-from ..log import Log, Record
+from .files import Log, Record
 
 
 class BestRecords(autotvm.task.ApplyHistoryBest):

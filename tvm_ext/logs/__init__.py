@@ -1,0 +1,1 @@
+"""Tuning logs: their lines, and their use in builds."""
