@@ -23,7 +23,7 @@ class Core:
     issue : The instructions that it keeps up in a register tile.
     pass_cycles : For each vector of a pass that only adds and stores, such as a transform.
     gains_by_bfloat16 : Whether its dot product of bfloat16, if any, is as quick as a multiply-add.
-        Intel's takes longer than two.
+        Intel's takes as long as two.
     follows_walks : Whether its own prefetcher keeps ahead of a walk in order.
     """
 
