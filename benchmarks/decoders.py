@@ -8,6 +8,7 @@ import argparse
 import itertools
 import json
 import multiprocessing
+import os
 import statistics
 import tempfile
 import time
@@ -92,12 +93,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--json", type=Path, help="also save the figures here")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["TVM_EXT_CACHE"] = folder
         library, start = f"{folder}/model.so", time.perf_counter()
         tvm_ext.compile(args.folder / "model.onnx", slices={"logits": np.s_[:, -1:]}).save(library)
-        size = Path(library).stat().st_size
-        print(f"Built {size / 2**20:.0f} MB in {time.perf_counter() - start:.0f} s")
+        size, seconds = Path(library).stat().st_size, time.perf_counter() - start
+        print(f"Built {size / 2**20:.0f} MB in {seconds:.0f} s")
         engines = [plugin(library, args.threads), genai(args.folder, args.threads)]
         got, wanted = (advance(0, _PROMPT) for advance in engines)
         assert np.corrcoef(got, wanted)[0, 1] > 0.99, "the engines disagree"
@@ -106,6 +109,11 @@ def main() -> None:
             memory = pool.apply(_memory, [library])
     for name, times in zip(("plugin", "GenAI"), best, strict=True):
         print(f"{name:7}prompt {times[0]:.1f} ms, step {times[1]:.2f}, deep step {times[2]:.2f}")
+    if args.json:
+        names = f"a prompt of {_PROMPT}", "a step", f"a step after {_DEEP}"
+        times = ({"plugin": ours, "onnxruntime": theirs} for ours, theirs in best.T)
+        rows = {name: {"ms": ms, "build": seconds} for name, ms in zip(names, times, strict=True)}
+        args.json.write_text(json.dumps(rows, indent=1))
     read = microseconds(np.ones(size // 4, "int32").max) / 1e3
     print(
         f"One thread reads the library's size in {read:.2f} ms: {read / best[0, 1]:.0%} of a step"

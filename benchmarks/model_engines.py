@@ -1,6 +1,8 @@
 """The contestants on whole models. Each gives a function that runs one and returns its result."""
 
+import os
 import pathlib
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,11 +24,13 @@ class Case:
     threads: int
     batch: int
     size: Sequence[int]
+    precision: str
 
     @property
     def path(self) -> pathlib.Path:
         """The ONNX file. Its inputs and the plugin's library lie beside it."""
-        return self.folder / f"{'-'.join(map(str, [self.name, self.batch, *self.size]))}.onnx"
+        parts = self.name, self.precision, self.batch, *self.size
+        return self.folder / f"{'-'.join(map(str, parts))}.onnx"
 
     @property
     def feeds(self) -> dict[str, np.ndarray]:
@@ -71,7 +75,8 @@ def build(case: Case) -> float:
         case.path.with_suffix(".seconds"),
     )
     if not library.exists():
-        tvm_ext.compile(case.path).save(library)
+        with tempfile.TemporaryDirectory() as os.environ["TVM_EXT_CACHE"]:
+            tvm_ext.compile(case.path, precision=case.precision).save(library)
         record.write_text(str(time.perf_counter() - start))
     return float(record.read_text())
 
@@ -91,7 +96,8 @@ def onnxruntime(case: Case) -> Run:
 def openvino(case: Case) -> Run:
     import openvino as ov
 
-    config = {"INFERENCE_NUM_THREADS": case.threads, "INFERENCE_PRECISION_HINT": "f32"}
+    hint = {"float32": "f32", "bfloat16": "bf16"}[case.precision]
+    config = {"INFERENCE_NUM_THREADS": case.threads, "INFERENCE_PRECISION_HINT": hint}
     request = ov.Core().compile_model(case.path, "CPU", config).create_infer_request()
     feeds = case.feeds
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]

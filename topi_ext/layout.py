@@ -26,6 +26,11 @@ def block_size(layout: str, letter: str) -> int:
     return blocks[0] if blocks else 1
 
 
+def channels_last(spatial: int) -> str:
+    """The layout of the plugin's layers, on so many `spatial` axes."""
+    return f"N{'DHW'[-spatial:]}C"
+
+
 def channels_first(rank: int, spatial: int) -> str:
     """The default layout: the pooled axes come last, after the batch and channels, if any."""
     require(1 <= spatial <= 3, "pools over 1 to 3 axes, not {}", spatial)

@@ -14,8 +14,8 @@ from relay_ops.op import registered_ops
 from topi_ext.attention.geometry import Heads
 from topi_ext.compat import PrimFunc
 from topi_ext.window import Window
+from tvm_ext.serving.signature import numpy_dtype
 from tvm_ext.testing import Sample
-from tvm_ext.testing.bench import numpy_type
 from tvm_ext.testing.calls import Call
 from tvm_ext.testing.layer_references import window_of
 from tvm_ext.testing.samples import builtin_samples
@@ -57,7 +57,7 @@ class Case:
         call = Call.of(registered_ops()[f"ext.{self.op}"], self.sample, self.dynamic)
         inputs = list(self.sample.inputs)
         pairs = zip(self.sample.expected(), call.output_types, strict=True)
-        outputs = [each.astype(numpy_type(str(found.dtype))) for each, found in pairs]
+        outputs = [each.astype(numpy_dtype(str(found.dtype))) for each, found in pairs]
         if self.fused:
             last = outputs[-1].astype("float32")
             bias = [size if axis == 1 else 1 for axis, size in enumerate(last.shape)]
@@ -78,7 +78,7 @@ def _spiked(*shape: int, dtype: str = "float32") -> np.ndarray:
     """Values with ties, a NaN, an infinity, and a stretch of -inf."""
     flat = data(*shape).round(1).ravel()
     flat[: flat.size // 8], flat[flat.size // 2], flat[-3] = -np.inf, np.nan, np.inf
-    return flat.reshape(shape).astype(numpy_type(dtype))
+    return flat.reshape(shape).astype(numpy_dtype(dtype))
 
 
 def _offsets(*lengths: int, dtype: str = "int64") -> np.ndarray:
@@ -235,7 +235,7 @@ def _ragged() -> dict[str, Case]:
 
 
 def _small(*shape: int, dtype: str) -> np.ndarray:
-    return (data(*shape) / 4).astype(numpy_type(dtype))
+    return (data(*shape) / 4).astype(numpy_dtype(dtype))
 
 
 def _blocks(outputs: int, depth: int, bits: int, size: int, dtype: str = "float32") -> list[Any]:

@@ -1,7 +1,7 @@
 """The ops of the graph that are not the plugin's: their kinds and their shape rules.
 
-They have Relay's names and attributes. Three are the graph's own: ``extents`` is a small tensor
-whose elements are extents, ``iota`` counts up to one, and ``reshape`` and ``broadcast_to`` may
+They have Relay's names and attributes. Two are the graph's own: ``extents`` is a small tensor
+whose elements are extents, and ``iota`` counts up to one. ``reshape`` and ``broadcast_to`` may
 name them. A rule gives None where it cannot tell, and the host is then asked.
 """
 

@@ -25,7 +25,7 @@ _MOST_REPEATED = 4
 _COSTLY = {*vocabulary.FUNCTIONS, "divide", "power", "mod", "ext.activation", "ext.quantize"}
 #: These read their inputs under a condition, and so only from memory.
 _GUARDED = ("concatenate", "nn.pad")
-_NO_KERNEL = ("input", "constant", "tuple", "item", "if", "loop")
+NO_KERNEL = ("input", "constant", "tuple", "item", "if", "loop")
 
 
 @dataclass(eq=False)
@@ -116,7 +116,7 @@ class _Fuser:
         self.order = order
         self.place = {node: at for at, node in enumerate(order)}
         computed = [
-            x for x in order if x.op not in _NO_KERNEL and (not is_view(x) or _keeps_axes(x))
+            x for x in order if x.op not in NO_KERNEL and (not is_view(x) or _keeps_axes(x))
         ]
         self.groups = {node: Group([node]) for node in computed}
         self.kinds = {node: _kind(node) for node in computed}

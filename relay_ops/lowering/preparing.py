@@ -15,9 +15,9 @@ from ..ops.matmul.matmul import matmul
 from ..ops.reduce.extremum import extremum_op
 from ..rewrite import constants, layers
 from .computes import COMPUTES
+from .fusion import NO_KERNEL
 
 _REWRITTEN = {*vocabulary.REDUCTIONS, "nn.dense"}
-_STRUCTURE = ("input", "constant", "tuple", "item", "if", "loop")
 
 
 def obstacle(graph: Graph) -> Node | None:
@@ -30,7 +30,7 @@ def _has_kernel(node: Node) -> bool:
     found, tensors = node.attributes, [] if node.op == "tuple" else as_list(node.type)
     if not all(isinstance(x, Type) and x.dtype in ("bool", *NUMBERS) for x in tensors):
         return False
-    if node.op in _STRUCTURE or node.op in registered_ops():
+    if node.op in NO_KERNEL or node.op in registered_ops():
         return node.op != "input" or isinstance(node.type, Type)
     if node.op in layers.CONVOLUTIONS:  # Relay has schedules for them
         return not HAS_RELAY

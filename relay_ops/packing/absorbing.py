@@ -74,9 +74,7 @@ def epilogue(node: Node) -> Node | None:
         if pending.residual is None and not (node.op == "divide" and is_rounded(node)):
             return pending.node_with(node, factor=scale, bias=stage.bias * scale)
     for data, other in (node.inputs, node.inputs[::-1]) if node.op == "add" else ():
-        pending, alike = PendingKernel.sole(data), extents.same_shape(data.shape, other.shape)
-        wide = other.op != "ext.dequantize"  # integers are better read by an epilogue
-        if pending and alike and wide and not (pending.residual or pending.layer.activation):
+        if (pending := PendingKernel.sole(data)) and _may_be_residual(other, data, pending):
             return pending.node_with(node, residual=other)
     return None
 
@@ -89,6 +87,12 @@ def activation(node: Node) -> Node | None:
         return None
     layer = pending.layer._replace(activation=node.attributes["activation"])
     return pending.node_with(node, layer=layer)
+
+
+def _may_be_residual(term: Node, data: Node, pending: PendingKernel) -> bool:
+    wide = term.dtype == "float32" and term.op != "ext.dequantize"  # integers suit an epilogue
+    is_free = not (pending.residual or pending.layer.activation)
+    return wide and is_free and extents.same_shape(data.shape, term.shape)
 
 
 @rule("ext.activation", *_TERMS)
@@ -106,9 +110,11 @@ def before_reshape(node: Node) -> Node | None:
         ):
             continue
         keeps_rows = extents.same_shape(data.shape[-1:], view.shape[-1:])
-        if keeps_rows and all(per_channel(each, view) is not None for each in others):
+        if (keeps_rows or not others) and all(
+            per_channel(each, view) is not None for each in others
+        ):
             others = [reshape(each, each.shape[-1:]) for each in others]
-        elif all(node.op == "add" and extents.same_shape(x.shape, view.shape) for x in others):
+        elif node.op == "add" and _may_be_residual(others[0], view, pending):
             others = [reshape(each, data.shape) for each in others]
         else:
             continue

@@ -8,6 +8,7 @@ import numpy as np
 from topi_ext.builder.checks import requirements_of
 from topi_ext.conv import costs, methods
 from topi_ext.conv.layers import CHANNELWISE, DYNAMIC, Layer
+from topi_ext.layout import channels_last
 from topi_ext.scalar import fold, known, product
 from topi_ext.targets.cpu import Cpu
 from topi_ext.window import Slide
@@ -25,7 +26,7 @@ _MOST_TAPS = 9
 def _as_layer(pool: Node) -> PendingKernel | None:
     """A small max pool of a channels-last image, as a layer."""
     (data,), window = pool.inputs, pool.attributes["window"]
-    last = window.layout == f"N{'DHW'[-window.rank :]}C"
+    last = window.layout == channels_last(window.rank)
     if pool.dtype not in ("float32", "int8", "uint8") or not last or not known(data.shape[-1]):
         return None
     if not window.kernel or math.prod(window.kernel) > _MOST_TAPS or not data.shape[-1]:
@@ -74,7 +75,7 @@ def choose_methods(graph: Graph, cpu: Cpu, allowed: methods.Allowed) -> None:
         outputs = costs.usual(pixels)
         found = methods.options(cpu, pending.layer, outputs, allowed, not known(*pixels))
         options = {each.label: each for each in found}
-        knobs = methods.knobs(cpu, found[0])
+        knobs = methods.knobs(cpu, found)
         key = _described(pending.layer, node)
         chosen = choices.decide(key, [node], method=list(options), **knobs)
         layer = options[chosen.pop("method")]

@@ -1,7 +1,6 @@
 """What packing decides about each layer, where a tuner sees it and a tuning log overrules it."""
 
 import contextlib
-import contextvars
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ Knobs = Mapping[str, Sequence[Any]]
 MARK = "\0"
 
 
-@dataclass
+@dataclass(eq=False)
 class Choices:
     """Decisions are known by a line of text, in which ``?`` stands for a dynamic extent.
 
@@ -48,22 +47,23 @@ def _is_variant(one: str, other: str) -> bool:
     return len(a) == len(b) and all(x == y or "?" in (x, y) for x, y in zip(a, b, strict=True))
 
 
-_current: contextvars.ContextVar[Choices | None] = contextvars.ContextVar("choices", default=None)
+#: The last one counts. As AutoTVM's records do, they apply to all threads.
+_blocks: list[Choices] = []
 
 
 @contextlib.contextmanager
 def following(choices: Choices) -> Iterator[Choices]:
     """A block in which packing follows `choices`."""
-    token = _current.set(choices)
+    _blocks.append(choices)
     try:
         yield choices
     finally:
-        _current.reset(token)
+        _blocks.remove(choices)
 
 
 def decide(key: str, nodes: Sequence[Node], **knobs: Sequence[Any]) -> dict[str, Any]:
     """For each knob of `nodes`: the value that is set, if it is on offer, and else the first."""
-    choices = _current.get() or Choices()
+    choices = _blocks[-1] if _blocks else Choices()
     choices.seen[key], given = knobs, choices.settings_for(key)
     for node in nodes if choices.marks else ():
         node.layers = (*node.layers, MARK + key)

@@ -8,6 +8,7 @@ import numpy as np
 from topi_ext.activation.compute import Activation
 from topi_ext.builder.checks import requirements_of
 from topi_ext.conv.layers import DYNAMIC, Blend, Layer
+from topi_ext.layout import channels_last
 from topi_ext.matmul import words
 from topi_ext.scalar import known, product
 from topi_ext.targets.cpu import Cpu
@@ -67,7 +68,7 @@ def _mean(cpu: Cpu, node: Node) -> Node | None:
     """A mean of bytes, as a depthwise layer of ones, if all its windows have the same divisor."""
     (data,), found, source = node.inputs, node.attributes, quantized.bytes_of(node.inputs[0])
     layout = found["window"].layout_for(node.rank)
-    last = f"N{'DHW'[-found['window'].rank :]}C"
+    last = channels_last(found["window"].rank)
     if not source or sorted(layout) != sorted(last) or not known(*data.shape[1:]):
         return None
     with requirements_of("avg_pool"):

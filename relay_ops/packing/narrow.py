@@ -1,4 +1,4 @@
-"""Weights that stay narrow in memory, and embeddings that share those of a product."""
+"""Weights that stay narrow in memory."""
 
 import dataclasses
 import math
@@ -7,17 +7,14 @@ import numpy as np
 
 from topi_ext.conv import methods
 from topi_ext.conv.layers import Layer
-from topi_ext.index.picks import Picks
 from topi_ext.matmul import rounded
 from topi_ext.matmul.formats import Format, narrowest
 from topi_ext.scalar import known
 from topi_ext.targets.cpu import Cpu
 
-from ..graph import stock
 from ..graph.nodes import Node
-from ..graph.rewriting import Graph, Rule, rule
-from ..ops.conv.packed import packed_rows_op
-from .pending import PendingKernel, Stage, packed_op
+from ..graph.rewriting import Rule, rule
+from .pending import PendingKernel, Stage
 
 #: A packed block is a multiple of this, and at most that long.
 _GRAIN, _LONGEST = 16, 256
@@ -31,7 +28,7 @@ def _fields(packed: np.ndarray, bits: int, count: int) -> np.ndarray:
     return fields.reshape(len(packed), -1)[:, :count]
 
 
-def _stage_of(node: Node, depth: int) -> Stage | None:
+def stage_of(node: Node, depth: int) -> Stage | None:
     """The weights of a quantized product or lookup, if they are constants that can be packed.
 
     Blocks that do not divide the depth are cut into smaller ones that do.
@@ -58,7 +55,7 @@ def starting(cpu: Cpu) -> Rule:
         data, (*_, depth) = node.inputs[0], node.inputs[0].shape
         if node.dtype != "float32" or node.rank < 2 or not known(depth, node.shape[-1]):
             return None
-        if node.shape[-1] < cpu.lanes("float32") or not (stage := _stage_of(node, depth)):
+        if node.shape[-1] < cpu.lanes("float32") or not (stage := stage_of(node, depth)):
             return None
         found, size = stage.layer.format, data.attributes.get("block_size", 0)
         if data.op == "ext.round_blocks" and rounded.is_possible(cpu) and size % found.block == 0:
@@ -80,45 +77,3 @@ def stored_narrow(cpu: Cpu, stage: Stage, allowed: methods.Allowed) -> Layer:
     dtype = narrowest(cpu, stage.weight)
     dtype = allowed.precision if dtype == "float32" else dtype
     return layer if dtype == "float32" else layer._replace(storage=tuple(Format(dtype)))
-
-
-def _is_tied(lookup: Node, stage: Stage) -> bool:
-    """Whether the table of `lookup` holds the weights of `stage`."""
-    table = lookup.inputs[lookup.op != "ext.gather"]
-    sizes = table.shape[0], lookup.shape[-1]
-    if (
-        table.op != "constant"
-        or table.rank != 2
-        or sizes != (stage.layer.outputs, stage.layer.inputs)
-    ):
-        return False
-    if lookup.op == "ext.gather":
-        is_plain = lookup.attributes["picks"] == Picks() and "float" in table.dtype
-        return is_plain and stage.blocks is None and np.array_equal(table.value, stage.weight.T)
-    own = _stage_of(lookup, sizes[1])
-    keys = "blocks", "zeros", "scale", "weight"
-    return bool(own) and all(np.array_equal(getattr(own, k), getattr(stage, k)) for k in keys)
-
-
-def pack_all(graph: Graph) -> None:
-    """Pack each pending kernel. A lookup in the same weights then reads the packed ones."""
-    lookups = [x for x in graph.nodes() if x.op in ("ext.gather", "ext.quantized_rows")]
-
-    @rule("pending")
-    def pack(node: Node) -> Node:
-        packed, (stage, *others) = packed_op(node), PendingKernel.of(node).stages
-        if not (
-            others
-            or stage.layer.kernel
-            or stage.layer.quantized_input
-            or stage.layer.rounds_operands
-        ):
-            for each in (x for x in lookups if x.readers and _is_tied(x, stage)):
-                tied[each] = packed.inputs[1], stage.layer
-        return packed
-
-    tied: dict[Node, tuple[Node, Layer]] = {}
-    graph.rewrite([pack])
-    for lookup, (weights, layer) in tied.items():
-        rows = packed_rows_op(lookup.inputs[lookup.op == "ext.gather"], weights, layer=layer.stored)
-        graph.replace(lookup, stock.cast(rows, lookup.dtype))

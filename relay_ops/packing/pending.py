@@ -144,7 +144,7 @@ def layer_in(node: Node, values: np.ndarray) -> tuple[Layer, Node, np.ndarray] |
         return None
     if node.op != "ext.matmul":
         op = registered_ops()[node.op]
-        return layer_of(op, data.shape, values.shape, **op.arrange([], found)[1]), data, values
+        return layer_of(op, values.shape, **op.arrange([], found)[1]), data, values
     values = values.transpose(found["b_axes"] or range(values.ndim))
     if data.rank != node.rank or values.size != math.prod(values.shape[-2:]):
         return None

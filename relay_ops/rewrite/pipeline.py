@@ -13,7 +13,7 @@ from topi_ext.targets.cpu import Cpu
 
 from ..graph.matching import USER_RULES
 from ..graph.rewriting import Graph
-from ..packing import absorbing, chains, integers, narrow, pending, planes
+from ..packing import absorbing, chains, finishing, integers, narrow, pending, planes
 from . import (
     activations,
     adopt,
@@ -170,7 +170,10 @@ def keep_integers(graph: Graph, cpu: Cpu) -> None:
 
 
 def make_channels_last(graph: Graph) -> None:
-    """Move transpositions down until they cancel, or can go no further."""
+    """Move transpositions down until they cancel, or can go no further.
+
+    Norms then meet their weights, and pools the convolutions that they may pass.
+    """
     graph.rewrite([*_TIDY, *transposes.SINKING])
     graph.rewrite([*_TIDY, norms.absorb_weights, transposes.precede_upsampling])
     graph.rewrite([pools.pool_before_mixing])
@@ -216,7 +219,7 @@ def pack_layers(graph: Graph, cpu: Cpu, allowed: Allowed) -> None:
     chains.choose_methods(graph, cpu, allowed)
     graph.rewrite([*_TIDY, transposes.drop_unit, planes.keeping(cpu)])
     graph.rewrite([chains.joining(cpu)])
-    narrow.pack_all(graph)
+    finishing.pack_all(graph, cpu)
 
 
 def carry_out_copies(graph: Graph) -> None:

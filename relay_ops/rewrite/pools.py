@@ -5,8 +5,9 @@ import dataclasses
 import numpy as np
 
 from topi_ext.builder.checks import requirements_of
-from topi_ext.layout import channels_first
-from topi_ext.scalar import known, product
+from topi_ext.conv.costs import USUAL_EXTENT
+from topi_ext.layout import channels_first, channels_last
+from topi_ext.scalar import estimate, known, product
 from topi_ext.window import Axis, Slide, Window
 
 from ..graph.nodes import Node, stock
@@ -36,7 +37,7 @@ def find_global_pool(node: Node) -> Node | None:
     if not 3 <= data.rank <= 5 or data.dtype not in (FLOATS if is_mean else NUMBERS):
         return None
     first = channels_first(data.rank, data.rank - 2)
-    layouts = {tuple(range(1, data.rank - 1)): f"N{first[2:]}C"}
+    layouts = {tuple(range(1, data.rank - 1)): channels_last(data.rank - 2)}
     if data.rank > 3:
         layouts[tuple(range(2, data.rank))] = first
     cells = product(data.shape[axis] for axis in axes)
@@ -152,7 +153,10 @@ def pool_before_mixing(node: Node) -> Node | None:
         return None
     found, (data, weight) = mixed.attributes, mixed.inputs
     is_pointwise = {*found["kernel"], *found["strides"]} == {1} and set(found["padding"]) == {0}
-    shrinks = not window.kernel or product(window.strides or (1,)) > 1
-    is_last = window.layout == f"N{'DHW'[5 - data.rank :]}C"
+    before, after = (
+        product(estimate(n, USUAL_EXTENT) for n in x.shape[1:-1]) for x in (data, node)
+    )
+    shrinks = after < before or product(window.strides or (1,)) > 1
+    is_last = window.layout == channels_last(data.rank - 2)
     suits = is_pointwise and shrinks and is_last and node.dtype == "float32"
     return mixed.on(node.on(data), weight) if suits and not is_rounded(node) else None

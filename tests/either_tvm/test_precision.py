@@ -76,3 +76,10 @@ def test_only_a_core_that_gains_takes_the_instruction(cpu, precision, dots, tmp_
 def test_another_precision_is_refused():
     with pytest.raises(ValueError, match=r"precision must be one of .*, not 'float16'"):
         tvm_ext.compile(parse(PRODUCT, w=WEIGHT), precision="float16")
+
+
+def test_a_tied_embedding_is_not_rounded(monkeypatch, tmp_path):
+    as_if(monkeypatch, tmp_path, has_dots=False)
+    text = "g (int64[3] i) => (e, y) { e = Gather (w, i)  t = Transpose (w)  y = MatMul (e, t) }"
+    rows, _ = tvm_ext.compile(parse(text, w=WEIGHT), precision="bfloat16")(np.int64([5, 0, 599]))
+    np.testing.assert_array_equal(rows, WEIGHT[[5, 0, 599]])

@@ -116,3 +116,11 @@ def test_a_mean_comes_before_a_mix_of_channels_unless_something_lies_between(bet
     assert_same(model.run(feeds), on_runtime(proto, feeds))
     (mix,) = (row for row in model.profile(feeds, 1).rows if row.gflops)
     assert mix.output == f"float32[1, {pixels}, {pixels}, 40]"
+
+
+def test_a_sum_of_two_layers_that_have_their_residuals_stays_where_it_is():
+    text = """g (float[4,6] x, float[2,12] z) => (y) { a = MatMul (x, v)  b = Add (a, x)
+        c = MatMul (z, w)  d = Add (c, z)  e = Reshape (d, shape)  y = Add (b, e) }"""
+    proto = parse(text, v=floats(6, 6), w=floats(12, 12), shape=np.int64([4, 6]))
+    feeds = {"x": floats(4, 6), "z": floats(2, 12)}
+    assert_same(tvm_ext.compile(proto).run(feeds), on_runtime(proto, feeds))

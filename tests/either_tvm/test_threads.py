@@ -36,6 +36,8 @@ CASES = {
     ),
     "product": ((103, 1100), (1100, 210), "m = MatMul (x, w)  y = Gelu (m)", "direct"),
     "one row": ((1, 700), (700, 1000), "y = MatMul (x, w)", "direct"),
+    "deep, to one pixel": ((1, 180, 3, 3), (40, 90, 3, 3), "y = Conv <group = 2> (x, w)", "direct"),
+    "large pool": ((1, 24, 112, 112), (1,), f"y = {POOL} (x)", "direct"),
     "product of inputs": ((5, 90, 90), (1,), "y = MatMul (x, x)", "tiles"),
     "attention": ((1, 2, 151, 32), (1,), ATTEND, "blocks"),
 }
@@ -49,5 +51,5 @@ def test_one_thread_and_three(name, tmp_path):
     (want,) = on_runtime(proto, feeds)
     (one := tvm_ext.compile(proto, threads=1)).save(tmp_path / "model.so")
     assert any(method in row.method for row in one.profile(feeds, 1).rows)
-    for model in (one, tvm_ext.load(tmp_path / "model.so", threads=3)):
-        np.testing.assert_allclose(model(**feeds), want, 0, 2e-5 * abs(want).max())
+    np.testing.assert_allclose(got := one(**feeds), want, 0, 2e-5 * abs(want).max())
+    np.testing.assert_array_equal(tvm_ext.load(tmp_path / "model.so", threads=3)(**feeds), got)

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import tvm_ext
+from tests import decoders
 from tests.onnx_models import assert_same, floats, on_runtime, parse
 from topi_ext.compat import HAS_RELAY
 from tvm_ext.cli import main
@@ -78,6 +79,8 @@ def test_what_slows_the_whole_model_is_withdrawn(tmp_path, times, capfd, monkeyp
     assert result["model"]["kept"] is False and result["tasks"][0]["tuned_us"] == 200
     assert Status.WON in [each.status for each in Contents("log").decisions]
     assert methods_of(tvm_ext.compile(PROTO, log="log")) == ["depthwise", "direct"]
+    times[:] = 200, 100  # a later run takes up its winners again
+    assert tvm_ext.tune(PROTO, log="log", **OPTIONS).model.kept
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -89,7 +92,7 @@ def test_a_wrong_candidate_never_wins(tmp_path, monkeypatch):
     monkeypatch.setattr(layers.LayerTuner, "_check", spoiled)
     report = tvm_ext.tune(PROTO, log=tmp_path / "log", **OPTIONS)
     assert {each.error for each in report.history[1:]} == {"wrong results"}
-    assert not any(Contents(tmp_path / "log").settings(Status.KEPT).values())
+    assert not any(Contents(tmp_path / "log").kept.values())
 
 
 def test_bad_options_are_refused_before_any_trial(tmp_path, capfd):
@@ -98,3 +101,19 @@ def test_bad_options_are_refused_before_any_trial(tmp_path, capfd):
     with pytest.raises(ValueError, match=r"tune.* names \['z'\]"):
         tvm_ext.tune(PROTO, log=tmp_path / "log", budget_seconds=1, inputs={"z": 0})
     assert not list(tmp_path.iterdir())
+
+
+def test_an_interrupt_leaves_the_winners_in_force(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(subject.Subject, "race", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        tvm_ext.tune(PROTO, log=tmp_path / "log", **OPTIONS)
+    assert methods_of(tvm_ext.compile(PROTO, log=tmp_path / "log")) == ["depthwise+direct"]
+
+
+def test_a_decoder_is_tuned_on_a_made_up_prompt(tmp_path):
+    options = OPTIONS | {"inputs": None, "trials": 1}
+    report = tvm_ext.tune(decoders.genai(0), log=tmp_path / "log", **options)
+    assert not report.note and any("matmul" in row.task for row in report.rows)

@@ -10,6 +10,7 @@ from tvm import te
 from ..activation.compute import Activation, activate
 from ..builder.polynomials import fma, nearest
 from ..compat import Expr, Tensor, tir
+from ..layout import channels_last
 from ..matmul import words
 from ..pool.compute import max_pool
 from ..quantize import blocks
@@ -160,7 +161,7 @@ def _sums(layer: Layer, data: Tensor, element: Callable[[Int, Int], Expr]) -> Te
             name="held",
         )
     if layer.method == "max":
-        layout = f"N{'DHW'[-len(layer.kernel) :]}C"
+        layout = channels_last(len(layer.kernel))
         window = Window(layer.kernel, layer.strides, layer.padding, layer.dilation, layout=layout)
         return max_pool(data, window=window)
 

@@ -4,15 +4,15 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from ..matmul.panels import beats_weaving, product_cycles
+from ..matmul.panels import USUAL_ROWS, beats_weaving, product_cycles
 from ..scalar import Int, estimate, evened
 from ..targets.cpu import Cpu
 from ..vectors import fitting_lanes
 from .layers import Layer
 from .transforms import Cut
 
-#: Stands in for a dynamic extent of an image, and for a dynamic number of rows.
-USUAL_EXTENT, USUAL_ROWS = 56, 720
+#: Stands in for a dynamic extent of an image.
+USUAL_EXTENT = 56
 #: With fewer rows in a box, weights that come from afar do not keep up. Near ones need the second.
 LEAST_PIXELS, _LEAST_TILES = 48, 16
 #: A narrow layer has code for each input, and needs rows long enough to repay picking them apart.
@@ -69,6 +69,7 @@ def is_narrow(cpu: Cpu, layer: Layer, outputs: Sequence[Int]) -> bool:
         layer.quantized_input
         or layer.quantized_output
         or layer.storage
+        or layer.rounds_operands
         or not layer.biased
         or row < min(_NARROW_ROW, 2 * layer.inputs)
     ):
@@ -123,7 +124,7 @@ def least_pixels(cpu: Cpu, layer: Layer) -> int:
 
 
 def least_box(layer: Layer, outputs: Sequence[int]) -> int:
-    """The pixels in the smallest box that Winograd's method takes."""
+    """The pixels in the smallest box that Winograd's method takes, if its weights are near."""
     tiles = _LEAST_TILES * math.prod(cut.transform.outputs for cut in layer.cuts)
     return min(max(tiles, math.prod(cut.grain for cut in layer.cuts)), math.prod(outputs))
 

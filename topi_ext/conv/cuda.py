@@ -7,11 +7,11 @@ from ..builder.lowering import LoopNest
 from ..builder.nest import Nest
 from ..builder.views import Output, View
 from ..compat import Expr, tir
-from ..matmul.cuda.operands import Operand, Product, in_vector, matrices, summed_as, zero_unless
+from ..matmul.cuda.operands import Operand, Product, matrices, summed_as, zero_unless
 from ..matmul.cuda.tiles import SIDES, multiply
 from ..scalar import Bool, Int, all_of, ceil_div, clamp, estimate, known, product, quotient, ravel
 from ..targets.gpu import BUSY_THREADS, Gpu
-from ..targets.grid import Grid, alignment, widest
+from ..targets.grid import Grid, alignment, in_vector, widest
 from ..vectors import constant, convert
 from .compute import source_of
 from .layers import Layer

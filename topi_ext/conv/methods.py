@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..matmul import rounded, words
-from ..matmul.panels import choose_panels, most_rows, tile_rows, widest_panel
+from ..matmul.panels import USUAL_ROWS, choose_panels, most_rows, tile_rows, widest_panel
 from ..scalar import Bool, Int, ceil_div, product
 from ..targets.cpu import Cpu
 from ..vectors import fitting_lanes
 from . import costs
-from .costs import LEAST_PIXELS, USUAL_ROWS, rows_of
+from .costs import LEAST_PIXELS, rows_of
 from .layers import SQUARES, Layer
 from .transforms import PAIRS, PLAIN, Cut, Transform
 
@@ -130,16 +130,16 @@ def options(
     return list(labelled.values())
 
 
-def knobs(cpu: Cpu, layer: Layer) -> dict[str, list[float]]:
-    """The fields of a chosen `layer` that a tuner may set, and their values, the likeliest first.
+def knobs(cpu: Cpu, options: Sequence[Layer]) -> dict[str, list[float]]:
+    """The fields of a layer's `options` that a tuner may set, with the likeliest values first.
 
     0 is the rule's.
     """
-    found: dict[str, list[float]] = {}
+    layer, found = options[0], dict[str, list[float]]()
     if not (layer.is_flat or layer.format.block or layer.lanes == 1):
         most = min(widest_panel(cpu), ceil_div(layer.panels.columns, layer.lanes))
-        others = (n for n in range(min(2, most), most + 1) if n != layer.vectors)
-        found["vectors"] = [0, *sorted(others, key=lambda n: abs(n - layer.vectors))]
+        others = (n for n in range(min(2, most), most + 1) if {n} != {x.vectors for x in options})
+        found["vectors"] = [0, *sorted(others, key=lambda n: abs(n - layer.vectors) or most)]
         found["height"] = [0, *range(most_rows(cpu, layer.vectors), 3, -1)][:_MOST_HEIGHTS]
     return found | {"share": [0, 0.7, 0.15, 2]}
 

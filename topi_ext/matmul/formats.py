@@ -13,7 +13,7 @@ import numpy as np
 
 from ..builder.nest import Array, Nest
 from ..compat import Expr, tir
-from ..scalar import Int, as_expr, ceil_div, quotient, remainder
+from ..scalar import Int, Keep, as_expr, ceil_div, quotient, remainder
 from ..targets.cpu import LINE_BYTES, Cpu
 from ..vectors import bitcast, convert, like
 from .panels import Panels
@@ -135,6 +135,15 @@ def _widened(bits: Expr, dtype: str) -> Expr:
     return convert(bitcast(bits, dtype), "float32")
 
 
+def field_less(keep: Keep, word: Expr, shift: int, bits: int, zero: Expr) -> Expr:
+    """A field of `word`, less a float. With an exponent above it, it needs no conversion."""
+    if shift >= 16:
+        word, shift = word >> like(word, 16), shift - 16
+    mask, exponent = (2**bits - 1) << shift, (150 - shift) << 23
+    real = keep(bitcast(word & like(word, mask) | like(word, exponent), "float32"))
+    return keep(real - keep(zero + like(zero, 2.0 ** (23 - shift))))
+
+
 class Stored:
     """A panel in memory, from word `start` on."""
 
@@ -202,17 +211,10 @@ class Stored:
                 for depth in range(each):
                     shift = depth % 4 * 8 + depth // 4 * 4
                     steps = (
-                        self._step(x, shift, zero) for x, zero in zip(words, zeros, strict=True)
+                        field_less(nest.keep, x, shift, found.bits, zero)
+                        for x, zero in zip(words, zeros, strict=True)
                     )
                     weights = [
                         nest.keep(tir.Mul(*pair)) for pair in zip(steps, scales, strict=True)
                     ]
                     yield number * found.block + row * each, depth, weights
-
-    def _step(self, word: Expr, shift: int, zero: Expr) -> Expr:
-        """A field less its zero point. With an exponent above it, it is a float where it lies."""
-        if shift >= 16:
-            word, shift = word >> like(word, 16), shift - 16
-        mask, exponent = (2**self.format.bits - 1) << shift, (150 - shift) << 23
-        real = self.nest.keep(bitcast(word & like(word, mask) | like(word, exponent), "float32"))
-        return self.nest.keep(real - self.nest.keep(zero + like(zero, 2.0 ** (23 - shift))))

@@ -10,6 +10,8 @@ from ..scalar import Int, ceil_div, estimate, known, minimum
 from ..targets.cpu import Cpu
 from ..vectors import fitting_lanes, holding_lanes
 
+#: Stands in for a dynamic number of rows.
+USUAL_ROWS = 720
 #: Each row of a tile takes a general register.
 _MOST_ROWS = FREE_REGISTERS
 #: 32-bit ARM has few of those, and its products wait in vector registers to be added.
@@ -120,7 +122,7 @@ def beats_weaving(cpu: Cpu, depth: int, columns: int) -> bool:
 
 def tile_rows(cpu: Cpu, panels: Panels, count: Int, depth: Int | None = None) -> int:
     """The height of the tile that covers `count` rows soonest, if they are `depth` floats long."""
-    count, vectors = max(estimate(count, 720), 1), panels.vectors
+    count, vectors = max(estimate(count, USUAL_ROWS), 1), panels.vectors
     cramped = depth is not None and cpu.registers <= 16 and count > _SHORT
     if cramped and (short := short_rows(cpu, panels, depth)) and 2 * estimate(depth, 0) > _SHALLOW:
         return short
@@ -138,7 +140,7 @@ def tile_rows(cpu: Cpu, panels: Panels, count: Int, depth: Int | None = None) ->
 def product_cycles(cpu: Cpu, panels: Panels, count: Int) -> float:
     """About how long `count` rows take for each step of the depth."""
     rows = tile_rows(cpu, panels, count)
-    tiles = math.ceil(max(estimate(count, 720), 1) / rows)
+    tiles = math.ceil(max(estimate(count, USUAL_ROWS), 1) / rows)
     return tiles * estimate(panels.count, 8) * step_cycles(cpu, rows, panels.vectors)
 
 

@@ -50,7 +50,7 @@ _LONG_STEP = 16
 _TOGETHER = 4
 #: From so many words on, a panel for a lone row is a stream; so many sums hide its latency.
 _STREAM, _CHAINS = 2048, 8
-#: A sum's rounding error grows with its length, so a deeper one is made of sums of so many floats.
+#: A sum's rounding error grows with its length, so a tile cuts a longer one of float32 in parts.
 _LONG_SUM = 512
 
 Sums = list[list[Variable]]
@@ -240,7 +240,8 @@ class _Product:
         nest, finish, vectors = self.nest, self.finish, len(self.columns)
         # In a taller tile, LLVM spends a shuffle or a gather on each input of a narrow vector.
         is_plain = self.is_float and self.format == FLOATS and not self.is_alone
-        if finish.trims and finish.short and self.height == 1 and is_plain:
+        is_short = finish.short and estimate(self.panel.depth, 0) <= _LONG_SUM
+        if finish.trims and is_short and self.height == 1 and is_plain:
             last = last_lanes(self.cpu, self.panel.shape)
             self.spans[-1] = self.width - last, last
         if not self.is_alone:

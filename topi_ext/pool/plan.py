@@ -158,23 +158,23 @@ def _consecutive(axes: Sequence[int]) -> list[list[int]]:
 
 
 def max_plan(data: View, *, window: Window) -> Plan:
-    """The plan of `pooling.max_pool`."""
+    """The plan of `compute.max_pool`."""
     return Plan.of(data, window, Max(data.dtype))
 
 
 def avg_plan(data: View, *, window: Window, count_include_pad: bool, divisor: int) -> Plan:
-    """The plan of `pooling.avg_pool`."""
+    """The plan of `compute.avg_pool`."""
     mean = Mean(data.dtype, window_size(window.axes(data.shape)))
     return Plan.of(data, window, mean, count_include_pad=count_include_pad, divisor=divisor)
 
 
 def lp_plan(data: View, *, window: Window, p: float) -> Plan:
-    """The plan of `pooling.lp_pool`."""
+    """The plan of `compute.lp_pool`."""
     return Plan.of(data, window, Norm(data.dtype, p=p))
 
 
 def indices_plan(data: View, *, window: Window, numbering: str, column_major: bool) -> Plan:
-    """The plan of `pooling.max_pool_indices`."""
+    """The plan of `compute.max_pool_indices`."""
     order = tuple(index_order(len(data.shape), window, numbering, column_major))
     return Plan.of(data, window, ArgMax(data.dtype), order=order)
 

@@ -13,13 +13,14 @@ from ..conv.cuda import reader
 from ..conv.layers import Layer
 from ..matmul.cuda.operands import Operand, Product, matrices
 from ..matmul.cuda.tiles import SIDES, multiply
+from ..matmul.formats import field_less
 from ..reduce.reductions import working_type
-from ..scalar import Int, as_expr, ceil_div, equal, estimate, known, minimum, product
+from ..scalar import Int, as_expr, ceil_div, equal, estimate, inline, known, minimum, product
 from ..targets import ptx
 from ..targets.gpu import BUSY_THREADS, Gpu
 from ..targets.grid import WARP, Grid, alignment
 from ..targets.warps import Team, team_size
-from ..vectors import bitcast, constant, convert
+from ..vectors import constant, convert
 from ..window import Window
 from . import blocks
 
@@ -124,12 +125,8 @@ class _Blocks:
         zero = constant(2 ** (bits - 1), "float32")
         if self.zeros is not None:
             zero = grid.keep(convert(self.zeros.load(block), "float32"))
-        values = []
-        # A conversion is slow. A field that is put into the fraction of a float needs none.
-        for half, low in (divmod(each * bits, 16) for each in range(count)):
-            field = (word >> constant(16 * half, "uint32")) & constant(2**bits - 1 << low, "uint32")
-            raised = bitcast(field | constant(150 - low << 23, "uint32"), "float32")
-            values.append(convert(raised - (zero + 2.0 ** (23 - low)), dtype))
+        fields = (field_less(inline, word, each * bits, bits, zero) for each in range(count))
+        values = [convert(each, dtype) for each in fields]
         return values, grid.keep(convert(self.scales.load(block), dtype))
 
     def operand(self) -> Operand:

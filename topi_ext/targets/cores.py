@@ -17,7 +17,7 @@ class Core:
     family : Its name.
     cpus : Matches the start of each ``-mcpu`` that belongs to it.
     cache_kib : The size of the largest cache that it has to itself.
-    shared_bytes, cold_bytes : What it gets from the cache that cores share, and from memory.
+    cold_bytes : What it gets of weights that are in no cache.
     vector_cycles : How long a vector takes to come from its own cache.
     units, latency : The multiply-adds that it starts, and the cycles that each takes.
     issue : The instructions that it keeps up in a register tile.
@@ -30,7 +30,6 @@ class Core:
     family: str
     cpus: str
     cache_kib: int
-    shared_bytes: float = 8
     cold_bytes: float = 4
     vector_cycles: float = 2.3
     units: int = 2
@@ -41,25 +40,24 @@ class Core:
     follows_walks: bool = False
 
     def __str__(self) -> str:
-        return (
-            f"{self.family}: {self.cache_kib} KiB of its own cache, {self.shared_bytes:g} bytes "
-            f"a cycle from the shared one and {self.cold_bytes:g} from memory"
+        sizes = (
+            f"{self.cache_kib} KiB of its own cache, {self.cold_bytes:g} bytes a cycle from memory"
         )
+        return f"{self.family}: {sizes}"
 
 
 FAMILIES = (
-    Core("Zen 1 to 3", "znver[1-3]$", 512, shared_bytes=12, follows_walks=True),
+    Core("Zen 1 to 3", "znver[1-3]$", 512, follows_walks=True),
     Core(
         "Zen 4 and later",
         "znver",
         1024,
-        shared_bytes=12,
         gains_by_bfloat16=True,
         follows_walks=True,
     ),
-    Core("Skylake server", "skylake[-_]avx512|skx|cascadelake|cooperlake", 1024, 6, 3.5),
-    Core("Ice Lake server", "icelake[-_]server", 1280, 6, 3.5, pass_cycles=2),
-    Core("Sapphire Rapids and later", r"\w+rapids", 2048, 6, 3.5, pass_cycles=2),
+    Core("Skylake server", "skylake[-_]avx512|skx|cascadelake|cooperlake", 1024, cold_bytes=3.5),
+    Core("Ice Lake server", "icelake[-_]server", 1280, cold_bytes=3.5, pass_cycles=2),
+    Core("Sapphire Rapids and later", r"\w+rapids", 2048, cold_bytes=3.5, pass_cycles=2),
     Core("Alder Lake and later", "(alder|raptor|meteor|arrow|lunar|panther)lake", 1280),
     Core("Neoverse", "neoverse|grace", 1024, gains_by_bfloat16=True),
 )

@@ -32,10 +32,15 @@ def alignment(most: int, *values: Int) -> int:
     return bits & -bits
 
 
+def in_vector(dtype: str) -> int:
+    """How many elements of `dtype` the widest access has."""
+    return VECTOR_BYTES * 8 // bits_of(dtype)
+
+
 def widest(dtype: str) -> int:
-    """How many elements of `dtype` one instruction can move."""
+    """How many elements of `dtype` one instruction can move as that dtype."""
     # TVM converts bfloat16 as it loads, and prints no valid CUDA for that on eight lanes.
-    return 4 if dtype == "bfloat16" else VECTOR_BYTES * 8 // bits_of(dtype)
+    return 4 if dtype == "bfloat16" else in_vector(dtype)
 
 
 def reduced_lanes(dtype: str) -> int:

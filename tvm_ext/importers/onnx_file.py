@@ -25,7 +25,7 @@ def load(
     elif isinstance(source, onnx.ModelProto):
         model = onnx.ModelProto()
         model.CopyFrom(source)
-        if any(map(external.uses_external_data, model.graph.initializer)):
+        if any(map(external.uses_external_data, external._get_all_tensors(model))):
             raise ValueError("the model's weights are in another file: give the model's path")
     else:
         raise TypeError(f"expected an onnx.ModelProto or a path, not {type(source).__name__}")
@@ -80,11 +80,6 @@ def _read_tensor(
         tensor.raw_data = file.read(-1 if length is None else length)
     tensor.data_location = onnx.TensorProto.DEFAULT
     del tensor.external_data[:]
-
-
-def opset_of(model: onnx.ModelProto) -> int:
-    """The version of the standard ops that `model` uses."""
-    return next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 1)
 
 
 def declared_shape(value: onnx.ValueInfoProto) -> DeclaredShape:

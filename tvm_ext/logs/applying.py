@@ -9,7 +9,7 @@ from relay_ops.packing.choices import Choices, Settings, following
 from topi_ext.compat import HAS_RELAY
 
 from ..files import PathLike
-from .files import Contents, Status
+from .files import Contents
 
 
 class Records:
@@ -20,7 +20,7 @@ class Records:
 
     def __init__(self, path: PathLike, settings: Mapping[str, Settings] | None = None) -> None:
         contents, self._path, self._stack = Contents(path), path, contextlib.ExitStack()
-        self.choices = Choices(contents.settings(Status.KEPT) if settings is None else settings)
+        self.choices = Choices(contents.kept if settings is None else settings)
         self.tasks: Any = None
         if HAS_RELAY:
             from .tasks import BestRecords

@@ -70,6 +70,8 @@ class _Line(NamedTuple):
 
 def _decoded(text: str) -> _Line:
     found, decision = json.loads(text), None
+    if isinstance(found, dict) and found.get("v") == 0.1:  # AutoTVM passes over its first format
+        return _Line(text)
     (_, task, arguments, _), config = found["input"], found["config"]
     if task == _LAYER_TASK:
         settings = {name: value for name, _, value in config["entity"]}
@@ -109,9 +111,10 @@ class Contents:
         self.records = [x.record for x in self._lines if x.record and not x.decision]
         self.decisions = [x.decision for x in self._lines if x.decision]
 
-    def settings(self, least: Status) -> dict[str, Settings]:
-        """By key, those of the last decision that has come so far."""
-        return {each.key: each.settings for each in self.decisions if each.status >= least}
+    @property
+    def kept(self) -> dict[str, Settings]:
+        """By key, the settings that were kept last."""
+        return {each.key: each.settings for each in self.decisions if each.status == Status.KEPT}
 
 
 class Log(Contents):

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import tvm
 from tvm.driver import _ffi_api as driver
@@ -21,15 +20,10 @@ from . import guards
 from .cuda_emulator import emulated_cuda
 from .qemu import Emulator
 
-__all__ = ["Bench", "Kernel", "numpy_type", "open_bench"]
+__all__ = ["Bench", "Kernel", "open_bench"]
 
 #: Runs on inputs and on the first contents of its outputs, and returns the outputs.
 Kernel = Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], list[np.ndarray]]
-
-
-def numpy_type(dtype: str) -> np.dtype:
-    """The NumPy form of one of TVM's dtypes."""
-    return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
 
 
 def _jit(module: Any) -> Any:
@@ -93,7 +87,7 @@ class Bench:
         host = (target.host or Target("llvm")) if self.on_gpu else target
         # Unoptimized code compiles several times faster, and makes the same accesses.
         quick = Target({**host.export(), "opt-level": 0})
-        self.target, self.host = Target(target, quick if self.on_gpu else host), host
+        self.target = Target(target, quick if self.on_gpu else host)
         self._real = _Batch(self.target, tvm.cuda(0) if self.on_gpu else cpu, load or _jit)
         self._quick = _Batch(Target(quick, quick), cpu, load or _linked)
 

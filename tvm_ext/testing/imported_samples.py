@@ -1,4 +1,4 @@
-"""Samples for `opcheck` of the ops that only importers emit, with their NumPy references."""
+"""Samples for `opcheck` of the ops that importers and rewrites emit, with NumPy references."""
 
 import functools
 import itertools

@@ -1,4 +1,4 @@
-"""What each built-in op computes, in plain NumPy that shares no code with the kernels.
+"""What pools, copies and sequence ops do, in plain NumPy that shares no code with the kernels.
 
 Each function has the name and the arguments of its op, and also serves that op's variants.
 """

@@ -17,7 +17,8 @@ from topi_ext.builder.lowering import LoopNest
 from topi_ext.compat import PrimFunc
 from topi_ext.scalar import dims, known
 
-from .bench import Bench, Kernel, numpy_type
+from ..serving.signature import numpy_dtype
+from .bench import Bench, Kernel
 from .calls import Call
 from .sample import Sample
 from .verdicts import TOLERANCES, expect_close, expect_equal, summary
@@ -122,7 +123,7 @@ class Subject:
         def trial() -> None:
             [actual] = run(inputs, [_blank(last.shape, "float32", _SENTINELS[0])])
             with np.errstate(all="ignore"):
-                expected = last.astype(numpy_type(dtype)).astype("float32") + terms[0] + terms[1]
+                expected = last.astype(numpy_dtype(dtype)).astype("float32") + terms[0] + terms[1]
             coarser = dtype if dtype in ("float16", "bfloat16") else "float32"
             expect_close(actual, expected, 2 * (self.tolerance or TOLERANCES[coarser]))
 
@@ -234,7 +235,9 @@ class Subject:
         for actual, right in zip(outputs, expected, strict=True):
             expect_equal("the shape", actual.shape, "the reference", right.shape)
             usual = TOLERANCES.get(actual.dtype.name)
-            expect_close(actual, right, usual and (self.tolerance or usual))
+            expect_close(
+                actual, right, usual and (usual if self.tolerance is None else self.tolerance)
+            )
 
     def _unless_refused(self, run: Run, sample: Sample) -> list[np.ndarray] | None:
         """The outputs; None if the op raised an error of its own."""
@@ -273,7 +276,7 @@ def _emptied(sample: Sample) -> Iterator[Sample]:
 
 def _blank(shape: Sequence[int], dtype: str, byte: int) -> np.ndarray:
     """An output whose every byte is a sentinel."""
-    kind = numpy_type(dtype)
+    kind = numpy_dtype(dtype)
     pattern = np.full(kind.itemsize, byte % 2 if dtype == "bool" else byte, "uint8")
     return np.full(shape, pattern.view(kind)[0], kind)
 

@@ -15,13 +15,14 @@ import numpy as np
 
 from relay_ops.packing.choices import MARK, Choices, Knobs, Settings, following
 
+from ..build.interrupts import interruptible
 from ..errors import cause_of
 from ..logs.files import Decision, Log, Status
 from ..serving import Model
 from ..serving.profile import KernelTime
 from .budget import Budget
 from .report import WHOLE, Row
-from .subject import Subject, in_turns
+from .subject import Subject, by_turns
 
 #: A candidate must take less than this share of the best time, and this when it is timed anew.
 _WORTHWHILE, _CONFIRMED = 0.98, 0.99
@@ -30,6 +31,8 @@ _LEAST_SHARE = 0.002
 #: By how much of its largest value an output may differ from the default's. Narrow numbers round.
 _TOLERANCE, _NARROW_TOLERANCE = 2e-3, 0.1
 _MOST_NAMES = 2
+#: The seconds that AutoTVM gives a failure.
+_FAILED = 1e9
 
 #: The key of a decision, one of its knobs, and a value for that.
 _Move = tuple[str, str, Any]
@@ -109,12 +112,12 @@ class LayerTuner:
         self.default = subject.build(following(choices))
         self._outputs = self.default.run(subject.feeds)
         #: The kernels of the default.
-        self.rows = self.default.profile(subject.feeds).rows
-        self.groups = _groups(self.rows, choices.seen)
-        won = log.settings(Status.WON)
+        self.profile = self.default.profile(subject.feeds)
+        self.groups = _groups(self.profile.rows, choices.seen)
+        won = Choices({x.key: x.settings for x in log.decisions if x.status and x.settings})
         for group in self.groups:
-            group.us = group.time_in(self.rows)
-            group.best = {key: won[key] for key in group.knobs if won.get(key)}
+            group.us = group.time_in(self.profile.rows)
+            group.best = {key: found for key in group.knobs if (found := won.settings_for(key))}
             own = (each for each in log.decisions if each.key in group.knobs)
             group.tried = {(each.key, *pair) for each in own for pair in each.settings.items()}
 
@@ -125,7 +128,7 @@ class LayerTuner:
 
     def search(self, until: float) -> None:
         """Try candidates until so many seconds of the budget are spent."""
-        budget, total = self.budget, sum(row.us for row in self.rows)
+        budget, total = self.budget, self.profile.us
         budget.resume()
         budget.note(WHOLE, total, "")
         self._confirm()  # what an earlier run has found
@@ -148,8 +151,14 @@ class LayerTuner:
             group.tried.add(move)
         try:
             ratios = self._ratios(settings)
-        except Exception as error:  # whatever is wrong with a candidate, the others stand
+        except Exception as error:  # halving finds the candidate that is at fault
             self.budget.note(WHOLE, None, knobs, cause_of(error))
+            pairs = list(moves.items())
+            for half in (pairs[::2], pairs[1::2]) if pairs[1:] else ():
+                if self.budget.spent < self.budget.seconds:
+                    self._try(dict(half), total)
+            for _, (key, *_) in () if pairs[1:] else pairs:
+                self.log.decide(Decision(key, settings[key], Status.TRIED, _FAILED))
             return
         for group, move in moves.items():
             wins, key = ratios[group] < _WORTHWHILE * group.ratio, move[0]
@@ -163,11 +172,16 @@ class LayerTuner:
         """Time the winners anew and with more care, since some have only been lucky."""
         if not any(each.best for each in self.groups):
             return
-        for group, ratio in self._ratios(self.settings, care=3).items():
+        try:
+            ratios = self._ratios(self.settings, care=3)
+        except ValueError:  # they were found on other inputs
+            ratios = dict.fromkeys(self.groups, math.inf)
+        for group, ratio in ratios.items():
             group.best, group.ratio = (
                 (group.best, ratio) if group.best and ratio < _CONFIRMED else ({}, 1)
             )
 
+    @interruptible
     def _ratios(self, settings: Mapping[str, Settings], care: int = 1) -> dict[_Group, float]:
         """The time of each group under `settings`, as a share of the default's."""
         model, feeds = (
@@ -175,7 +189,7 @@ class LayerTuner:
             self.subject.feeds,
         )
         self._check(model)
-        old, new = in_turns(lambda each: each.profile(feeds, 1).rows, [self.default, model], care)
+        old, new = by_turns(lambda each: each.profile(feeds, 1).rows, [self.default, model], care)
         return {
             group: (min(map(group.time_in, new)) or math.inf) / min(map(group.time_in, old))
             for group in self.groups

@@ -78,7 +78,7 @@ class Report:
     def plot(self, path: files.PathLike | None = None) -> Any:
         """A matplotlib figure of each trial's time, and the best so far. It is saved at `path`."""
         expect_plots(path)
-        from matplotlib.figure import Figure
+        from matplotlib import pyplot
         from matplotlib.ticker import MaxNLocator
 
         defaults = {row.task: row.default_us for row in self.rows}
@@ -89,8 +89,8 @@ class Report:
             for trial in self.history
             if trial.us is not None
         ]
-        figure = Figure(figsize=(7, 3.5), layout="constrained")
-        panel, numbers = figure.subplots(), range(1, len(times) + 1)
+        figure, panel = pyplot.subplots(figsize=(7, 3.5), layout="constrained")
+        numbers = range(1, len(times) + 1)
         panel.plot(numbers, times, "o", label="trial")
         panel.step(
             numbers, list(itertools.accumulate(times, min)), where="post", label="best trial"

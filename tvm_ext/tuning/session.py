@@ -28,7 +28,7 @@ from .layers import LayerTuner
 from .report import Race, Report
 from .subject import Subject
 
-#: Other ops get their share of a model's time as their share of the budget, if it is at least this.
+#: Other ops get their share of a model's time in the budget; below this, only what is left.
 _LEAST_SHARE = 0.1
 #: The tuned model must take less than this share of the default's time.
 _WORTHWHILE = 0.995
@@ -95,17 +95,19 @@ def run(
     log, report = Log(path), budget.report
     layers = _layer_tuner(subject, log, budget) if is_local_cpu else None
     share = 1 if layers is None else _share_of_tasks(layers, all_tasks)
-    if layers:
-        layers.search((1 - share) * budget.seconds)
-    if HAS_RELAY and share:
-        from .tasks.session import tune_tasks
+    try:
+        if layers:
+            layers.search((1 - share * (share >= _LEAST_SHARE)) * budget.seconds)
+        if HAS_RELAY and share and (share >= _LEAST_SHARE or budget.spent < budget.seconds):
+            from .tasks.session import tune_tasks
 
-        tune_tasks(subject, log, budget, all_tasks, tracker, with_layers=layers is None)
-    wins = any(row.tuned_us < row.default_us for row in report.rows)
-    if tracker is None and not report.note and (wins or (layers and any(layers.settings.values()))):
-        _race(subject, log, layers, report)
-    if layers:
-        layers.conclude(kept=bool(report.model and report.model.kept))
+            tune_tasks(subject, log, budget, all_tasks, tracker, with_layers=layers is None)
+        wins = subject.has_own_sizes and any(x.tuned_us < x.default_us for x in report.rows)
+        if not (tracker or report.note) and (wins or (layers and any(layers.settings.values()))):
+            _race(subject, log, layers, report)
+    finally:  # what has won before an interrupt holds
+        if layers:
+            layers.conclude(kept=report.model is None or report.model.kept)
     return report
 
 
@@ -126,12 +128,15 @@ def _layer_tuner(subject: Subject, log: Log, budget: Budget) -> LayerTuner | Non
     if not subject.has_layers():
         return None
     try:
-        return LayerTuner(subject, log, budget)
+        tuner = LayerTuner(subject, log, budget)
     except (ValueError, RuntimeError) as error:
         if subject.given:
             raise
         budget.report.note = f"it needs inputs of yours, since on made-up ones: {cause_of(error)}"
         return None
+    if not tuner.groups:
+        budget.report.note = "its profile names no layers; tune the ONNX, Paddle or PyTorch model"
+    return tuner if tuner.groups else None
 
 
 def _share_of_tasks(layers: LayerTuner, all_tasks: bool) -> float:
@@ -142,10 +147,10 @@ def _share_of_tasks(layers: LayerTuner, all_tasks: bool) -> float:
         schedule = op and kernel.schedule_of(op, layers.subject.target)
         return isinstance(schedule, LoopNest) and bool(schedule.knobs)
 
-    total, own = sum(row.us for row in layers.rows), sum(each.us for each in layers.groups)
-    tunable = sum(row.us for row in layers.rows if any(map(has_knobs, row.ops)))
+    total, own = layers.profile.us, sum(each.us for each in layers.groups)
+    tunable = sum(row.us for row in layers.profile.rows if any(map(has_knobs, row.ops)))
     share = ((total if all_tasks else tunable) - own) / total
-    return max(share, _LEAST_SHARE) if all_tasks or (HAS_RELAY and share >= _LEAST_SHARE) else 0
+    return max(share, _LEAST_SHARE) if all_tasks else HAS_RELAY * max(round(share, 6), 0)
 
 
 def _race(subject: Subject, log: Log, layers: LayerTuner | None, report: Report) -> None:
@@ -158,5 +163,7 @@ def _race(subject: Subject, log: Log, layers: LayerTuner | None, report: Report)
         report.note = cause_of(error)
         return
     report.model = Race(old, new, new < _WORTHWHILE * old)
-    if records.tasks and not report.model.kept:
+    if records.tasks and subject.has_own_sizes and not report.model.kept:
         records.tasks.withdraw(log, subject.target)
+        report.rows = [row._replace(tuned_us=row.default_us) for row in report.rows]
+        report.changes = dict.fromkeys(report.changes, "")

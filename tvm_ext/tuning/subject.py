@@ -17,6 +17,8 @@ from topi_ext.conv.methods import Allowed
 
 from .. import samples
 from ..build import compiling
+from ..build.interrupts import interruptible
+from ..build.options import PAST
 from ..build.sources import Source
 from ..console import Progress
 from ..pipeline import optimize
@@ -41,16 +43,21 @@ class Subject:
     given: Mapping[str, Any]
     threads: int | None
 
+    @property
+    def has_own_sizes(self) -> bool:
+        """Whether it is run at sizes that the user has chosen, and not at stand-ins."""
+        return all(each.is_static or each.name in self.given for each in self.inputs)
+
     def has_layers(self) -> bool:
         """Whether packing it takes any decision."""
         with compiling.building, following(Choices()) as choices:
             if isinstance(model := self.source.convert(self.inputs), Graph):
-                with self.target:
-                    pipeline.optimize(model, self.target, self.allowed)
+                pipeline.optimize(model, self.target, self.allowed)
             else:
                 optimize(model, self.target, **vars(self.allowed))
         return bool(choices.seen)
 
+    @interruptible
     def build(self, context: Any) -> Model:
         """Within a `context` that overrules the defaults."""
         with compiling.building, context:
@@ -66,6 +73,13 @@ class Subject:
         fixed = signature.fix(self.inputs, {k: np.shape(v) for k, v in self.given.items()})
         if all(each.name in self.given for each in fixed):
             return dict(self.given)
+        named = {
+            name: 0 if each.name.startswith(PAST) else _EXTENT  # a decoder reads its prompt
+            for each in reversed(fixed)
+            for name in each.shape[1:]
+            if isinstance(name, str)
+        }
+        fixed = signature.fix(fixed, {}, named)
         fixed = samples.fix_batch(list(map(_with_stand_ins, fixed)))
         graph = self.source.convert(fixed)
         declared = samples.declared_samples(graph, 0) if isinstance(graph, Graph) else {}
@@ -80,7 +94,7 @@ class Subject:
             model.run(self.feeds)
             return (time.perf_counter() - start) * 1e6
 
-        return list(map(statistics.median, in_turns(timed, models, care=4)))
+        return list(map(statistics.median, by_turns(timed, models, care=4)))
 
 
 def _with_stand_ins(spec: Spec) -> Spec:
@@ -88,7 +102,7 @@ def _with_stand_ins(spec: Spec) -> Spec:
     return replace(spec, shape=(*spec.shape[:1], *others))
 
 
-def in_turns(measure: Callable[[Model], T], models: Sequence[Model], care: int = 1) -> list[Any]:
+def by_turns(measure: Callable[[Model], T], models: Sequence[Model], care: int = 1) -> list[Any]:
     """For each model, some measurements. Turns keep a change of load from favouring one."""
     start = time.monotonic()
     rounds = [list(map(measure, models))]

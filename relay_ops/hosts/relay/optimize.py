@@ -19,7 +19,7 @@ from .writing import Writer
 
 
 def optimize(
-    mod: Any, target: Any, params: Mapping[str, Any] | None = None, allowed: Allowed = USUAL
+    mod: Any, target: Any, params: Mapping[str, Any] | None, allowed: Allowed
 ) -> tvm.IRModule:
     """See `tvm_ext.optimize`."""
     mod = mod if isinstance(mod, tvm.IRModule) else tvm.IRModule.from_expr(mod)

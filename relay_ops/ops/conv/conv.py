@@ -8,6 +8,7 @@ from topi_ext.builder.checks import requirements_of
 from topi_ext.conv import compute, cuda
 from topi_ext.conv.cpu import schedules as cpu
 from topi_ext.conv.layers import Layer
+from topi_ext.layout import channels_last
 from topi_ext.scalar import Int, dims, equal, known, product
 
 from ... import host, infer_shape
@@ -21,7 +22,6 @@ from ..pool.arguments import Padding, PerAxis, sliding_window
 
 def layer_of(
     op: Op,
-    data: Sequence[Int],
     weight: Sequence[Int],
     *,
     kernel: Any,
@@ -72,7 +72,7 @@ def _convolved(op: Op, data: Type, weight: Type, bias: Type | None, **attributes
         infer_shape.expect_same_dtype(each, data)
     if bias is not None:
         infer_shape.expect_shape(bias, [outputs])
-    layer = layer_of(op, data.shape, weight.shape, **attributes)
+    layer = layer_of(op, weight.shape, **attributes)
     return data.with_shape([data.shape[0], *layer.output_extents(data.shape[1:-1]), outputs])
 
 
@@ -145,7 +145,7 @@ def conv_transpose_op(
 
 def _implement(op: Op) -> None:
     def describe(data: Any, weight: Any, **attributes: Any) -> Layer:
-        return layer_of(op, dims(data), dims(weight), **attributes)
+        return layer_of(op, dims(weight), **attributes)
 
     def define(data: Any, weight: Any, bias: Any, **attributes: Any) -> Any:
         return compute.conv(data, weight, bias, describe(data, weight, **attributes))
@@ -173,7 +173,7 @@ def _in_layout(
 ) -> Expr:
     """`op`, on data in another layout."""
     rank = len(attributes["strides"])
-    last, first = f"N{'DHW'[-rank:]}C", f"NC{'DHW'[-rank:]}"
+    last, first = channels_last(rank), f"NC{'DHW'[-rank:]}"
     if sorted(layout := layout or first) != sorted(last):
         raise ValueError(f"{op.label}: layout {layout!r} must have the axes of {first}")
     with requirements_of(op.label):

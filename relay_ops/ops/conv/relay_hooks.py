@@ -21,7 +21,7 @@ def _as_stock(op: Op, data: Expr, weight: Expr, bias: Expr | None, **found: Any)
     if not (known(*image.shape, *kernel.shape) and all((*image.shape, *kernel.shape))):
         return None
     rank, groups = image.rank - 2, found["groups"]
-    axes = layer_of(op, image.shape, kernel.shape, **found).axes(image.shape[1:-1])
+    axes = layer_of(op, kernel.shape, **found).axes(image.shape[1:-1])
     padding = [axis.before for axis in axes] + [axis.after for axis in axes]
     settings = {
         "strides": found["strides"],

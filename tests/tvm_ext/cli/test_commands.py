@@ -174,7 +174,7 @@ def test_tuning_that_slows_the_whole_model_is_withdrawn(command, monkeypatch):
 
     def tuned(*times):
         monkeypatch.setattr(Subject, "race", lambda *_: times)
-        return command("tune", "pool.onnx", "--log", "log.json", "--trials", 2)
+        return command("tune", "pool.onnx", "--dim", "batch=1", "--log", "log.json", "--trials", 2)
 
     assert "kernel=3x3 strides=2x2" in tuned(2, 1)["tasks"][0]["task"]
     log = Log("log.json")

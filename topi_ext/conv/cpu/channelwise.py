@@ -44,7 +44,9 @@ def slide(
     (*above, row), weights, axes, patch = box, step.weights, step.axes, planes.patch
     size, lanes, across = planes.chunk, planes.lanes, axes[-1]
     narrow, shared = planes.shape.lanes, planes.shape.vectors // planes.count
-    line = nest.scratch(ceil_div(row.most, size) * size * lanes, "float32", "line")
+    line = nest.scratch(
+        1 if sink.short else ceil_div(row.most, size) * size * lanes, "float32", "line"
+    )
     for steps in pixels(nest, above):
         place = [span.first + at for span, at in zip(above, steps, strict=True)]
         origin = nest.keep(patch.pixel(list(map(Slide.start, axes, [*place, row.first]))))

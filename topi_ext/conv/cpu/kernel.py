@@ -39,9 +39,10 @@ def run(
     rows: int = 0,
     share: float = 0,
 ) -> None:
-    """Emit the kernel. `rows` and `share` are those of its `Plan`."""
+    """Emit the kernel. The knobs `rows` and `share` overrule a layer's `height` and `share`."""
+    layers = [x._replace(height=rows or x.height, share=share or x.share) for x in layers]
     nest.method("+".join(layer.label for layer in layers))
-    arguments = weights, source, batch, residual, output, rows, share
+    arguments = weights, source, batch, residual, output
     if layers[0].method != "adaptive":
         _run(nest, cpu, layers, layers, *arguments)
         return
@@ -61,8 +62,6 @@ def _run(
     batch: Int,
     residual: View | None,
     output: Output,
-    rows: int,
-    share: float,
 ) -> None:
     """`layers`, whose weights are `packed` as others say."""
     source = dataclasses.replace(source, intake=Intake.of(layers[0]))
@@ -73,7 +72,7 @@ def _run(
             batch, pixels = 1, batch * pixels
         layers = [layers[0].flattened]
         source = dataclasses.replace(source, extents=[pixels])
-    plan = Plan(cpu, steps_of(layers, packed, weights, source), rows, share)
+    plan = Plan(cpu, steps_of(layers, packed, weights, source))
     result, last = Source([], plan.steps[-1].outputs), layers[-1]
     output = output.within(0 if plan.is_narrow else len(output.shape) - 1)
     for task, tasks in cpu.spread(nest, plan.cycles(batch)):
@@ -86,7 +85,7 @@ def _run(
             )
             intake = requantize.measured(nest, layers[0], data, size, cpu.lanes("float32"))
             source = dataclasses.replace(source, intake=intake)
-            plan = Plan(cpu, steps_of(layers, packed, weights, source), rows, share)
+            plan = Plan(cpu, steps_of(layers, packed, weights, source))
         panels: tuple[Int, Int] = 0, plan.panel_count
         ways = plan.panel_ways(nest, batch, tasks)
         if not known(ways) or ways > 1:
@@ -143,14 +142,18 @@ class _Work:
             for index in nest.range(*panels):
                 convolution.panel(index, panels[1])
 
-    def _dense(self, step: Step, box: Box, sink: Sink) -> direct.Convolution | winograd.Tiles:
-        """The first layer, ready for its panels."""
-        if not step.layer.cuts:
+    def _dense(
+        self, step: Step, box: Box, sink: Sink, origin: Int | None = None
+    ) -> direct.Convolution | winograd.Tiles:
+        """The first layer, ready for its panels. See `winograd.aligned` for `origin`."""
+        nest, layer = self.nest, step.layer
+        if not layer.cuts:
             return self._direct(step, self._input(step, box), box, sink)
-        patch = self._staged(winograd.under(box, step.layer, step.axes))
+        box, skipped = (box, 0) if origin is None else winograd.aligned(nest, box, layer, origin)
+        patch = self._staged(winograd.under(box, layer, step.axes))
         height = functools.partial(self.plan.height, step)
         return winograd.Tiles(
-            self.nest, self.cpu, step.layer, step.weights, patch, box, sink, height
+            nest, self.cpu, layer, step.weights, patch, box, skipped, sink, height
         )
 
     def _direct(self, step: Step, patch: Patch, box: Box, sink: Sink) -> direct.Convolution:
@@ -168,7 +171,7 @@ class _Work:
         into = planes.sink(dense.layer if dense else None)
         fill: Callable[[Int], None]
         if dense:
-            convolution = self._dense(dense, planes.new, into)
+            convolution = self._dense(dense, planes.new, into, planes.origin)
             fill = functools.partial(convolution.panel, stop=self.panels[1])
         else:
             plain = self.source.is_plain and len(self.source.runs) == 1

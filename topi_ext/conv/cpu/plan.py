@@ -57,12 +57,12 @@ def steps_of(
 
 
 class Plan:
-    """A tile has `rows` rows, and a box takes a `share` of the cache. At 0, a rule picks them."""
+    """The boxes, panels and tiles of some `steps`."""
 
-    def __init__(self, cpu: Cpu, steps: Sequence[Step], rows: int, share: float) -> None:
-        self.cpu, self.steps, self._rows = cpu, steps, rows
+    def __init__(self, cpu: Cpu, steps: Sequence[Step]) -> None:
+        self.cpu, self.steps = cpu, steps
         first, last = steps[0], steps[-1]
-        layer, share = first.layer, share or first.layer.share
+        layer, share = first.layer, first.layer.share
         self.is_narrow = len(steps) == 1 and costs.is_narrow(cpu, layer, first.outputs)
         planed = [s for s in steps if s.layer.method in CHANNELWISE and not self.is_narrow]
         self.middle = planed[0] if planed else None
@@ -71,7 +71,7 @@ class Plan:
         thin = layer.is_pointwise and layer.depth <= _THIN and layer.outputs >= _WIDE
         near = 4 * layer.size <= _NEAR * cpu.cache_bytes
         #: Whether each row of the output is finished before the next is begun.
-        self._in_order = thin and near and not (self.middle or rows or layer.height or share)
+        self._in_order = thin and near and not (self.middle or layer.height or share)
         #: How the channels of the first layer are cut.
         self.panels, self.panel_count = layer.panels, layer.panels.count * layer.groups
         if self.dense and (layer.is_flat or self.is_narrow):
@@ -101,7 +101,7 @@ class Plan:
         if layer.format.rounded:
             return min(rounded.height(self.cpu, layer.format), max(estimate(count, 8), 1))
         cpu, depth = costs.for_tile(self.cpu, layer), None if layer.quantized_input else layer.depth
-        wanted = min(self._rows or layer.height, most_rows(cpu, layer.vectors))
+        wanted = min(layer.height, most_rows(cpu, layer.vectors))
         return wanted or tile_rows(cpu, layer.panels, count, depth)
 
     def cycles(self, batch: Int) -> Int:

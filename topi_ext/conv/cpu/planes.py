@@ -49,6 +49,8 @@ class Planes:
         shared = max((down.kernel - 1) * down.dilation + 1 - down.stride, 0)
         if follows is False or (known(box[0].most, down.outputs) and box[0].most >= down.outputs):
             shared = 0
+        #: Where the `new` rows would start if the first box followed another.
+        self.origin = down.start(0) + shared
         skipped, row = nest.keep(select(follows, shared, 0)), product(s.most for s in frame[1:])
         self._shared, self._last = shared * row, (rows.count - shared) * row
         rows = Span(rows.first + skipped, rows.count - skipped, rows.most)

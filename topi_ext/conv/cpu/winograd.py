@@ -18,12 +18,14 @@ from ...builder.polynomials import fma
 from ...compat import Expr, tir
 from ...matmul.tile import Finish, Operand, Panel, Store, multiply
 from ...scalar import (
+    Bool,
     Int,
     Keep,
     all_of,
     any_of,
     ceil_div,
     evened,
+    known,
     maximum,
     minimum,
     product,
@@ -47,6 +49,16 @@ from .sinks import Sink
 _TAPS_SHARE = 32
 
 
+def aligned(nest: Nest, box: Box, layer: Layer, origin: Int) -> tuple[Box, Int]:
+    """`box`, begun so many rows earlier that its tiles lie whole tiles from row `origin`.
+
+    A result then does not depend on where the share of a thread begins.
+    """
+    (rows, *others), grain = box, layer.cuts[0].grain
+    more = nest.keep((rows.first - origin) % grain) if grain > 1 else 0
+    return [Span(rows.first - more, rows.count + more, rows.most + grain - 1), *others], more
+
+
 def under(box: Box, layer: Layer, axes: Sequence[Slide]) -> Box:
     """The input that the tiles of `box` read. It reaches beyond their windows."""
     pairs = list(zip(layer.cuts, axes, strict=True))
@@ -60,7 +72,10 @@ def _apart(floats: Int) -> Int:
 
 
 class Tiles:
-    """The tiles of `layer` that cover `box`, on a staged `patch` that holds what is `under` it."""
+    """The tiles of `layer` that cover `box`, on a staged `patch` that holds what is `under` it.
+
+    So many first rows are `skipped`: `sink` does not get them.
+    """
 
     def __init__(
         self,
@@ -70,11 +85,13 @@ class Tiles:
         weights: Weights,
         patch: Patch,
         box: Box,
+        skipped: Int,
         sink: Sink,
         height: Callable[[Int], int],
     ) -> None:
         self.nest, self.cpu, self.layer, self.weights = nest, cpu, layer, weights
         self.patch, self.box, self.sink, self.shape = patch, box, sink, layer.panels
+        self.skipped = skipped
         self.cuts, self.has_points = layer.cuts, bool(weights.layer.cuts)
         #: The axes that are transformed, and their transforms.
         self.axes = [at for at, cut in enumerate(self.cuts) if not cut.is_plain]
@@ -303,10 +320,15 @@ class Tiles:
                     room = [span.count - at for span, at in zip(self.box, place, strict=True)]
                     for _ in nest.when(len(self.axes) == 1 or room[self.axes[0]] > 0):
                         for j, value in enumerate(sink.ready([each + bias for each in row])):
-                            for _ in nest.when(j == 0 or room[inner] > j * last.dilation):
+                            top = place[0] + (inner == 0) * j * last.dilation
+                            inside = j == 0 or room[inner] > j * last.dilation
+                            for _ in nest.when(all_of(inside, self._is_wanted(top))):
                                 sink.prepare(pixel + j * step + onward, channel)
                                 sink.store(pixel + j * step, vector, channel, value)
         return watch.value
+
+    def _is_wanted(self, row: Int) -> Bool:
+        return (known(self.skipped) and not self.skipped) or row >= self.skipped
 
     def _point(self, point: Sequence[Int]) -> Int:
         return ravel(point, [each.points for each in self.transforms])
@@ -350,7 +372,8 @@ class Tiles:
                 pixel = self.sink.pixel(
                     [x.first + at for x, at in zip(self.box, place, strict=True)]
                 )
-                self.sink.store(pixel, vector, column(vector), value)
+                for _ in nest.when(self._is_wanted(place[0])):
+                    self.sink.store(pixel, vector, column(vector), value)
 
     def _each_way(
         self,

@@ -8,7 +8,7 @@ from ...builder.views import View
 from ...compat import Expr, tir
 from ...reduce.reductions import working_type
 from ...scalar import Bool, Int, as_expr, estimate
-from ...targets.grid import VECTOR_BYTES, Grid, alignment
+from ...targets.grid import Grid, alignment, in_vector
 from ...vectors import bits_of, convert, like
 from ..compute import broadcast
 
@@ -19,11 +19,6 @@ Locate = Callable[[Int, Int], Callable[[Int], tuple[Int, Bool]]]
 def summed_as(dtype: str) -> str:
     """The type of a tile's registers. Narrow integers wrap alike in 32 bits."""
     return "int32" if "int" in dtype and bits_of(dtype) < 32 else working_type(dtype)
-
-
-def in_vector(dtype: str) -> int:
-    """How many elements of `dtype` the widest access has."""
-    return VECTOR_BYTES * 8 // bits_of(dtype)
 
 
 def zero_unless(condition: Bool, values: Sequence[Expr]) -> list[Expr]:

@@ -11,10 +11,10 @@ from typing import Any
 from ...builder.nest import Array
 from ...compat import Expr
 from ...scalar import Bool, Int, all_of, ceil_div, known, minimum
-from ...targets.grid import Grid
+from ...targets.grid import Grid, in_vector
 from ...targets.ptx import Table
 from ...vectors import bits_of, convert
-from .operands import Operand, in_vector, summed_as, zero_unless
+from .operands import Operand, summed_as, zero_unless
 
 #: The depth of a slice, in vectors.
 DEPTH = 4

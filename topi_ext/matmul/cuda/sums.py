@@ -8,10 +8,10 @@ from ...builder.views import View
 from ...compat import Expr, tir
 from ...scalar import Int, equal, minimum
 from ...targets import ptx
-from ...targets.grid import WARP, Grid
+from ...targets.grid import WARP, Grid, in_vector
 from ...targets.ptx import LINES, Table
 from ...vectors import bits_of, constant
-from .operands import Product, in_vector
+from .operands import Product
 from .staging import DEPTH, Side
 
 #: A row and a column of the tile, and the sums of neighbours from there on.

@@ -12,9 +12,9 @@ from ...compat import Expr
 from ...scalar import Int, all_of, ceil_div, clamp, equal, estimate, known, product, select
 from ...targets import ptx
 from ...targets.gpu import BUSY_BLOCKS
-from ...targets.grid import Grid, alignment, widest
+from ...targets.grid import Grid, alignment, in_vector, widest
 from ...vectors import bits_of, constant
-from .operands import Product, in_vector
+from .operands import Product
 from .staging import DEPTH, Side, Stager
 from .sums import PlainSums, TensorSums
 

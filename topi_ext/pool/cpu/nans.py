@@ -6,7 +6,6 @@ each thread looks at its flag now and then, and if any finds it up, the work is 
 Meanwhile the trap is masked, and afterwards the caller finds the flag and the mask as they were.
 """
 
-import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -44,7 +43,7 @@ def attempts(nest: Nest, cpu: Cpu) -> Iterator[Cpu]:
     """
     spoilt = nest.allocate(1, "int32", "global", "spoilt")
     nest.store(spoilt, 0, _flag_works(nest) ^ _INVALID)
-    yield _Watching(**dataclasses.asdict(cpu), spoilt=spoilt)
+    yield _Watching(**vars(cpu), spoilt=spoilt)
     for _ in nest.when(spoilt.load(0) > 0):
         yield cpu
 

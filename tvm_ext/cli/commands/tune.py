@@ -32,5 +32,7 @@ def execute(options: argparse.Namespace) -> None:
         "log": str(options.log),
         "tasks": [row._asdict() | {"changed": found.changes[row.task]} for row in found.rows],
         "model": found.model and found.model._asdict(),
+        "skipped": found.skipped,
+        "note": found.note or None,
     }
     show(result, str(found), options.json)

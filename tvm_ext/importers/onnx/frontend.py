@@ -67,7 +67,7 @@ def graph_of(
 ) -> tuple[Graph, dict[str, Any]]:
     """The graph of a model, and the weights that are its last inputs. It names `model`'s nodes."""
     listed = needed_nodes(model.graph)
-    opsets = opsets_of(model) | {"": opset or onnx_file.opset_of(model)}
+    opsets = {"": 1} | opsets_of(model) | ({"": opset} if opset else {})
     Reader(model, {}).expect_supported(listed, opsets)
     with building():
         constants = {each.name: constant_of(each) for each in model.graph.initializer}
@@ -105,8 +105,11 @@ def _input_types(
     model: onnx.ModelProto, shapes: Mapping[str, Sequence[Any]], dtypes: Mapping[str, str]
 ) -> dict[str, Type]:
     declared, found = onnx_file.declared_inputs(model), {}
-    if unknown := sorted(set(shapes) - set(declared)):
-        raise ValueError(f"shape names {unknown}, but the model's inputs are {list(declared)}")
+    for option, named in (("shape", shapes), ("dtype", dtypes)):
+        if unknown := sorted(set(named) - set(declared)):
+            raise ValueError(
+                f"{option} names {unknown}, but the model's inputs are {list(declared)}"
+            )
     for name, (shape, dtype) in declared.items():
         if (dtype := str(dtypes.get(name, dtype))) not in ("bool", *NUMBERS):
             raise ValueError(f"input {name} has the element type {dtype}, which is not supported")

@@ -82,8 +82,12 @@ def _from_program(
     names = list(onnx_file.declared_inputs(model))
     if len(infos) != len(names):
         raise ValueError(f"from_pytorch: input_infos has {len(infos)} entries, for inputs {names}")
-    typed = [len(info) == 2 and isinstance(info[1], str) for _, info in infos]
+    typed = [
+        len(x) == 2 and isinstance(x[0], tuple | list) and isinstance(x[1], str) for _, x in infos
+    ]
     shapes = [info[0] if has else info for (_, info), has in zip(infos, typed, strict=True)]
+    pairs = zip(names, infos, typed, strict=True)
+    options = {"dtype": {name: info[1] for name, (_, info), has in pairs if has}} | options
     mod, params = from_onnx(model, dict(zip(names, shapes, strict=True)), **options)
     main, renamed = mod["main"], dict(zip(names, (name for name, _ in infos), strict=True))
     variables = {

@@ -1,1 +1,1 @@
-"""How the ops that several formats share are spelled in Relay."""
+"""How the ops that several formats share are spelled in the graph."""

@@ -1,4 +1,4 @@
-"""Division that cannot trap, and powers that are exact on integers."""
+"""Division that cannot trap, powers that are exact on integers, and equality that sees NaN."""
 
 import functools
 
@@ -11,8 +11,14 @@ from .. import tensors
 from ..tensors import cast, dtype, scalar
 
 
-def _is_float(x: Node) -> bool:
+def is_float(x: Node) -> bool:
+    """Whether it holds floats."""
     return "float" in dtype(x)
+
+
+def equal(a: Node, b: Node) -> Node:
+    """Models look for NaN with ``x == x``, which TVM would take to be true."""
+    return tensors.negated(stock.isnan(a)) if a is b and is_float(a) else stock.equal(a, b)
 
 
 def _divisor(b: Node) -> tuple[Node, Node | None]:
@@ -28,14 +34,14 @@ def _divisor(b: Node) -> tuple[Node, Node | None]:
 
 def divide(a: Node, b: Node, floors: bool = False) -> Node:
     """``a / b``, where integers round toward zero; or rounded down."""
-    b, flipped = (b, None) if _is_float(b) else _divisor(b)
+    b, flipped = (b, None) if is_float(b) else _divisor(b)
     quotient = stock.floor_divide(a, b) if floors else a / b
     return quotient if flipped is None else stock.where(flipped, -a, quotient)
 
 
 def remainder(a: Node, b: Node, floors: bool = True) -> Node:
     """With the sign of `b`, on a zero too; or else with that of `a`."""
-    if not _is_float(a):
+    if not is_float(a):
         return (stock.floor_mod if floors else stock.mod)(a, _divisor(b)[0])
     wide, by = tensors.widened(a), tensors.widened(b)
     rest, zero = stock.mod(wide, by), scalar(0, wide)
@@ -48,9 +54,9 @@ def remainder(a: Node, b: Node, floors: bool = True) -> Node:
 
 def power(base: Node, exponent: Node) -> Node:
     """``base ** exponent``, in the dtype of `base`."""
-    if not (_is_float(base) or _is_float(exponent)):
+    if not (is_float(base) or is_float(exponent)):
         return _whole_power(base, exponent)
-    wide = tensors.widened(base) if _is_float(base) else cast(base, "float64")
+    wide = tensors.widened(base) if is_float(base) else cast(base, "float64")
     return cast(stock.power(wide, cast(exponent, dtype(wide))), dtype(base))
 
 

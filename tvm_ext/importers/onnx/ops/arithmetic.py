@@ -16,17 +16,10 @@ from ..converters import OnnxNode, standard
 from ..dtypes import dtype_named
 
 
-def _is_float(x: Node) -> bool:
-    return "float" in dtype(x)
-
-
 def _sign(x: Node) -> Node:
-    return stock.where(stock.isnan(x), x, stock.sign(x)) if _is_float(x) else stock.sign(x)
-
-
-def _equal(a: Node, b: Node) -> Node:
-    """Models look for NaN with ``x == x``, which TVM would take to be true."""
-    return tensors.negated(stock.isnan(a)) if a is b and _is_float(a) else stock.equal(a, b)
+    return (
+        stock.where(stock.isnan(x), x, stock.sign(x)) if arithmetic.is_float(x) else stock.sign(x)
+    )
 
 
 _OF_FLOATS = "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Floor Log Sin Sinh Sqrt Tan"
@@ -35,7 +28,7 @@ _UNARY: dict[str, Callable[[Node], Node]] = {
     "Abs": stock.abs,
     "BitwiseNot": stock.bitwise_not,
     "Erf": lambda x: cast(
-        stock.erf(tensors.widened(x) if _is_float(x) else cast(x, "float64")), dtype(x)
+        stock.erf(tensors.widened(x) if arithmetic.is_float(x) else cast(x, "float64")), dtype(x)
     ),
     "Expm1": activations.expm1,
     "IsNaN": lambda x: stock.isnan(tensors.widened(x)),
@@ -51,7 +44,7 @@ _ALIGNING: dict[str, Callable[[Node, Node], Node]] = {
     "Add": stock.add,
     "And": stock.logical_and,
     "Div": arithmetic.divide,
-    "Equal": _equal,
+    "Equal": arithmetic.equal,
     "Greater": stock.greater,
     "Less": stock.less,
     "Mul": stock.multiply,

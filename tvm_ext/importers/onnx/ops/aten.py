@@ -1,7 +1,6 @@
 """The converter of ATen nodes, in which old PyTorch exported the ops that it could not spell."""
 
 import relay_ops
-from relay_ops.graph import stock
 from relay_ops.graph.nodes import Node
 
 from ... import tensors
@@ -28,6 +27,6 @@ def _aten(node: OnnxNode) -> Node:
         raise ValueError("input 3 is not supported")
     ids, offsets = node.inputs[1], tensors.cast(node.inputs[2], "int64")
     if not node.attributes.get("include_last_offset"):
-        offsets = stock.concatenate([offsets, tensor_of([tensors.product(shape(ids))])], 0)
+        offsets = tensors.concatenate([offsets, tensor_of([tensors.product(shape(ids))])], 0)
     mode = ("sum", "mean", "max")[node.choice("mode", (1, 0, 2))]
     return relay_ops.embedding_bag(x, tensors.reshape(ids, [-1]), offsets, mode)

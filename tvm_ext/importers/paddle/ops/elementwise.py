@@ -58,8 +58,8 @@ _BINARY: dict[str, Any] = {
     "elementwise_max": activations.extreme,
     "elementwise_min": functools.partial(activations.extreme, smallest=True),
     "elementwise_pow": arithmetic.power,
-    "equal": stock.equal,
-    "not_equal": stock.not_equal,
+    "equal": arithmetic.equal,
+    "not_equal": lambda a, b: tensors.negated(arithmetic.equal(a, b)),
     "less_than": stock.less,
     "less_equal": stock.less_equal,
     "greater_than": stock.greater,
@@ -200,11 +200,15 @@ def _arg_reduce(node: PaddleOp) -> Node:
 
 @converter("p_norm", lod_from=None)
 def _p_norm(node: PaddleOp) -> Node:
-    x, p, keep = node.floats(), node.attribute("porder", 2.0), node.attribute("keepdim", False)
-    at = None if node.attribute("asvector", False) else tensors.axis(x, node.attribute("axis", -1))
+    given, p, keep = node.floats(), node.attribute("porder", 2.0), node.attribute("keepdim", False)
+    x, axes = stock.abs(tensors.widened(given)), list(range(given.rank))
+    if not node.attribute("asvector", False):
+        axes = [tensors.axis(x, node.attribute("axis", -1))]
     if math.isinf(p):
-        return (stock.max if p > 0 else stock.min)(stock.abs(x), at, keep)
-    if p == 0:
-        return stock.sum(stock.cast(stock.not_equal(x, scalar(0, x)), tensors.dtype(x)), at, keep)
-    total = stock.sum(stock.power(stock.abs(x), scalar(p, x)), at, keep)
-    return stock.power(total, scalar(1 / p, x))
+        norm = reductions.largest(x, axes, keep, smallest=p < 0)
+    elif p == 0:
+        norm = reductions.total(stock.cast(stock.not_equal(x, scalar(0, x)), x.dtype), axes, keep)
+    else:
+        total = reductions.total(stock.power(x, scalar(p, x)), axes, keep)
+        norm = stock.power(total, scalar(1 / p, x))
+    return stock.cast(norm, given.dtype)

@@ -191,7 +191,11 @@ def _filler(node: PaddleOp) -> Node:
     if node.has("ValueTensor"):
         return tensors.cast(reshape(node.tensor("ValueTensor"), []), node.dtype("dtype"))
     text = node.attribute("str_value", "")  # holds the digits that a float32 loses
-    value: Any = int(text) if text.isdecimal() else float(text or node.attribute("value", 0.0))
+    value: Any = (
+        int(text)
+        if text.removeprefix("-").isdecimal()
+        else float(text or node.attribute("value", 0.0))
+    )
     return tensors.scalar(value, stock.const(0, node.dtype("dtype")))
 
 
