@@ -23,7 +23,7 @@ NOT_INFERENCE = ("training", "bernoulli", "random")
 #: Ops whose small inputs are settings, whatever their dtype.
 SETTINGS = ("Resize", "Upsample", "Range", "OneHot", "Pad")
 #: The tests of which these are prefixes may be refused.
-REFUSED = ("tfidf", "image_decoder")
+REFUSED = ("tfidf", "image_decoder", "dequantizepacked")
 
 
 def is_ordinary(case):

@@ -196,3 +196,10 @@ def test_the_tolerance_can_be_widened():
 def test_misuse(call, error, words):
     with pytest.raises(error, match=words):
         call(double())
+
+
+def test_a_tolerance_of_zero_is_exact():
+    op = double(compute=wrong_compute(lambda v: v * 2.000001))
+    assert opcheck(op, DOUBLED, checks=["values"]) == {"values": 1}
+    with pytest.raises(OpCheckError, match="values"):
+        opcheck(op, DOUBLED, checks=["values"], tolerance=0)

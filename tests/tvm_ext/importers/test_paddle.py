@@ -208,3 +208,29 @@ def test_ops_of_older_and_optimized_models():
     )
     for got, (kind, *_, want) in zip(on_graph(mod)(feeds), table, strict=True):
         np.testing.assert_allclose(got, want, 1e-5, 1e-6, err_msg=kind)
+
+
+HALVES = np.float16([[300, -400], [np.nan, 1]])
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "attributes", "wanted"),
+    [
+        ("p_norm", "X", {"porder": 2.0}, [500, np.nan]),
+        ("p_norm", "X", {"porder": np.inf}, [400, np.nan]),
+        ("equal", "X Y", {}, ~np.isnan(HALVES)),
+        ("not_equal", "X Y", {}, np.isnan(HALVES)),
+        (
+            "fill_constant",
+            "",
+            {"shape": [1], "dtype": 3, "str_value": str(-(2**53) - 1)},
+            [-(2**53) - 1],
+        ),
+    ],
+)
+def test_hard_values(kind, inputs, attributes, wanted):
+    operation = Operation(
+        kind, {slot: ["x"] for slot in inputs.split()}, {"Out": ["y"]}, attributes
+    )
+    mod = in_relay(Program({"x": Variable("x", [2, 2], 4)}, [operation], ["x"], ["y"]), {})
+    np.testing.assert_array_equal(tvm_ext.compile(mod)(HALVES), wanted)

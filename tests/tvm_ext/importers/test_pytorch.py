@@ -220,6 +220,8 @@ def test_an_exported_program_and_a_trace_know_their_inputs():
     program = torch.export.export(module, (x,))
     mod, _ = tvm_ext.from_pytorch(program, [("signal", ((1, 2, 5), "float32"))])
     assert "ext.max_pool" in mod.astext()
+    narrow, _ = tvm_ext.from_pytorch(program, [("signal", ((1, 2, 5), "float16"))])
+    assert narrow["main"].params[0].checked_type.dtype == "float16"
     for source, name in ((mod, "signal"), (torch.jit.trace(module, x), "input")):
         np.testing.assert_array_equal(tvm_ext.compile(source).run({name: x})[0], module(x))
 
