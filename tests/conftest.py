@@ -1,6 +1,7 @@
 """Settings that every test needs."""
 
 import contextlib
+import gc
 import importlib.util
 import os
 import sys
@@ -22,6 +23,12 @@ def pytest_collection_modifyitems(config, items):
     waiting = rotation.waiting(slow, rotation.this_turn(config.rootpath))
     config.hook.pytest_deselected(items=[item for item in items if item.nodeid in waiting])
     items[:] = [item for item in items if item.nodeid not in waiting]
+
+
+def pytest_collection_finish():
+    """A build makes millions of objects, and each full collection would walk PyTorch's again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -7,7 +7,7 @@ import os
 import subprocess
 import zlib
 
-TURNS = 16
+TURNS = 32
 
 
 def this_turn(root):

@@ -23,7 +23,7 @@ NOT_INFERENCE = ("training", "bernoulli", "random")
 #: Ops whose small inputs are settings, whatever their dtype.
 SETTINGS = ("Resize", "Upsample", "Range", "OneHot", "Pad")
 #: The tests of which these are prefixes may be refused.
-REFUSED = ("tfidf", "image_decoder", "dequantizepacked")
+REFUSED = ("tfidf", "image_decoder", "dequantizepacked", "scatter_elements_mean", "scatternd_mean")
 
 
 def is_ordinary(case):

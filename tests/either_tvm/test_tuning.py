@@ -13,7 +13,7 @@ from topi_ext.compat import HAS_RELAY
 from tvm_ext.cli import main
 from tvm_ext.logs.files import Contents, Status
 from tvm_ext.serving import Model
-from tvm_ext.tuning import layers, subject
+from tvm_ext.tuning import layers, session, subject
 
 PROTO = parse(
     "g (float[n,16,12,12] x) => (y) { c = Conv <group = 16> (x, d)  y = Conv (c, w) }",
@@ -113,7 +113,8 @@ def test_an_interrupt_leaves_the_winners_in_force(tmp_path, monkeypatch):
     assert methods_of(tvm_ext.compile(PROTO, log=tmp_path / "log")) == ["depthwise+direct"]
 
 
-def test_a_decoder_is_tuned_on_a_made_up_prompt(tmp_path):
+def test_a_decoder_is_tuned_on_a_made_up_prompt(tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "_share_of_tasks", lambda *_: 0)
     options = OPTIONS | {"inputs": None, "trials": 1}
     report = tvm_ext.tune(decoders.genai(0), log=tmp_path / "log", **options)
     assert not report.note and any("matmul" in row.task for row in report.rows)

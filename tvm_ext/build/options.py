@@ -13,7 +13,7 @@ from relay_ops.graph.rewriting import Graph
 from ..importers.recipes import indexing
 from ..serving.signature import Spec
 
-PAST, _PRESENT = "past_key_values.", "present."
+_PAST, _PRESENT = "past_key_values.", "present."
 
 
 def _number_of(option: str, name: str, kind: str, names: Sequence[str]) -> int:
@@ -29,7 +29,7 @@ def state_pairs(
     if not isinstance(state, Mapping | None):
         raise TypeError(f"state must map inputs to outputs, not be a {type(state).__name__}")
     given, made = ([each.name for each in specs] for specs in (inputs, outputs))
-    usual = {x: _PRESENT + x.removeprefix(PAST) for x in given if x.startswith(PAST)}
+    usual = {x: _PRESENT + x.removeprefix(_PAST) for x in given if x.startswith(_PAST)}
     pairs = []
     for past, present in (usual if state is None else state).items():
         if state is None and present not in made:

@@ -5,7 +5,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +18,6 @@ from topi_ext.conv.methods import Allowed
 from .. import samples
 from ..build import compiling
 from ..build.interrupts import interruptible
-from ..build.options import PAST
 from ..build.sources import Source
 from ..console import Progress
 from ..pipeline import optimize
@@ -42,6 +41,8 @@ class Subject:
     allowed: Allowed
     given: Mapping[str, Any]
     threads: int | None
+    #: `Manifest.state`, once it has been built.
+    _state: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def has_own_sizes(self) -> bool:
@@ -65,21 +66,24 @@ class Subject:
             built = compiling.build_model(
                 self.source, self.inputs, imported, self.target, self.allowed, Progress()
             )
+        self._state = built.manifest.state
         return Model(compiling.runner_of(built), self.threads)
 
     @functools.cached_property
     def feeds(self) -> dict[str, Any]:
-        """The arrays that are given, and made-up ones for the other inputs."""
+        """The arrays that are given, and made-up ones for the other inputs. For after a `build`."""
         fixed = signature.fix(self.inputs, {k: np.shape(v) for k, v in self.given.items()})
         if all(each.name in self.given for each in fixed):
             return dict(self.given)
-        named = {
-            name: 0 if each.name.startswith(PAST) else _EXTENT  # a decoder reads its prompt
-            for each in reversed(fixed)
-            for name in each.shape[1:]
-            if isinstance(name, str)
+        # A state is as a context starts it, so a decoder reads a prompt.
+        empty = {
+            name: [n if isinstance(n, int) else None for n in shape]
+            for name, (_, shape) in self._state.items()
+            if name not in self.given
         }
-        fixed = signature.fix(fixed, {}, named)
+        fixed = signature.fix(fixed, empty)
+        named = (n for each in fixed for n in each.shape[1:] if isinstance(n, str))
+        fixed = signature.fix(fixed, {}, dict.fromkeys(named, _EXTENT))
         fixed = samples.fix_batch(list(map(_with_stand_ins, fixed)))
         graph = self.source.convert(fixed)
         declared = samples.declared_samples(graph, 0) if isinstance(graph, Graph) else {}

@@ -232,5 +232,5 @@ def test_hard_values(kind, inputs, attributes, wanted):
     operation = Operation(
         kind, {slot: ["x"] for slot in inputs.split()}, {"Out": ["y"]}, attributes
     )
-    mod = in_relay(Program({"x": Variable("x", [2, 2], 4)}, [operation], ["x"], ["y"]), {})
+    mod = in_relay(Program({"x": Variable("x", [2, 2], 4)}, [operation], ["x"], ["y"]), {}, False)
     np.testing.assert_array_equal(tvm_ext.compile(mod)(HALVES), wanted)
