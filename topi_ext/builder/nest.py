@@ -119,7 +119,7 @@ class Nest:
         body = self._declared(self._threads.pop(), self._blocks.pop())
         for text in self.imports.values():
             body = tir.AttrStmt(
-                constant(0, "int32"), "pragma_import_llvm", tir.StringImm(text), body
+                constant(0, "int32"), "pragma_import_llvm", compat.string(text), body
             )
         return body
 
