@@ -39,7 +39,7 @@ class Export(NamedTuple):
     padded: bool = False
     #: The repository and name of a file on Hugging Face, to take in the place of an export.
     published: tuple[str, ...] = ()
-    #: How far the engines may differ. In 8 bits, a last digit becomes a whole step.
+    #: How far the engines may differ. Without VNNI, ONNX Runtime's products of bytes saturate.
     error: float = 1e-3
 
 
@@ -50,7 +50,7 @@ _MINILM = "Xenova/all-MiniLM-L6-v2"
 EXPORTS = {
     "all-MiniLM-L6-v2": Export("bert", "", {}, _TEXTS, published=(_MINILM, "onnx/model.onnx")),
     "the same, int8": Export(
-        "bert", "", {}, _TEXTS, published=(_MINILM, "onnx/model_quantized.onnx"), error=0.15
+        "bert", "", {}, _TEXTS, published=(_MINILM, "onnx/model_quantized.onnx"), error=0.4
     ),
     "reranker": Export("bert", "ForSequenceClassification", _SMALL, [(1, 16), (2, 512)]),
     "padded": Export("bert", "ForSequenceClassification", _SMALL, [(16, 256)], padded=True),
@@ -113,7 +113,8 @@ def race(
     """The best milliseconds of each engine, whose results must agree."""
     runs = [lambda: model.run(feeds)[0], lambda: peer.run(None, feeds)[0]]
     got, wanted = (run() for run in runs)
-    assert np.linalg.norm(got - wanted) < error * np.linalg.norm(wanted), "the engines disagree"
+    gap = np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
+    assert gap < error, f"the engines differ by {gap}"
     times = [[microseconds(run, 3) / 1e3 for run in runs] for _ in range(rounds)]
     return list(np.min(times, axis=0))
 

@@ -48,7 +48,7 @@ from .panels import Panels, is_paired, last_lanes, short_rows
 _LONG_STEP = 16
 #: So many lone rows share the arithmetic of their addresses.
 _TOGETHER = 4
-#: From so many words on, a panel for a lone row is a stream; so many sums hide its latency.
+#: From so many weights on, a panel for a lone row is a stream; so many sums hide its latency.
 _STREAM, _CHAINS = 2048, 8
 #: A sum's rounding error grows with its length, so a tile cuts a longer one of float32 in parts.
 _LONG_SUM = 512
@@ -147,11 +147,7 @@ def multiply(
         panel = replace(panel, leads=0)
     found, (operand, *others) = panel.format or FLOATS, operands
     is_one_run = not others and known(operand.count) and operand.count == 1
-    is_long = (
-        panel.format is not None
-        and is_one_run
-        and found.words(panel.depth, panel.shape.width) >= _STREAM
-    )
+    is_long = panel.format is not None and is_one_run and panel.depth * panel.shape.width >= _STREAM
     may_be_alone = is_long and most is not None and estimate(most, 1) == 1 and panel.shape.lanes > 1
     for alone in nest.branch(may_be_alone and (known(most) or equal(count, 1))):
         if alone:

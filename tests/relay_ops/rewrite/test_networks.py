@@ -9,6 +9,7 @@ import tvm
 from torch.nn import functional
 from tvm import relay
 
+import relay_ops
 import tvm_ext
 from tests.executors import HOST, as_module, on_aot, on_graph, on_vm
 from tests.networks import BLOCKS, Both, Network
@@ -216,3 +217,14 @@ def test_a_library_target_keeps_stocks_layers():
     net = Network(0)
     mod = as_module([net.conv(net.input(1, 3, 8, 8)).expr])
     assert "nn.conv2d" in tvm_ext.optimize(mod, tvm.target.Target("llvm -libs=cblas")).astext()
+
+
+def test_one_row_of_a_dynamic_product_of_4_bits_has_a_tile_of_its_own(monkeypatch):
+    heights, real = [], _Product.at_once
+    monkeypatch.setattr(_Product, "at_once", lambda self: heights.append(self.height) or real(self))
+    blocks = map(relay.const, (seeded(32, 128, dtype="uint8"), seeded(32, 8)))
+    x = relay.var("x", shape=(relay.Any(), 256))
+    y = relay_ops.quantized_matmul(x, *blocks, bits=4, block_size=32, round_inputs=True)
+    with tvm_ext.enabled():
+        relay.vm.VMCompiler().lower(as_module([y]), "llvm -mcpu=haswell")
+    assert heights == [1, 4]
