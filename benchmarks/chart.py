@@ -35,7 +35,7 @@ def draw(panel: Any, rows: dict[str, Any]) -> None:
             texts = [f"{x:.2f}×, built in {s:.0f} s" for x, s in zip(speeds, builds, strict=True)]
             panel.bar_label(bars, texts, padding=3, fontsize=8)
     panel.set(yticks=range(len(rows)), yticklabels=list(rows), ylim=(len(rows) - 0.5, -0.5))
-    panel.margins(x=0.3)
+    panel.margins(x=0.42)
 
 
 def main() -> None:
