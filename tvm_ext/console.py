@@ -67,6 +67,12 @@ def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
     return "\n".join(line(row).rstrip() for row in rows)
 
 
+def listed(names: Sequence[str], most: int | None) -> str:
+    """Such as ``a, b +3``: the first `most` names, and how many follow."""
+    shown = ", ".join(names[:most])
+    return shown if most is None or len(names) <= most else f"{shown} +{len(names) - most}"
+
+
 def printable(text: str) -> str:
     """`text` with its control characters spelled out, so that a terminal does not act on them."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

@@ -75,9 +75,9 @@ def choose_methods(graph: Graph, cpu: Cpu, allowed: methods.Allowed) -> None:
         outputs = costs.usual(pixels)
         found = methods.options(cpu, pending.layer, outputs, allowed, not known(*pixels))
         options = {each.label: each for each in found}
-        knobs = methods.knobs(cpu, found)
-        key = _described(pending.layer, node)
-        chosen = choices.decide(key, [node], method=list(options), **knobs)
+        knobs = {"method": list(options), **methods.knobs(cpu, found)}
+        rounds = pending.layer.rounds_inputs or allowed.precision != "float32"
+        chosen = choices.decide(_described(pending.layer, node), [node], knobs, rounds)
         layer = options[chosen.pop("method")]
         layer = layer._replace(**{name: value for name, value in chosen.items() if value})
         if methods.skips_biases(layer) and not pending.stages[-1].bias.any():
@@ -117,7 +117,7 @@ def joining(cpu: Cpu) -> Rule:
         if not fits:
             return None
         key = f"{_described(last, data)}, then {_described(layer, node)}"
-        if not choices.decide(key, [data, node], fused=(pays, not pays))["fused"]:
+        if not choices.decide(key, [data, node], {"fused": (pays, not pays)})["fused"]:
             return None
         stages = [*earlier.stages, *pending.stages]
         return earlier.node_with(node, stages=stages, residual=pending.residual)

@@ -26,12 +26,14 @@ class Choices:
     marks : Whether a profile is to name the decisions that each kernel follows from; see `MARK`.
     seen : The decisions that were taken.
     used : The keys of `settings` that those have asked for.
+    may_round : Whether a layer may round to fewer bits, which amplifies any change before it.
     """
 
     settings: Mapping[str, Settings] = field(default_factory=dict)
     marks: bool = False
     seen: dict[str, Knobs] = field(default_factory=dict)
     used: set[str] = field(default_factory=set)
+    may_round: bool = False
 
     def settings_for(self, key: str) -> Settings:
         """Its own; or else those of one whose extents agree wherever both are static."""
@@ -61,10 +63,11 @@ def following(choices: Choices) -> Iterator[Choices]:
         _blocks.remove(choices)
 
 
-def decide(key: str, nodes: Sequence[Node], **knobs: Sequence[Any]) -> dict[str, Any]:
+def decide(key: str, nodes: Sequence[Node], knobs: Knobs, rounds: bool = False) -> dict[str, Any]:
     """For each knob of `nodes`: the value that is set, if it is on offer, and else the first."""
     choices = _blocks[-1] if _blocks else Choices()
     choices.seen[key], given = knobs, choices.settings_for(key)
+    choices.may_round |= rounds
     for node in nodes if choices.marks else ():
         node.layers = (*node.layers, MARK + key)
     return {

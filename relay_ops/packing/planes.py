@@ -32,7 +32,8 @@ def keeping(cpu: Cpu) -> Rule:
         back = all(order_of(reader) == to_first for reader in node.readers)
         if not (first and _is_plain(pending) and (back or chosen.outputs <= inputs)):
             return None
-        layer = chosen.plain._replace(inputs=inputs, groups=groups)
+        layer = chosen._replace(method="direct", operand_dtype="float32", storage=(), tiles=())
+        layer = layer._replace(inputs=inputs, groups=groups)
         alone = data is None or len(data.readers) == 1
         moved = inputs * math.prod(layer.strides) * (inputs > 1 and alone)
         moved += layer.outputs * (layer.outputs > 1) * (1 if back else -1)

@@ -113,9 +113,9 @@ class Layer(NamedTuple):
         return " ".join(filter(None, parts))
 
     @property
-    def plain(self) -> "Layer":
-        """A layer of floats, as a direct one in float32."""
-        return self._replace(method="direct", operand_dtype="float32", storage=(), tiles=())
+    def rounds_inputs(self) -> bool:
+        """Whether it multiplies inputs that have been rounded to integers."""
+        return bool(self.quantized_input or self.format.rounded)
 
     @property
     def rounds_operands(self) -> bool:

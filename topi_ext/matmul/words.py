@@ -1,8 +1,8 @@
 """Products of narrow numbers, which the tile takes in words of 32 bits.
 
-A word is four bytes where the target has a dot product of bytes, and two int16 elsewhere. The
-byte products of plain AVX2 would saturate on whole bytes. Those are exact. Two bfloat16 make a
-word too, and are summed in float32.
+A word is four bytes where the target has a dot product of bytes, and two int16 elsewhere. Both
+are exact, which the byte product of plain AVX2 is not: it saturates. Two bfloat16 make a word too,
+and are summed in float32.
 """
 
 from collections.abc import Sequence

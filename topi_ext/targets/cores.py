@@ -1,7 +1,7 @@
 """One record for each family of cores: all that the cost rules know of a CPU beyond its vectors.
 
-Zen's were fitted on whole networks. The others have the sizes and rates that their makers publish,
-and are otherwise Zen's.
+Zen's were fitted on whole networks. The others have the cache sizes that their makers publish. Their
+rates are Zen's, or where they differ, estimates that no measurement has checked.
 """
 
 import re
@@ -48,13 +48,7 @@ class Core:
 
 FAMILIES = (
     Core("Zen 1 to 3", "znver[1-3]$", 512, follows_walks=True),
-    Core(
-        "Zen 4 and later",
-        "znver",
-        1024,
-        gains_by_bfloat16=True,
-        follows_walks=True,
-    ),
+    Core("Zen 4 and later", "znver", 1024, gains_by_bfloat16=True, follows_walks=True),
     Core("Skylake server", "skylake[-_]avx512|skx|cascadelake|cooperlake", 1024, cold_bytes=3.5),
     Core("Ice Lake server", "icelake[-_]server", 1280, cold_bytes=3.5, pass_cycles=2),
     Core("Sapphire Rapids and later", r"\w+rapids", 2048, cold_bytes=3.5, pass_cycles=2),

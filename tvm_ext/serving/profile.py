@@ -11,7 +11,7 @@ from relay_ops.infer_shape import Type
 from relay_ops.op import registered_ops
 
 from .. import files
-from ..console import table
+from ..console import listed, table
 from . import work
 from .backend import Call
 from .manifest import KernelInfo, Manifest
@@ -97,16 +97,12 @@ class Profile:
         return f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>{notes}'
 
     def _cells(self, most: int | None) -> list[list[str]]:
-        def names(each: Sequence[str]) -> str:
-            more = len(each) - len(each[:most])
-            return ", ".join(each[:most]) + f" +{more}" * bool(more)
-
         def cells(row: KernelTime) -> list[str]:
             rate = "" if row.gbytes is None else f"{row.gbytes:.1f} GB/s"
             rate = rate if row.gflops is None else f"{row.gflops:.1f} GFLOP/s"
-            ops = names(row.ops) + f" ({row.calls} calls)" * (row.calls > 1)
+            ops = listed(row.ops, most) + f" ({row.calls} calls)" * (row.calls > 1)
             times = f"{row.us:.1f}", f"{row.share:.1%}"
-            return [*times, rate, ops, row.method, row.output, names(row.layers)]
+            return [*times, rate, ops, row.method, row.output, listed(row.layers, most)]
 
         slowest_first = sorted(self.rows, key=lambda row: -row.us)
         return [*map(cells, slowest_first), [f"{self.us:.1f}", "", "", "total", "", "", ""]]

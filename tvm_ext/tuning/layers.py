@@ -16,6 +16,7 @@ import numpy as np
 from relay_ops.packing.choices import MARK, Choices, Knobs, Settings, following
 
 from ..build.interrupts import interruptible
+from ..console import listed
 from ..errors import cause_of
 from ..logs.files import Decision, Log, Status
 from ..serving import Model
@@ -53,9 +54,8 @@ class _Group:
     @property
     def label(self) -> str:
         """The names of its layers, and what the first of them is."""
-        more = len(self.names) - _MOST_NAMES
-        names = ", ".join(self.names[:_MOST_NAMES]) + f" +{more}" * (more > 0)
-        return f"{names} ({next(iter(self.knobs))})" if names else next(iter(self.knobs))
+        first = next(iter(self.knobs))
+        return f"{listed(self.names, _MOST_NAMES)} ({first})" if self.names else first
 
     def moves(self) -> Iterator[_Move]:
         """Those that are untried. Knobs take turns, since each has its likeliest values first."""
@@ -110,7 +110,14 @@ class LayerTuner:
     def __init__(self, subject: Subject, log: Log, budget: Budget) -> None:
         self.subject, self.log, self.budget, choices = subject, log, budget, Choices(marks=True)
         self.default = subject.build(following(choices))
-        self._outputs = self.default.run(subject.feeds)
+        first, again = (self.default.run(subject.feeds) for _ in range(2))
+        #: By position, the outputs that a candidate must match: floats that repeat in each call.
+        self._wanted = {
+            at: each
+            for at, each in enumerate(first)
+            if each.dtype.kind == "f" and np.array_equal(each, again[at], equal_nan=True)
+        }
+        self._tolerance = _NARROW_TOLERANCE if choices.may_round else _TOLERANCE
         #: The kernels of the default.
         self.profile = self.default.profile(subject.feeds)
         self.groups = _groups(self.profile.rows, choices.seen)
@@ -184,10 +191,8 @@ class LayerTuner:
     @interruptible
     def _ratios(self, settings: Mapping[str, Settings], care: int = 1) -> dict[_Group, float]:
         """The time of each group under `settings`, as a share of the default's."""
-        model, feeds = (
-            self.subject.build(following(Choices(settings, marks=True))),
-            self.subject.feeds,
-        )
+        model = self.subject.build(following(Choices(settings, marks=True)))
+        feeds = self.subject.feeds
         self._check(model)
         old, new = by_turns(lambda each: each.profile(feeds, 1).rows, [self.default, model], care)
         return {
@@ -196,21 +201,13 @@ class LayerTuner:
         }
 
     def _check(self, model: Model) -> None:
-        """Floats must agree with the default's, unless those differ from call to call."""
-        feeds = self.subject.feeds
-        is_narrow = any("quantized" in key or " uint" in key for key in self.settings)
-        is_narrow |= self.subject.allowed.precision != "float32"
-        runs = self._outputs, self.default.run(feeds), model.run(feeds)
-        for wanted, again, found in zip(*runs, strict=True):
-            if (
-                wanted.dtype.kind == "f"
-                and wanted.shape == found.shape
-                and np.array_equal(wanted, again, True)
-            ):
-                tolerance = _NARROW_TOLERANCE if is_narrow else _TOLERANCE
-                scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-                if not np.allclose(found, wanted, 0, tolerance * scale, equal_nan=True):
-                    raise ValueError("wrong results")
+        outputs = model.run(self.subject.feeds)
+        for at, wanted in self._wanted.items():
+            found, scale = outputs[at], np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            if found.shape != wanted.shape:  # it depends on the data, and so on roundings
+                continue
+            if not np.allclose(found, wanted, 0, self._tolerance * scale, equal_nan=True):
+                raise ValueError("wrong results")
 
     def conclude(self, kept: bool) -> None:
         """Write to the log and the report what builds are to follow: the winners, if `kept`."""

@@ -67,11 +67,8 @@ def tune(
     winograd, precision : As in the build that will use the log.
     inputs : By name, arrays to run it on, which leave its shapes dynamic. The rest is made up.
     """
-    allowed, target, shapes = (
-        Allowed(winograd, precision),
-        targets.resolve(target),
-        dict(shapes or {}),
-    )
+    allowed, target = Allowed(winograd, precision), targets.resolve(target)
+    shapes = dict(shapes or {})
     source = open_source((mod, params) if params else mod, example, shapes)
     subject = Subject(
         source, fixed_inputs(source.inputs, shapes), target, allowed, inputs or {}, threads
@@ -95,10 +92,11 @@ def run(
     log, report = Log(path), budget.report
     layers = _layer_tuner(subject, log, budget) if is_local_cpu else None
     share = 1 if layers is None else _share_of_tasks(layers, all_tasks)
+    reserved = share * budget.seconds if share >= _LEAST_SHARE else 0
     try:
         if layers:
-            layers.search((1 - share * (share >= _LEAST_SHARE)) * budget.seconds)
-        if HAS_RELAY and share and (share >= _LEAST_SHARE or budget.spent < budget.seconds):
+            layers.search(budget.seconds - reserved)
+        if HAS_RELAY and share and (reserved or budget.spent < budget.seconds):
             from .tasks.session import tune_tasks
 
             tune_tasks(subject, log, budget, all_tasks, tracker, with_layers=layers is None)

@@ -6,6 +6,7 @@ import numpy as np
 
 from relay_ops.graph import stock
 from relay_ops.graph.nodes import Node
+from topi_ext import vectors
 
 from .. import tensors
 from ..tensors import cast, dtype, scalar
@@ -13,7 +14,7 @@ from ..tensors import cast, dtype, scalar
 
 def is_float(x: Node) -> bool:
     """Whether it holds floats."""
-    return "float" in dtype(x)
+    return vectors.is_float(dtype(x))
 
 
 def equal(a: Node, b: Node) -> Node:

@@ -10,6 +10,7 @@ from tvm.autotvm.task import Task
 from relay_ops.attributes import from_strings
 from relay_ops.hosts.relay.optimize import optimize
 from relay_ops.hosts.relay.templates import quiet, template_of
+from relay_ops.ops.conv.packed import packed_conv_op, packed_matmul_op
 from relay_ops.workarounds.autotvm_features import is_static
 from topi_ext.conv.layers import Layer
 from topi_ext.conv.methods import USUAL, Allowed
@@ -59,8 +60,10 @@ def _attributes(task: Task) -> dict[str, Any]:
 
 def layers_of(task: Task) -> list[Layer]:
     """Those that it computes, if it is a packed op."""
-    is_packed = task.name.startswith("ext.packed_")
-    return [Layer(*each) for each in _attributes(task).get("layers", ())] if is_packed else []
+    template = template_of(task)
+    if template is None or template.op not in (packed_conv_op, packed_matmul_op):
+        return []
+    return [Layer(*each) for each in _attributes(task)["layers"]]
 
 
 def label(task: Task) -> str:
