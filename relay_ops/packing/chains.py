@@ -16,7 +16,7 @@ from topi_ext.window import Slide
 from ..graph.nodes import Node
 from ..graph.rewriting import Graph, Rule, rule
 from ..rewrite import channels
-from . import choices, narrow
+from . import choices, narrow, zeros
 from .pending import PendingKernel, Stage
 
 #: The code of a max pool in a chain grows with its taps.
@@ -73,7 +73,8 @@ def choose_methods(graph: Graph, cpu: Cpu, allowed: methods.Allowed) -> None:
         pending = PendingKernel.of(node)
         pixels = node.shape[1:-1] if not pending.layer.is_pointwise else [product(node.shape[:-1])]
         outputs = costs.usual(pixels)
-        found = methods.options(cpu, pending.layer, outputs, allowed, not known(*pixels))
+        has_zeros = zeros.may_skip(pending)
+        found = methods.options(cpu, pending.layer, outputs, allowed, not known(*pixels), has_zeros)
         options = {each.label: each for each in found}
         knobs = {"method": list(options), **methods.knobs(cpu, found)}
         rounds = pending.layer.rounds_inputs or allowed.precision != "float32"

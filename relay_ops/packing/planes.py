@@ -33,7 +33,7 @@ def keeping(cpu: Cpu) -> Rule:
         if not (first and _is_plain(pending) and (back or chosen.outputs <= inputs)):
             return None
         layer = chosen._replace(method="direct", operand_dtype="float32", storage=(), tiles=())
-        layer = layer._replace(inputs=inputs, groups=groups)
+        layer = layer._replace(inputs=inputs, groups=groups, sparse=False)
         alone = data is None or len(data.readers) == 1
         moved = inputs * math.prod(layer.strides) * (inputs > 1 and alone)
         moved += layer.outputs * (layer.outputs > 1) * (1 if back else -1)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 from ..matmul.panels import USUAL_ROWS, beats_weaving, product_cycles
+from ..matmul.sparse import Band
 from ..scalar import Int, estimate, evened
 from ..targets.cpu import Cpu
 from ..vectors import fitting_lanes
@@ -32,6 +33,8 @@ _TILE_STEPS, _POINT_STEPS = 4, 2
 _OUTPUT_PASSES = 3
 #: How much longer it takes if its smallest box does not stay in the cache.
 _SPILLED = 1.15
+#: The share of its inputs that a sparse layer is taken to multiply.
+_NONZERO = 0.55
 
 
 def usual(extents: Sequence[Int]) -> list[int]:
@@ -89,6 +92,11 @@ def is_narrow(cpu: Cpu, layer: Layer, outputs: Sequence[Int]) -> bool:
     return layer.method == "direct" and layer.groups == 1 and few_inputs and few_outputs
 
 
+def band_of(cpu: Cpu, layer: Layer) -> Band | None:
+    """The panels that it takes at once, if it skips zeros."""
+    return Band.best(cpu, layer.panels) if layer.sparse else None
+
+
 def waiting(cpu: Cpu, layer: Layer) -> int:
     """The cycles in which its weights arrive, if they are cold."""
     return round(4 * layer.size / cpu.core.cold_bytes)
@@ -109,6 +117,10 @@ def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
         steps = layer.depth // fitting_lanes(lanes, layer.joined * layer.inputs // layer.groups)
         steps += _TILE_STEPS
     work = product_cycles(cpu, layer.panels, rows) * steps * layer.groups
+    if band := band_of(cpu, layer):
+        run = layer.joined * layer.inputs
+        chunks = layer.depth // run * math.ceil(run / band.depth)
+        work = rows * band.cycles(_NONZERO * layer.depth, chunks)
     if layer.cuts and 4 * points_per_pixel(layer) * least_box(layer, outputs) > cpu.cache_bytes:
         work *= _SPILLED
     work = max(work, waiting(cpu, layer)) + 0.15 * min(work, waiting(cpu, layer))

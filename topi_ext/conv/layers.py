@@ -61,6 +61,8 @@ class Layer(NamedTuple):
     tiles : Of a ``winograd`` layer: the outputs and taps of its `Transform` along each axis.
     height, share : The rows of its register tile, and the share of the cache that a box takes. At
         0, a rule picks them.
+    sparse : Whether a direct layer of one group may skip the zeros of its input. Its weights must
+        then be finite floats.
     """
 
     method: str
@@ -83,6 +85,7 @@ class Layer(NamedTuple):
     tiles: tuple[tuple[int, int], ...] = ()
     height: int = 0
     share: float = 0
+    sparse: bool = False
 
     @property
     def stored(self) -> tuple[Any, ...]:
@@ -94,7 +97,7 @@ class Layer(NamedTuple):
     def label(self) -> str:
         """Its method, as a profile shows it."""
         sides = "x".join(str(outputs) for outputs, _ in self.tiles)
-        return self.method + sides + "-bfloat16" * self.rounds_operands
+        return ("sparse" if self.sparse else self.method) + sides + "-bfloat16" * self.rounds_operands
 
     @property
     def description(self) -> str:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..matmul import rounded, words
+from ..matmul import rounded, sparse, words
 from ..matmul.panels import USUAL_ROWS, choose_panels, most_rows, tile_rows, widest_panel
 from ..scalar import Bool, Int, ceil_div, product
 from ..targets.cpu import Cpu
@@ -98,11 +98,17 @@ def _is_far(cpu: Cpu, layer: Layer) -> bool:
 
 
 def options(
-    cpu: Cpu, layer: Layer, outputs: Sequence[int], allowed: Allowed, dynamic: bool = False
+    cpu: Cpu,
+    layer: Layer,
+    outputs: Sequence[int],
+    allowed: Allowed,
+    dynamic: bool = False,
+    has_zeros: bool = False,
 ) -> list[Layer]:
     """`layer` with each method that suits it, and that method's panels; the quickest first.
 
-    If it is `dynamic`, `outputs` are only likely extents.
+    If it is `dynamic`, `outputs` are only likely extents. If its input `has_zeros`, as after a
+    ReLU, and its weights are finite, it may skip those.
     """
     if special := _special(cpu, layer, outputs):
         return [special]
@@ -122,6 +128,8 @@ def options(
         ]
     if allowed.winograd and layer.method == "direct" and not layer.quantized_input:
         found += [x for x in map(paneled, _tilings(layer)) if _fits(cpu, x, outputs, dynamic)]
+    if has_zeros:
+        found += _skipping(cpu, found[0], outputs)
     found.sort(key=cycles)
     labelled: dict[str, Layer] = {}
     for each in found:
@@ -142,6 +150,15 @@ def knobs(cpu: Cpu, options: Sequence[Layer]) -> dict[str, list[float]]:
         found["vectors"] = [0, *sorted(others, key=lambda n: abs(n - layer.vectors) or most)]
         found["height"] = [0, *range(most_rows(cpu, layer.vectors), 3, -1)][:_MOST_HEIGHTS]
     return found | {"share": [0, 0.7, 0.15, 2]}
+
+
+def _skipping(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> Iterator[Layer]:
+    """`layer` as a sparse one, with each width of a panel that makes bands."""
+    is_plain = layer.method == "direct" and layer.groups == 1 and layer.operand_dtype == "float32"
+    if is_plain and not layer.quantized_input and math.prod(outputs) >= sparse.LEAST_ROWS:
+        for vectors in dict.fromkeys([layer.vectors, *range(2, widest_panel(cpu) + 1)]):
+            if costs.band_of(cpu, option := layer._replace(sparse=True, vectors=vectors)):
+                yield option
 
 
 def _tilings(layer: Layer) -> Iterator[Layer]:

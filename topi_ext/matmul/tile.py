@@ -115,7 +115,7 @@ class Finish:
 
 
 @dataclass(frozen=True)
-class _Block:
+class Block:
     """Part of the depth: `length` elements from `first` on, of some `runs`."""
 
     runs: tuple[Int, Int]
@@ -124,6 +124,11 @@ class _Block:
     #: Its first row of weights, and about how many it has.
     line: Int
     size: Int
+
+    @classmethod
+    def whole(cls, operand: Operand, depth: Int = 0) -> "Block":
+        """All of `operand`, in a panel of `depth` rows."""
+        return cls((0, operand.count), 0, operand.length, 0, depth)
 
 
 def multiply(
@@ -154,13 +159,47 @@ def multiply(
             _Product(nest, cpu, operands, 1, 1, panel, finish, is_alone=True).at_once()
             continue
         product = _Product(nest, cpu, operands, count, height, panel, finish)
-        limit = cpu.cache_bytes // (4 * 4 * panel.shape.width)
+        limit = _held_rows(cpu, panel.shape)
         deep = not others and operand.count is not None and estimate(panel.depth, 0) > limit
         tall = most is not None and estimate(most, height + 1) > height
         if deep and tall and not (found.rounded or product.is_dot(operand)):
-            product.in_blocks(_blocks(nest, operand, limit, found.block or 1), most)
+            limit = part_rows(cpu, panel.shape) if product.is_float else limit
+            product.in_blocks(blocks(nest, operand, limit, found.block or 1), most)
         else:
             product.at_once()
+
+
+def _held_rows(cpu: Cpu, shape: Panels) -> int:
+    """So many rows of a panel stay in the cache while all tiles read them."""
+    return cpu.cache_bytes // (4 * 4 * shape.width)
+
+
+def part_rows(cpu: Cpu, shape: Panels) -> int:
+    """The most products of float32 in one operand that are summed apart from the others."""
+    return min(_held_rows(cpu, shape), _LONG_SUM)
+
+
+def finish_rows(
+    nest: Nest,
+    finish: Finish,
+    first: Int,
+    count: Int,
+    sums: Callable[[Int], Sequence[Expr]],
+    in_pairs: bool,
+) -> None:
+    """Finish `count` rows from `first` on, whose `sums` are counted from 0.
+
+    Narrow rows should come `in_pairs`, so that the long chains of an activation overlap.
+    """
+    together = 2 if in_pairs else 1
+    for step in nest.range(ceil_div(count, together)):
+        rows = [step * together, minimum(step * together + 1, count - 1)][:together]
+        values = [each for row in rows for each in sums(row)]
+        ready = iter(finish.ready(values))
+        for row in rows:
+            store = finish.row(first + row)
+            for vector in range(len(values) // together):
+                store(vector, next(ready))
 
 
 def _paired(nest: Nest, panel: Panel, finish: Finish) -> tuple[Panel, Finish]:
@@ -179,7 +218,7 @@ def _paired(nest: Nest, panel: Panel, finish: Finish) -> tuple[Panel, Finish]:
     return replace(panel, shape=Panels(2 * lanes, 2 * lanes, 1)), replace(finish, row=row)
 
 
-def _blocks(nest: Nest, operand: Operand, limit: int, grain: int) -> Iterator[_Block]:
+def blocks(nest: Nest, operand: Operand, limit: int, grain: int = 1) -> Iterator[Block]:
     """Blocks of at most `limit` rows of weights: several short runs, or a piece of a long one."""
     piece = ceil_div(evened(operand.length, limit), grain) * grain
     together = evened(operand.count, max(limit // operand.length, 1))
@@ -188,7 +227,7 @@ def _blocks(nest: Nest, operand: Operand, limit: int, grain: int) -> Iterator[_B
         for part in nest.range(ceil_div(operand.length, piece)):
             first, even = part * piece, operand.length % piece == 0
             length = piece if even else nest.keep(minimum(operand.length - first, piece))
-            yield _Block(runs, first, length, runs[0] * operand.length + first, piece * together)
+            yield Block(runs, first, length, runs[0] * operand.length + first, piece * together)
 
 
 @dataclass
@@ -209,6 +248,7 @@ class _Product:
         #: Where each vector of a row starts.
         self.columns = range(0, self.width, self.lanes)
         self.inputs = self.operands[0].array.dtype
+        self.part_rows = part_rows(self.cpu, self.panel.shape)
         panel, self.format = self.panel, self.panel.format or FLOATS
         self.is_float = self.inputs == "float32"
         is_real = self.is_float or self.inputs == words.BFLOAT16 or self.format.rounded
@@ -236,7 +276,7 @@ class _Product:
         nest, finish, vectors = self.nest, self.finish, len(self.columns)
         # In a taller tile, LLVM spends a shuffle or a gather on each input of a narrow vector.
         is_plain = self.is_float and self.format == FLOATS and not self.is_alone
-        is_short = finish.short and estimate(self.panel.depth, 0) <= _LONG_SUM
+        is_short = finish.short and estimate(self.panel.depth, 0) <= self.part_rows
         if finish.trims and is_short and self.height == 1 and is_plain:
             last = last_lanes(self.cpu, self.panel.shape)
             self.spans[-1] = self.width - last, last
@@ -258,14 +298,14 @@ class _Product:
                 nest.store(spill, at * self.lanes, value)
             self._finish_from(spill, rows[0], minimum(self.count - rows[0], self.height))
 
-    def in_blocks(self, blocks: Iterator[_Block], most: Int) -> None:
+    def in_blocks(self, parts: Iterator[Block], most: Int) -> None:
         """All tiles take one block of the depth, and keep their sums in memory for the next."""
         nest, height, width = self.nest, self.height, self.width
         kept = nest.scratch((most + height) * width, self.dtype, "partial")
         for row in nest.range(self.tiles * height):
             for column in self.columns:
                 nest.store(kept, row * width + column, self._bias(column, self.lanes))
-        for block in blocks:
+        for block in parts:
             self._widen(block.line, block.size)
             for tile in nest.range(self.tiles):
                 places = [
@@ -354,7 +394,7 @@ class _Product:
         """Add the products of the whole depth."""
         nest, (operand, *others), depth = self.nest, self.operands, self.panel.depth
         is_plain = self.is_float and not (others or self.is_alone or self.is_dot(operand))
-        if not (is_plain and known(depth, operand.count, operand.length) and depth > _LONG_SUM):
+        if not (is_plain and known(depth, operand.count, operand.length) and depth > self.part_rows):
             self._add(sums, tile, rows)
             return
         totals, zeros = list(chain(*sums)), constant(0, "float32", self.lanes)
@@ -362,7 +402,7 @@ class _Product:
         places = range(0, len(totals) * self.lanes, self.lanes)
         for at, total in zip(places, totals, strict=True):
             nest.store(earlier, at, total.value)
-        for block in _blocks(nest, operand, _LONG_SUM, 1):
+        for block in blocks(nest, operand, self.part_rows):
             parts = [[nest.variable(zeros) for _ in row] for row in sums]
             self._add(parts, tile, rows, block)
             for at, part in zip(places, chain(*parts), strict=True):
@@ -375,8 +415,8 @@ class _Product:
         sums: Sums,
         tile: Int,
         rows: Sequence[Int],
-        part: _Block | None = None,
-        held: _Block | None = None,
+        part: Block | None = None,
+        held: Block | None = None,
     ) -> None:
         """Add the products of `part` of the depth.
 
@@ -396,7 +436,7 @@ class _Product:
         share = minimum(ceil_div(pitch, maximum(self.tiles, 1)), LINE_BYTES // 4)
         pace = nest.keep(select(self.tiles > 1, share, 0) * panel.leads)
         for operand in self.operands:
-            block = part or _Block((0, operand.count), 0, operand.length, 0, panel.depth)
+            block = part or Block.whole(operand, panel.depth)
             top, size = (held.line, held.size) if held else (0, panel.depth)
             beyond = panel.start + (top + size) * pitch
             starts = [nest.keep(operand.start(row) + block.first * operand.step) for row in rows]
@@ -515,14 +555,11 @@ class _Product:
                     total.set(self.add(splat(shuffle([group], [lane]), lanes), weight, total.value))
 
     def _finish_from(self, sums: Array, first: Int, count: Int) -> None:
-        """Narrow rows come two at a time, so that the long chains of an activation overlap."""
-        nest, scaled, vectors = self.nest, self._scaling(), len(self.columns)
-        together = 2 if vectors <= 2 and self.height > 1 else 1
-        for step in nest.range(ceil_div(count, together)):
-            rows = [step * together, minimum(step * together + 1, count - 1)][:together]
-            places = (row * self.width + column for row in rows for column in self.columns)
-            ready = iter(self.finish.ready(scaled([sums.load(at, self.lanes) for at in places])))
-            for row in rows:
-                store = self.finish.row(first + row)
-                for vector in range(vectors):
-                    store(vector, next(ready))
+        scaled = self._scaling()
+
+        def row(number: Int) -> Sequence[Expr]:
+            places = (number * self.width + column for column in self.columns)
+            return scaled([sums.load(at, self.lanes) for at in places])
+
+        in_pairs = len(self.columns) <= 2 and self.height > 1
+        finish_rows(self.nest, self.finish, first, count, row, in_pairs)

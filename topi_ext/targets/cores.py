@@ -17,6 +17,7 @@ class Core:
     family : Its name.
     cpus : Matches the start of each ``-mcpu`` that belongs to it.
     cache_kib : The size of the largest cache that it has to itself.
+    near_kib, near_cycles : The size of its first cache, and how long a vector takes from there.
     cold_bytes : What it gets of weights that are in no cache.
     vector_cycles : How long a vector takes to come from its own cache.
     units, latency : The multiply-adds that it starts, and the cycles that each takes.
@@ -30,6 +31,8 @@ class Core:
     family: str
     cpus: str
     cache_kib: int
+    near_kib: int = 32
+    near_cycles: float = 0.6
     cold_bytes: float = 4
     vector_cycles: float = 2.3
     units: int = 2

@@ -131,11 +131,14 @@ def even_ways(panels: int, tasks: Int) -> Int:
 
 
 def by_panels(
-    nest: Nest, panels: int, ways: Int, task: Int, tasks: Int
+    nest: Nest, panels: int, grain: int, ways: Int, task: Int, tasks: Int
 ) -> tuple[tuple[Int, Int], Int, Int]:
     """Threads share the panels in so many `ways`, which divide `tasks`, and the rows from there on.
 
-    Gives a task's range of panels, and its number among those that share the rows, and theirs.
+    Gives a task's range of panels, which starts at a multiple of `grain`; its number among those
+    that share the rows; and theirs.
     """
-    first, stop = map(nest.keep, part_of(panels, remainder(task, ways), ways))
+    first, stop = part_of(ceil_div(panels, grain), remainder(task, ways), ways)
+    stop = minimum(stop * grain, panels) if panels % grain else stop * grain
+    first, stop = nest.keep(first * grain), nest.keep(stop)
     return (first, stop), nest.keep(quotient(task, ways)), nest.keep(quotient(tasks, ways))

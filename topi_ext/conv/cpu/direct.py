@@ -114,6 +114,12 @@ def group_of(layer: Layer, index: Int) -> Sequence[Int]:
     return unravel(index, [layer.groups, layer.panels.count]) if layer.groups > 1 else (0, index)
 
 
+def channel_of(layer: Layer, index: Int, vector: Int) -> Int:
+    """The first output of a vector of panel `index`."""
+    group, panel = group_of(layer, index)
+    return group * layer.panels.columns + layer.panels.column(panel, vector)
+
+
 @dataclass(frozen=True)
 class Convolution:
     """The rows of `table`, read from `patch`, going into `sink` in tiles of `height` rows."""
@@ -129,8 +135,14 @@ class Convolution:
 
     def panel(self, index: Int, stop: Int) -> None:
         """Emit panel `index`, of those before `stop`."""
-        nest, layer, table, sink = self.nest, self.weights.layer, self.table, self.sink
-        shape, (group, panel) = layer.panels, group_of(layer, index)
+        operands = self.operands(group_of(self.weights.layer, index)[0])
+        finish, count, most = self.finish(index), self.table.count, self.table.most
+        weights = self.weights.panel(index, select(index + 1 < stop, 1, 0))
+        multiply(self.nest, self.cpu, operands, count, self.height, weights, finish, most)
+
+    def operands(self, group: Int) -> list[Operand]:
+        """The rows of a group: one operand for each run of channels."""
+        nest, layer, table = self.nest, self.weights.layer, self.table
 
         def start(pitch: Int, first: Int, row: Int) -> Int:
             return table.source(row) * pitch + first
@@ -141,10 +153,12 @@ class Convolution:
             starts, step = partial(start, run.pitch, first), words.per_word(layer.operand_dtype)
             operands.append(Operand(run.array, starts, *self.taps(run, done), step))
             done += run.count
+        return operands
 
-        def column(vector: Int) -> Int:
-            return group * shape.columns + shape.column(panel, vector)
-
+    def finish(self, index: Int) -> Finish:
+        """What becomes of the sums of panel `index`."""
+        nest, table, sink, shape = self.nest, self.table, self.sink, self.weights.layer.panels
+        column = partial(channel_of, self.weights.layer, index)
         kept = {vector: nest.keep(column(vector)) for vector in range(shape.vectors)}
 
         def store(row: Int) -> Store:
@@ -160,6 +174,4 @@ class Convolution:
             for vector in range(0, shape.vectors, max(LINE_BYTES // 4 // shape.lanes, 1)):
                 sink.prepare(table.target(row), kept[vector])
 
-        weights = self.weights.panel(index, select(index + 1 < stop, 1, 0))
-        finish = Finish(store, sink.short, sink.ready, prepare, sink.trims)
-        multiply(nest, self.cpu, operands, table.count, self.height, weights, finish, table.most)
+        return Finish(store, sink.short, sink.ready, prepare, sink.trims)

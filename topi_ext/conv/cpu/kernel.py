@@ -13,7 +13,7 @@ from ...builder.nest import Array, Nest
 from ...builder.views import Output, View
 from ...scalar import Bool, Int, ceil_div, known, minimum, product
 from ...targets.cpu import Cpu
-from .. import methods
+from .. import costs, methods
 from ..layers import DYNAMIC, Layer
 from . import boxes, channelwise, direct, narrow, patches, requantize, sinks, transposed, winograd
 from .boxes import Box
@@ -22,6 +22,7 @@ from .plan import Plan, Step, steps_of
 from .planes import Planes
 from .requantize import Intake
 from .sinks import Sink
+from .sparse import Skipping
 
 #: More runs of channels than this are staged, since each is a loop of its own in the tile.
 _MOST_RUNS = 4
@@ -89,7 +90,8 @@ def _run(
         panels: tuple[Int, Int] = 0, plan.panel_count
         ways = plan.panel_ways(nest, batch, tasks)
         if not known(ways) or ways > 1:
-            panels, task, tasks = boxes.by_panels(nest, plan.panel_count, ways, task, tasks)
+            shared = plan.panel_count, plan.panel_grain
+            panels, task, tasks = boxes.by_panels(nest, *shared, ways, task, tasks)
         walk = boxes.walk(nest, batch, plan.extents, plan.most, plan.grain, task, tasks)
         for image, box, follows in walk:
             sink = sinks.into_output(nest, cpu, output, result.in_place(image), residual, last)
@@ -144,7 +146,7 @@ class _Work:
 
     def _dense(
         self, step: Step, box: Box, sink: Sink, origin: Int | None = None
-    ) -> direct.Convolution | winograd.Tiles:
+    ) -> direct.Convolution | Skipping | winograd.Tiles:
         """The first layer, ready for its panels. See `winograd.aligned` for `origin`."""
         nest, layer = self.nest, step.layer
         if not layer.cuts:
@@ -156,13 +158,15 @@ class _Work:
             nest, self.cpu, layer, step.weights, patch, box, skipped, sink, height
         )
 
-    def _direct(self, step: Step, patch: Patch, box: Box, sink: Sink) -> direct.Convolution:
+    def _direct(self, step: Step, patch: Patch, box: Box, sink: Sink) -> direct.Convolution | Skipping:
         table = direct.windows(self.nest, box, step.axes, patch, sink)
         taps = direct.sliding(self.nest, step.layer, step.axes, patch)
         height = self.plan.height(step, table.most)
-        return direct.Convolution(
+        plain = direct.Convolution(
             self.nest, self.cpu, step.weights, patch, taps, table, sink, height
         )
+        band = costs.band_of(self.cpu, step.layer)
+        return Skipping(plain, band) if band else plain
 
     def _through(self, middle: Step, box: Box, sink: Sink) -> None:
         """Each panel is computed or copied into planes, and the channelwise layer reads those."""

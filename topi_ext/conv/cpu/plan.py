@@ -80,6 +80,8 @@ class Plan:
             vectors = min(4, ceil_div(layer.outputs, layer.lanes))
             self.panels = Panels(layer.outputs, layer.lanes, vectors)
             self.panel_count = self.panels.count
+        #: Threads share them in runs of so many.
+        self.panel_grain = band.count if (band := costs.band_of(cpu, layer)) else 1
         #: What is cut into boxes, the largest box, and what its rows are a multiple of.
         self.extents = last.outputs
         if layer.method == "transposed":
@@ -122,7 +124,7 @@ class Plan:
         layer, pixels = self.steps[0].layer, batch * product(self.steps[0].extents)
         heavy = pixels * layer.inputs < layer.size * words.per_word(layer.operand_dtype)
         wanted = any_of(heavy, not self.dense and pixels < _FEW_PIXELS)
-        ways = select(wanted, boxes.even_ways(self.panel_count, tasks), 1)
+        ways = select(wanted, boxes.even_ways(ceil_div(self.panel_count, self.panel_grain), tasks), 1)
         if layer.is_pointwise and self.panel_count > 1:
             ways = select(all_of(heavy, pixels <= _FEW_ROWS), tasks, ways)
         return nest.keep(ways)
@@ -136,6 +138,7 @@ class Plan:
         spread = 1 if first.method == "transposed" else math.prod(first.strides)
         floats: float = first.inputs * spread * below if self.dense else 0
         floats /= 3 if first.format.rounded else words.per_word(first.operand_dtype)
+        floats += self.panel_grain * self.panels.width * below if first.sparse else 0
         if first.cuts:
             floats = costs.points_per_pixel(first) * below
             kind, least = "winograd", costs.least_pixels(self.cpu, first) // below

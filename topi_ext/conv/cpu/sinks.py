@@ -32,6 +32,8 @@ class Sink:
     prepare: Callable[[Int, Int], None] = lambda *_: None
     #: Whether `store` also takes the last lanes of a vector alone.
     trims: bool = False
+    #: Whether a panel takes the place of the one before.
+    holds_one_panel: bool = False
 
 
 def activating(nest: Nest, activation: Activation) -> Callable[[Sequence[Expr]], list[Expr]]:
@@ -87,4 +89,5 @@ def into_patch(
         at = pixel * run.pitch + (channel if apart is None else vector * apart)
         nest.store(run.array, at, intake.held(given(nest.keep, layer, value)) if layer else value)
 
-    return Sink(patch.pixel, activating(nest, activation), store, is_cheap(activation))
+    ready, short = activating(nest, activation), is_cheap(activation)
+    return Sink(patch.pixel, ready, store, short, holds_one_panel=apart is not None)

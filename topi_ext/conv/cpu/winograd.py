@@ -122,10 +122,10 @@ class Tiles:
     def panel(self, index: Int, stop: Int) -> None:
         """Emit panel `index`, of those before `stop`."""
         nest, panel = self.nest, self.weights.panel(index, 1)
-        group, within = map(nest.keep, direct.group_of(self.layer, index))
+        group = nest.keep(direct.group_of(self.layer, index)[0])
 
         def column(vector: Int) -> Int:
-            return nest.keep(group * self.shape.columns + self.shape.column(within, vector))
+            return nest.keep(direct.channel_of(self.layer, index, vector))
 
         if not self.has_points:
             self._multiply_taps(panel)
