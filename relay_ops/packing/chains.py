@@ -73,8 +73,8 @@ def choose_methods(graph: Graph, cpu: Cpu, allowed: methods.Allowed) -> None:
         pending = PendingKernel.of(node)
         pixels = node.shape[1:-1] if not pending.layer.is_pointwise else [product(node.shape[:-1])]
         outputs = costs.usual(pixels)
-        has_zeros = zeros.may_skip(pending)
-        found = methods.options(cpu, pending.layer, outputs, allowed, not known(*pixels), has_zeros)
+        nonzero = zeros.nonzero_share(pending)
+        found = methods.options(cpu, pending.layer, outputs, allowed, not known(*pixels), nonzero)
         options = {each.label: each for each in found}
         knobs = {"method": list(options), **methods.knobs(cpu, found)}
         rounds = pending.layer.rounds_inputs or allowed.precision != "float32"

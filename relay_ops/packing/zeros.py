@@ -1,7 +1,9 @@
-"""Which layers read the result of a ReLU, and so may gain by skipping zeros.
+"""How much of a layer's input is likely to be zero, going by the ReLU that it comes from.
 
-It is only a guess, since each kernel looks at its input before it skips any.
+It is only a guess. Each kernel looks at its input before it skips any.
 """
+
+import statistics
 
 import numpy as np
 
@@ -11,36 +13,49 @@ from ..graph import vocabulary
 from ..graph.nodes import Node
 from .pending import PendingKernel
 
-#: Ops that keep many of the zeros of their inputs.
-_KEEPERS = {
-    *("concatenate", "ext.max_pool", "ext.slice", "ext.split", "item", "multiply", "transpose"),
-    *vocabulary.RESHAPES,
-}
-#: The ReLU may lie behind so many of them.
-_FARTHEST = 4
+#: The share that is left by a ReLU; by one of a residual sum, whose other term is rarely negative;
+#: and by a max pool of either.
+_RECTIFIED, _SUMMED, _POOLED = 0.5, 0.7, 0.8
+#: Ops that keep the zeros of their inputs.
+_MOVERS = {"concatenate", "ext.slice", "ext.split", "item", "transpose", *vocabulary.RESHAPES}
+#: The ReLU may lie behind so many ops.
+_FARTHEST = 5
 
 
-def may_skip(pending: PendingKernel) -> bool:
-    """Whether its input is likely to have zeros, and they meet no weight that makes NaN of them."""
-    return _reads_zeros(pending, _FARTHEST) and bool(np.isfinite(pending.stages[-1].weight).all())
+def nonzero_share(pending: PendingKernel) -> float:
+    """Of its input. All counts if a weight would make NaN of a zero."""
+    share = _of_input(pending, _FARTHEST)
+    return share if share < 1 and np.isfinite(pending.stages[-1].weight).all() else 1
 
 
-def _is_rectifier(activation: Activation) -> bool:
-    return activation[:2] == ("clip", 0)
+def _after(activation: Activation, share: float = _RECTIFIED) -> float:
+    return share if activation[:2] == ("clip", 0) else 1
 
 
-def _reads_zeros(pending: PendingKernel, reach: int) -> bool:
+def _pooled(share: float) -> float:
+    return max(share, _POOLED)
+
+
+def _of_input(pending: PendingKernel, reach: int) -> float:
     if pending.before or pending.shift:
-        return _is_rectifier(pending.before)
-    return any(_has_zeros(each, reach) for each in pending.parts)
+        return _after(pending.before)
+    shares = [_of(each, reach) for each in pending.parts]
+    parts, _, counts = zip(*pending.picks, strict=True)
+    return float(np.average([shares[part] for part in parts], weights=counts))
 
 
-def _has_zeros(node: Node, reach: int) -> bool:
+def _of(node: Node, reach: int) -> float:
+    if not reach:
+        return 1
     if node.op == "pending":
         pending = PendingKernel.of(node)
         if pending.layer.method == "max":
-            return reach > 0 and _reads_zeros(pending, reach - 1)
-        return _is_rectifier(pending.layer.activation)
+            return _pooled(_of_input(pending, reach - 1))
+        return _after(pending.layer.activation, _SUMMED if pending.residual else _RECTIFIED)
     if node.op == "ext.activation":
-        return _is_rectifier(node.attributes["activation"])
-    return reach > 0 and node.op in _KEEPERS and any(_has_zeros(x, reach - 1) for x in node.inputs)
+        return _after(node.attributes["activation"])
+    if node.op == "ext.max_pool":
+        return _pooled(_of(node.inputs[0], reach - 1))
+    if node.op in _MOVERS:
+        return statistics.fmean(_of(each, reach - 1) for each in node.inputs)
+    return min(_of(each, reach - 1) for each in node.inputs) if node.op == "multiply" else 1

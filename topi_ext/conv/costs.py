@@ -33,8 +33,6 @@ _TILE_STEPS, _POINT_STEPS = 4, 2
 _OUTPUT_PASSES = 3
 #: How much longer it takes if its smallest box does not stay in the cache.
 _SPILLED = 1.15
-#: The share of its inputs that a sparse layer is taken to multiply.
-_NONZERO = 0.55
 
 
 def usual(extents: Sequence[Int]) -> list[int]:
@@ -97,12 +95,19 @@ def band_of(cpu: Cpu, layer: Layer) -> Band | None:
     return Band.best(cpu, layer.panels) if layer.sparse else None
 
 
+def sparse_time(cpu: Cpu, layer: Layer, nonzero: float) -> float:
+    """That of skipping zeros, as a multiple of the tile's, if a share of its input is `nonzero`."""
+    if not (band := band_of(cpu, layer)):
+        return 1
+    return band.time(nonzero, evened(layer.joined * layer.inputs, band.depth))
+
+
 def waiting(cpu: Cpu, layer: Layer) -> int:
     """The cycles in which its weights arrive, if they are cold."""
     return round(4 * layer.size / cpu.core.cold_bytes)
 
 
-def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
+def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int], nonzero: float = 1) -> float:
     """About how long one image takes, with weights that are cold."""
     rows, lanes = rows_of(layer, outputs), cpu.lanes("float32")
     if is_narrow(cpu, layer, outputs):
@@ -117,10 +122,7 @@ def cycles(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> float:
         steps = layer.depth // fitting_lanes(lanes, layer.joined * layer.inputs // layer.groups)
         steps += _TILE_STEPS
     work = product_cycles(cpu, layer.panels, rows) * steps * layer.groups
-    if band := band_of(cpu, layer):
-        run = layer.joined * layer.inputs
-        chunks = layer.depth // run * math.ceil(run / band.depth)
-        work = rows * band.cycles(_NONZERO * layer.depth, chunks)
+    work *= min(sparse_time(cpu, layer, nonzero), 1)
     if layer.cuts and 4 * points_per_pixel(layer) * least_box(layer, outputs) > cpu.cache_bytes:
         work *= _SPILLED
     work = max(work, waiting(cpu, layer)) + 0.15 * min(work, waiting(cpu, layer))

@@ -33,7 +33,7 @@ _LONG_RUN = 4
 _MOST_GROWTH, _MOST_SCRATCH = 4, 32
 #: The variance of its rounding error may be so many times a direct sum's. `SQUARES` have up to 5.6.
 _MOST_NOISE = 3.1
-#: Winograd's method must promise this much to be worth its memory.
+#: A method must promise this much to be worth its memory, or its code.
 _LEAST_GAIN = 1.1
 _MOST_HEIGHTS = 5
 PRECISIONS = ("float32", "bfloat16")
@@ -103,12 +103,12 @@ def options(
     outputs: Sequence[int],
     allowed: Allowed,
     dynamic: bool = False,
-    has_zeros: bool = False,
+    nonzero: float = 1,
 ) -> list[Layer]:
     """`layer` with each method that suits it, and that method's panels; the quickest first.
 
-    If it is `dynamic`, `outputs` are only likely extents. If its input `has_zeros`, as after a
-    ReLU, and its weights are finite, it may skip those.
+    If it is `dynamic`, `outputs` are only likely extents. If only a share of its input is likely to
+    be `nonzero`, and its weights are finite, it may skip the rest.
     """
     if special := _special(cpu, layer, outputs):
         return [special]
@@ -119,7 +119,7 @@ def options(
         return option._replace(lanes=panels.lanes, vectors=panels.vectors)
 
     def cycles(option: Layer) -> float:
-        return costs.cycles(cpu, option, outputs) * (_LEAST_GAIN if option.cuts else 1)
+        return costs.cycles(cpu, option, outputs, nonzero) * (_LEAST_GAIN if option.cuts else 1)
 
     found = [paneled(layer)]
     if allowed.precision == "bfloat16" and cpu.dot_bfloat16 and layer.inputs % 2 == 0:
@@ -128,8 +128,8 @@ def options(
         ]
     if allowed.winograd and layer.method == "direct" and not layer.quantized_input:
         found += [x for x in map(paneled, _tilings(layer)) if _fits(cpu, x, outputs, dynamic)]
-    if has_zeros:
-        found += _skipping(cpu, found[0], outputs)
+    if nonzero < 1:  # of equals it comes first, since it may always take the tile
+        found[:0] = _skipping(cpu, found[0], outputs)
     found.sort(key=cycles)
     labelled: dict[str, Layer] = {}
     for each in found:
@@ -153,11 +153,12 @@ def knobs(cpu: Cpu, options: Sequence[Layer]) -> dict[str, list[float]]:
 
 
 def _skipping(cpu: Cpu, layer: Layer, outputs: Sequence[int]) -> Iterator[Layer]:
-    """`layer` as a sparse one, with each width of a panel that makes bands."""
+    """`layer` as a sparse one, with each width of a panel that gains on half zeros."""
     is_plain = layer.method == "direct" and layer.groups == 1 and layer.operand_dtype == "float32"
     if is_plain and not layer.quantized_input and math.prod(outputs) >= sparse.LEAST_ROWS:
         for vectors in dict.fromkeys([layer.vectors, *range(2, widest_panel(cpu) + 1)]):
-            if costs.band_of(cpu, option := layer._replace(sparse=True, vectors=vectors)):
+            option = layer._replace(sparse=True, vectors=vectors)
+            if costs.sparse_time(cpu, option, 0.5) * _LEAST_GAIN < 1:
                 yield option
 
 

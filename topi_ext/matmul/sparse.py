@@ -20,7 +20,7 @@ from ..scalar import Bool, Int, ceil_div, equal, estimate, evened, minimum, nega
 from ..targets.cpu import LINE_BYTES, Cpu
 from ..vectors import constant, convert, fitting_lanes, lanes_of, splat
 from .formats import FLOATS, Stored
-from .panels import USUAL_ROWS, Panels, product_cycles
+from .panels import Panels
 from .tile import Block, Finish, Operand, Panel, blocks, finish_rows, part_rows
 
 _BITS = 64
@@ -35,7 +35,7 @@ LEAST_ROWS = 12
 #: So many rows stand for all.
 _SAMPLED = 8
 #: The register tile takes so much longer than its multiply-adds.
-_TILE_LOSS = 1.05
+_TILE_LOSS = 1.04
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Band:
             return None
         counts = range(ceil_div(_LEAST_VECTORS, shape.vectors), _MOST_VECTORS // shape.vectors + 1)
         bands = [cls(cpu, shape, count) for count in counts if count <= shape.count]
-        return min(bands, key=lambda x: x.cycles(0.5, 1 / x.depth), default=None)
+        return min(bands, key=lambda x: x.time(0.5, x.depth), default=None)
 
     @property
     def vectors(self) -> int:
@@ -66,12 +66,12 @@ class Band:
         row_bytes = 4 * self.count * self.shape.width
         return min(int(_NEAR_SHARE * 1024 * self.cpu.core.near_kib / row_bytes), _BITS)
 
-    def cycles(self, nonzeros: float, chunks: float) -> float:
-        """For one row, over all bands."""
-        core = self.cpu.core
-        each = max(core.latency, core.near_cycles * self.vectors)
-        bands = ceil_div(self.shape.count, self.count)
-        return bands * (nonzeros * each + chunks * (_CHUNK_CYCLES + 2 * self.vectors))
+    def time(self, nonzero: float, chunk: float) -> float:
+        """As a multiple of the register tile's, if that share of each `chunk` is `nonzero`."""
+        core, bands = self.cpu.core, ceil_div(self.shape.count, self.count)
+        each = nonzero * max(core.latency, core.near_cycles * self.vectors)
+        each += (_CHUNK_CYCLES + 2 * self.vectors) / chunk
+        return bands * each * core.units / (_TILE_LOSS * self.shape.count * self.shape.vectors)
 
 
 @dataclass(frozen=True)
@@ -157,9 +157,9 @@ class Rows:
 
     def _are_sparse(self) -> Bool:
         """Whether some evenly spaced rows have so few nonzeros that this is the quicker way."""
-        nest, band, rows = self.nest, self.band, estimate(self.most, USUAL_ROWS)
-        dense = _TILE_LOSS * self.depth * product_cycles(self.cpu, self.shape, rows) / rows
-        most = (dense - band.cycles(0, self.chunks)) / band.cycles(1, 0)
+        nest, size = self.nest, self.depth / self.chunks
+        least, full = (self.band.time(nonzero, size) for nonzero in (0, 1))
+        most = self.depth * (1 - least) / (full - least)
         self._mark(_SAMPLED, lambda row: quotient((2 * row + 1) * self.count, 2 * _SAMPLED))
         found = nest.variable(constant(0, "int64"))
         for chunk in nest.range(self.chunks):
