@@ -22,6 +22,7 @@ CASES = {
     "signal": ((2, 96, 701), (96, 96, 7), "y = Conv <dilations = [3]> (x, w)", "winograd3"),
     "small planes": ((1, 128, 9, 9), (160, 128, 1, 7), "y = Conv (x, w)", "winograd"),
     "pointwise": ((2, 200, 11, 13), (136, 200, 1, 1), "y = Conv (x, w)", "direct"),
+    "rectified": ((1, 300, 9, 11), (200, 300, 1, 1), "r = Relu (x)  y = Conv (r, w)", "sparse"),
     "depthwise": (
         (1, 72, 47, 45),
         (72, 1, 5, 5),

@@ -20,7 +20,6 @@ from ..scalar import (
     known,
     maximum,
     minimum,
-    negate,
     quotient,
     remainder,
 )
@@ -229,9 +228,16 @@ class Nest:
 
     def branch(self, condition: Bool) -> Iterator[bool]:
         """Yields True for the code where `condition` holds, and False for the rest."""
-        for holds, case in ((True, condition), (False, negate(condition))):
-            for _ in self.when(case):
-                yield holds
+        condition = fold(condition)
+        if known(condition):
+            yield bool(condition)
+            return
+        bodies = []
+        for holds in (True, False):
+            self._blocks.append([])
+            yield holds
+            bodies.append(compat.sequence(self._blocks.pop()))
+        self.emit(tir.IfThenElse(condition, *bodies))
 
     def sweep(self, extent: Int, lanes: int) -> Iterator[tuple[Int, int]]:
         """Cover [0, extent) with vectors; yields (position, lanes).

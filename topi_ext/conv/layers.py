@@ -97,7 +97,8 @@ class Layer(NamedTuple):
     def label(self) -> str:
         """Its method, as a profile shows it."""
         sides = "x".join(str(outputs) for outputs, _ in self.tiles)
-        return ("sparse" if self.sparse else self.method) + sides + "-bfloat16" * self.rounds_operands
+        method = "sparse" if self.sparse else self.method
+        return method + sides + "-bfloat16" * self.rounds_operands
 
     @property
     def description(self) -> str:

@@ -183,7 +183,9 @@ class Rows:
                     nest.store(self.masks, slot.value, mask & chunk.own)
                     slot.set(slot.value + count)
 
-    def _resume(self, kept: Array, row: Int, begins: Bool, starts: Sequence[Expr]) -> list[Variable]:
+    def _resume(
+        self, kept: Array, row: Int, begins: Bool, starts: Sequence[Expr]
+    ) -> list[Variable]:
         """The sums of a row: `starts` if it `begins`, and else those that are `kept`."""
         lanes = self.shape.lanes
         sums = [self.nest.variable(constant(0, "float32", lanes)) for _ in starts]

@@ -394,7 +394,8 @@ class _Product:
         """Add the products of the whole depth."""
         nest, (operand, *others), depth = self.nest, self.operands, self.panel.depth
         is_plain = self.is_float and not (others or self.is_alone or self.is_dot(operand))
-        if not (is_plain and known(depth, operand.count, operand.length) and depth > self.part_rows):
+        is_long = known(depth, operand.count, operand.length) and depth > self.part_rows
+        if not (is_plain and is_long):
             self._add(sums, tile, rows)
             return
         totals, zeros = list(chain(*sums)), constant(0, "float32", self.lanes)

@@ -1,9 +1,10 @@
 """One record for each family of cores: all that the cost rules know of a CPU beyond its vectors.
 
-Zen's were fitted on whole networks. The others have the cache sizes that their makers publish. Their
-rates are Zen's, or where they differ, estimates that no measurement has checked.
+Zen's were fitted on whole networks. The others have the cache sizes that their makers publish.
+Their rates are Zen's, or where they differ, estimates that no measurement has checked.
 """
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -49,18 +50,19 @@ class Core:
         return f"{self.family}: {sizes}"
 
 
+_xeon = functools.partial(Core, near_kib=48, near_cycles=0.7, cold_bytes=3.5)
 FAMILIES = (
     Core("Zen 1 to 3", "znver[1-3]$", 512, follows_walks=True),
     Core("Zen 4 and later", "znver", 1024, gains_by_bfloat16=True, follows_walks=True),
-    Core("Skylake server", "skylake[-_]avx512|skx|cascadelake|cooperlake", 1024, cold_bytes=3.5),
-    Core("Ice Lake server", "icelake[-_]server", 1280, cold_bytes=3.5, pass_cycles=2),
-    Core("Sapphire Rapids and later", r"\w+rapids", 2048, cold_bytes=3.5, pass_cycles=2),
-    Core("Alder Lake and later", "(alder|raptor|meteor|arrow|lunar|panther)lake", 1280),
+    _xeon("Skylake server", "skylake[-_]avx512|skx|cascadelake|cooperlake", 1024, near_kib=32),
+    _xeon("Ice Lake server", "icelake[-_]server", 1280, pass_cycles=2),
+    _xeon("Sapphire Rapids and later", r"\w+rapids", 2048, pass_cycles=2),
+    Core("Alder Lake and later", "(alder|raptor|meteor|arrow|lunar|panther)lake", 1280, 48),
     Core("Neoverse", "neoverse|grace", 1024, gains_by_bfloat16=True),
 )
 #: For a CPU of no known family.
 OTHER_AVX512, OTHER_X86, OTHER = (
-    Core("any x86 with AVX-512", "", 1024),
+    Core("any x86 with AVX-512", "", 1024, near_cycles=0.7),
     Core("any x86", "", 256),
     Core("any other", "", 512, gains_by_bfloat16=True),
 )

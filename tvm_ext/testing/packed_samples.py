@@ -175,6 +175,7 @@ def packed_samples() -> dict[str, list[Sample]]:
     integers = [layer("direct", 5, 10, 3, 3, pad=1)._replace(operand_dtype="int16"), block[1]]
     integers = [each._replace(**narrow) for each in integers]
     ranged = [dense[0]._replace(quantized_input=DYNAMIC, operand_dtype="uint8")]
+    sparse = layer("direct", 70, 52)._replace(lanes=8, sparse=True)
     formats = Format("uint4", 16, "bfloat16", True), Format("bfloat16")
     stored = [layer("direct", 64, 13)._replace(storage=tuple(each)) for each in formats]
     return {
@@ -203,6 +204,7 @@ def packed_samples() -> dict[str, list[Sample]]:
             packed_sample(dense, seeded(2, 7, 5), None, None, seeded(2, 7, 13)),
             packed_sample([dense[0]._replace(biased=False)], seeded(1, 5)),
             packed_sample(ranged, seeded(9, 5)),
+            packed_sample([sparse], (seeded(13, 70) - 1).clip(0)),
             *(packed_sample([each], seeded(7, 64)) for each in stored),
         ],
         "packed_rows": [

@@ -158,7 +158,9 @@ class _Work:
             nest, self.cpu, layer, step.weights, patch, box, skipped, sink, height
         )
 
-    def _direct(self, step: Step, patch: Patch, box: Box, sink: Sink) -> direct.Convolution | Skipping:
+    def _direct(
+        self, step: Step, patch: Patch, box: Box, sink: Sink
+    ) -> direct.Convolution | Skipping:
         table = direct.windows(self.nest, box, step.axes, patch, sink)
         taps = direct.sliding(self.nest, step.layer, step.axes, patch)
         height = self.plan.height(step, table.most)

@@ -124,7 +124,8 @@ class Plan:
         layer, pixels = self.steps[0].layer, batch * product(self.steps[0].extents)
         heavy = pixels * layer.inputs < layer.size * words.per_word(layer.operand_dtype)
         wanted = any_of(heavy, not self.dense and pixels < _FEW_PIXELS)
-        ways = select(wanted, boxes.even_ways(ceil_div(self.panel_count, self.panel_grain), tasks), 1)
+        runs = ceil_div(self.panel_count, self.panel_grain)
+        ways = select(wanted, boxes.even_ways(runs, tasks), 1)
         if layer.is_pointwise and self.panel_count > 1:
             ways = select(all_of(heavy, pixels <= _FEW_ROWS), tasks, ways)
         return nest.keep(ways)

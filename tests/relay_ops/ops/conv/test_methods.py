@@ -17,10 +17,11 @@ from torch.nn import functional
 from relay_ops.op import registered_ops
 from tests.executors import HOST
 from topi_ext import methods
-from topi_ext.conv.costs import is_narrow
+from topi_ext.conv.costs import band_of, is_narrow
 from topi_ext.conv.cpu import planar
 from topi_ext.conv.layers import CHANNELWISE, DYNAMIC, SQUARES, Layer
 from topi_ext.conv.transforms import PAIRS
+from topi_ext.matmul import sparse
 from topi_ext.targets.cores import Core
 from topi_ext.targets.cpu import Cpu
 from topi_ext.vectors import fitting_lanes
@@ -179,6 +180,33 @@ def test_any_tiling_keeps_nan_and_inf_to_their_windows(monkeypatch, seed):
     spoiled = packed_samples.packed_sample([Layer(*layer)._replace(activation=())], data)
     op, checks = registered_ops()["ext.packed_conv"], ["bounds", "values"]
     assert opcheck(op, spoiled, HOST, checks=checks, tolerance=1e-4) == dict.fromkeys(checks, 1)
+
+
+@pytest.mark.parametrize("seed", range(8 * ROUNDS))
+def test_skipping_zeros(monkeypatch, seed):
+    """Always, in chunks and parts that divide nothing, on two runs of channels or one."""
+    draw, lanes = random.Random(seed), (8, 16)[seed % 2]
+    core = Core("small", "", draw.choice([16, 32, 512]), near_kib=draw.choice([12, 48]))
+    cpu = Cpu("x86", 4 * lanes, 4 * lanes, 2 * lanes, has_sse=True, core=core)
+    monkeypatch.setattr(Cpu, "of", lambda _: cpu)
+    monkeypatch.setattr(packed_samples, "_apply", in_pytorch)
+    monkeypatch.setattr(sparse, "_TILE_LOSS", 100)
+    inputs, rank = draw.choice([5, 37, 150]), draw.randint(1, 2)
+    first = draw_layer(draw, "direct", inputs, rank, lanes, False, seed % 3 == 0)
+    first = first._replace(outputs=lanes * draw.randint(6, 17) + draw.choice([0, 3]), lanes=lanes)
+    layers = [first._replace(sparse=True, storage=("float16",) * (seed % 8 == 5))]
+    if seed % 4 == 2:
+        layers.append(draw_layer(draw, "depthwise", first.outputs, rank, lanes, False, False))
+    data, cut = seeded(2, *[(70,), (21, 19)][rank - 1], inputs).clip(0), draw.randint(1, inputs - 1)
+    data.flat[draw.sample(range(data.size), 2)] = (np.nan, 0) if seed % 8 == 7 else (-1, -0.0)
+    picks = ((0, cut, inputs - cut), (0, 0, cut)) if seed % 4 == 3 else ((0, 0, inputs),)
+    sample = packed_samples.packed_sample(layers, data, picks=picks)
+    checks = ["bounds", "values"] + ["dynamic"] * (seed % 8 == 1)
+    with methods() as chosen:
+        op = registered_ops()["ext.packed_conv"]
+        passed = opcheck(op, sample, HOST, checks=checks, tolerance=1e-4)
+    assert {each.split("+")[0] for each in chosen} == {"sparse"} and band_of(cpu, layers[0])
+    assert passed == dict.fromkeys(checks, 1)
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
