@@ -1,13 +1,16 @@
-"""How much of a layer's input is likely to be zero, going by the ReLU that it comes from.
+"""How much of a layer's input is likely to be zero, from a ReLU or from padding.
 
 It is only a guess. Each kernel looks at its input before it skips any.
 """
 
+import math
 import statistics
 
 import numpy as np
 
 from topi_ext.activation.compute import Activation
+from topi_ext.scalar import known
+from topi_ext.window import Slide
 
 from ..graph import vocabulary
 from ..graph.nodes import Node
@@ -24,8 +27,21 @@ _FARTHEST = 5
 
 def nonzero_share(pending: PendingKernel) -> float:
     """Of its input. All counts if a weight would make NaN of a zero."""
-    share = _of_input(pending, _FARTHEST)
+    share, layer, (_, *extents) = _of_input(pending, _FARTHEST), pending.layer, pending.parts[0].shape
+    extents = extents[1:] if pending.planar else extents[:-1]
+    if layer.method == "direct" and layer.kernel and known(*extents):
+        share *= math.prod(map(_inside, layer.axes(extents)))
+    share = share if share <= _POOLED else 1
     return share if share < 1 and np.isfinite(pending.stages[-1].weight).all() else 1
+
+
+def _inside(axis: Slide) -> float:
+    """The share of all taps that meet no padding."""
+    if not (axis.is_padded and axis.outputs):
+        return 1
+    firsts = axis.start(0) + axis.dilation * np.arange(axis.kernel)
+    begins, ends = (np.ceil((edge - firsts) / axis.stride) for edge in (0, axis.extent))
+    return float(np.mean(ends.clip(0, axis.outputs) - begins.clip(0, axis.outputs))) / axis.outputs
 
 
 def _after(activation: Activation, share: float = _RECTIFIED) -> float:

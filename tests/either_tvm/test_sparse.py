@@ -25,7 +25,7 @@ def test_the_bits_are_those_of_the_tile(depth):
     x = floats(150, depth)
     x[3, 5], x[7, -1], x[9] = np.nan, np.inf, -1
     assert "sparse" in methods_of(model, x) and "direct" in methods_of(plain, x)
-    for rows, shift in ((150, -1), (150, 0), (150, 3), (13, -1), (2, -1), (1, -1), (0, 0)):
+    for rows, shift in ((150, -1), (150, 0), (150, 3), (25, -1), (2, -1), (1, -1), (0, 0)):
         np.testing.assert_array_equal(model(x[:rows] + shift), plain(x[:rows] + shift))
     np.testing.assert_allclose(model(x), *on_runtime(proto, {"x": x}), 0, 1e-3)
 

@@ -1,7 +1,8 @@
 """exp, erf, tanh and their kin on float32 vectors, which LLVM would hand to libm lane by lane.
 
 Each is one call until just before code generation, and a polynomial from there on. The
-coefficients are minimax fits. All stay within 4 ulp or 1e-7, and NaN passes through each clamp.
+coefficients are minimax fits. All stay within 4 ulp or 1e-7, `gelu` within twice that, and NaN
+passes through each clamp.
 """
 
 import functools
@@ -22,10 +23,10 @@ _EXPM1 = (0.49999997, 0.166665435, 0.0416672006, 0.00836658012, 0.00138825097)
 _EXP2M1 = (0.693147182, 0.240226492, 0.0555035733, 0.00961823761, 0.00133907353, 0.000154035122)
 #: 2^r for |r| <= 1 / 2.
 _EXP2 = (1, 0.693146978, 0.24022242, 0.0555073375, 0.00967151667, 0.00132647387)
-#: log2 of the normal distribution's tail beyond x, for x in [0, 6].
-_LOG2_TAIL = (
-    *(-1, -1.15112185, -0.459041513, -0.0530276797),
-    *(0.0078235212, -0.000689349385, 2.38629022e-05),
+#: The normal distribution's tail beyond x >= 0, to the power of -1/8.
+_TAIL_ROOT = (
+    *(1.09050775, 0.108760409, 0.0488338321, 0.00939008407, 0.00104446232),
+    *(0.000137848503, 0.000100409132, -1.71225529e-05, 3.11054237e-06),
 )
 #: log2(erfc x) / x for x in [0, 4].
 _LOG2_ERFC = (
@@ -99,9 +100,11 @@ def _decay(keep: Keep, x: Expr) -> Expr:
 
 def _gelu(keep: Keep, x: Expr) -> Expr:
     """The positive part, less |x| times the tail beyond it."""
-    size = keep(tir.Min(like(x, 6), tir.abs(x)))
-    fraction, scale = _exp2(keep, keep(_estrin(keep, size, _LOG2_TAIL)))
-    return fma(size * scale * like(x, -1), fraction, tir.Max(like(x, 0), x))
+    size = keep(tir.Min(like(x, 8), tir.abs(x)))
+    inverse = keep(_horner(size, _TAIL_ROOT))
+    for _ in range(3):
+        inverse = keep(inverse * inverse)
+    return tir.Max(like(x, 0), x) - size / inverse
 
 
 def _plain_gelu(x: Expr) -> Expr:

@@ -31,7 +31,7 @@ _LEAST_VECTORS, _MOST_VECTORS = 6, 15
 #: The cycles in which a row starts and leaves a chunk, beside those that move its sums.
 _CHUNK_CYCLES = 24
 #: Fewer rows do not repay bringing a chunk into the first cache.
-LEAST_ROWS = 12
+LEAST_ROWS = 24
 #: So many rows stand for all.
 _SAMPLED = 8
 #: The register tile takes so much longer than its multiply-adds.

@@ -204,7 +204,7 @@ def packed_samples() -> dict[str, list[Sample]]:
             packed_sample(dense, seeded(2, 7, 5), None, None, seeded(2, 7, 13)),
             packed_sample([dense[0]._replace(biased=False)], seeded(1, 5)),
             packed_sample(ranged, seeded(9, 5)),
-            packed_sample([sparse], (seeded(13, 70) - 1).clip(0)),
+            packed_sample([sparse], (seeded(25, 70) - 1).clip(0)),
             *(packed_sample([each], seeded(7, 64)) for each in stored),
         ],
         "packed_rows": [
