@@ -27,7 +27,11 @@ _FARTHEST = 5
 
 def nonzero_share(pending: PendingKernel) -> float:
     """Of its input. All counts if a weight would make NaN of a zero."""
-    share, layer, (_, *extents) = _of_input(pending, _FARTHEST), pending.layer, pending.parts[0].shape
+    share, layer, (_, *extents) = (
+        _of_input(pending, _FARTHEST),
+        pending.layer,
+        pending.parts[0].shape,
+    )
     extents = extents[1:] if pending.planar else extents[:-1]
     if layer.method == "direct" and layer.kernel and known(*extents):
         share *= math.prod(map(_inside, layer.axes(extents)))

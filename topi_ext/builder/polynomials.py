@@ -1,7 +1,7 @@
 """exp, erf, tanh and their kin on float32 vectors, which LLVM would hand to libm lane by lane.
 
 Each is one call until just before code generation, and a polynomial from there on. The
-coefficients are minimax fits. All stay within 4 ulp or 1e-7, `gelu` within twice that, and NaN
+coefficients are minimax fits. All stay within 4 ulp or 1e-7, `gelu` within 3e-7, and NaN
 passes through each clamp.
 """
 
@@ -101,7 +101,7 @@ def _decay(keep: Keep, x: Expr) -> Expr:
 def _gelu(keep: Keep, x: Expr) -> Expr:
     """The positive part, less |x| times the tail beyond it."""
     size = keep(tir.Min(like(x, 8), tir.abs(x)))
-    inverse = keep(_horner(size, _TAIL_ROOT))
+    inverse = keep(_estrin(keep, size, _TAIL_ROOT))
     for _ in range(3):
         inverse = keep(inverse * inverse)
     return tir.Max(like(x, 0), x) - size / inverse
