@@ -12,6 +12,7 @@ from tests import rotation
 
 os.environ["TOPHUB_LOCATION"] = "NONE"  # or relay.build downloads tuning logs
 os.environ.setdefault("TVM_NUM_THREADS", "2")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # or NumPy and PyTorch spin on another test's core
 os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "1000")  # a profiler waits for idle workers
 pytest.register_assert_rewrite("tests.served")
 
