@@ -13,7 +13,7 @@ import numpy as np
 
 from ..builder.nest import Array, Nest
 from ..compat import Expr, tir
-from ..scalar import Int, Keep, as_expr, ceil_div, quotient, remainder
+from ..scalar import Int, Keep, as_expr, quotient, remainder
 from ..targets.cpu import LINE_BYTES, Cpu
 from ..vectors import bitcast, convert, like
 from .panels import Panels
@@ -145,18 +145,29 @@ def field_less(keep: Keep, word: Expr, shift: int, bits: int, zero: Expr) -> Exp
 
 
 class Stored:
-    """A panel in memory, from word `start` on."""
+    """A panel in memory, from word `start` on. Its rows go on in any `twins`, so much further."""
 
     def __init__(
-        self, nest: Nest, cpu: Cpu, array: Array, start: Int, shape: Panels, of: Format
+        self,
+        nest: Nest,
+        cpu: Cpu,
+        array: Array,
+        start: Int,
+        shape: Panels,
+        of: Format,
+        twins: Sequence[Int] = (),
     ) -> None:
         self.nest, self.cpu, self.array, self.start = nest, cpu, array, start
-        self.shape, self.format = shape, of
-        self.columns = range(0, shape.width, shape.lanes)
+        self.shape, self.format, self.distances = shape, of, (0, *twins)
+        #: For each vector of a row, the distance of its panel and its column in that.
+        self.columns = [
+            (x, at) for x in self.distances for at in range(0, shape.width, shape.lanes)
+        ]
 
     def _fields(self, at: Int, bits: int) -> Iterator[Expr]:
-        for column in self.columns:
-            value = self.array.load(at + column * bits // 32, self.shape.lanes * bits // 32)
+        for distance, column in self.columns:
+            first = at + distance + column * bits // 32
+            value = self.array.load(first, self.shape.lanes * bits // 32)
             yield value if bits == 32 else recast(value, f"uint{bits}")
 
     def floats(self, at: Int, dtype: str) -> list[Expr]:
@@ -179,10 +190,16 @@ class Stored:
         at = block + self.format.header(self.shape.width) + row * self.shape.width
         return [self.nest.keep(bitcast(each, "int32")) for each in self._fields(at, 32)]
 
-    def lead(self, at: Int, words: int, ahead: int = _LEAD) -> None:
-        """Prefetch for a stream that takes so many `words` from word `at` on."""
-        for line in range(ceil_div(4 * words, LINE_BYTES)):
-            self.cpu.prefetch(self.nest, self.array, at + (ahead + line * LINE_BYTES // 4), level=2)
+    def prefetch(self, at: Int, words: int) -> None:
+        """So many `words` from word `at` on."""
+        for line in range(0, words, LINE_BYTES // 4):
+            self.cpu.prefetch(self.nest, self.array, at + line, level=2)
+
+    def lead(self, at: Int, words: int) -> None:
+        """Prefetch for streams that take as many. That would slow a core that follows them."""
+        if len(self.distances) == 1 or not self.cpu.core.follows_walks:
+            for distance in self.distances:
+                self.prefetch(at + distance + _LEAD, words)
 
     def rows(self, first: Int, count: Int) -> Iterator[tuple[Int, int, Sequence[Expr]]]:
         """Loops over some rows. Yields a depth, a small number to add, and that row's vectors."""

@@ -108,7 +108,7 @@ class Tile:
             else:
                 share = ceil_div(size, LINE_BYTES) * (LINE_BYTES // 4)
                 done = minimum((number * blocks + index) * share, blocks * size)
-                weights.lead(weights.start + done, share, blocks * size)
+                weights.prefetch(weights.start + done + blocks * size, share)
             places = [start + index * pitch(found, found.block) for start in self.starts]
             sums = self._start(block, places)
             if self.cpu.has_byte_matrices and len(places) % 2 == 0:

@@ -20,7 +20,7 @@ from ..compat import Expr, tir
 from ..scalar import (
     Int,
     ceil_div,
-    equal,
+    clamp,
     estimate,
     evened,
     known,
@@ -50,6 +50,7 @@ _LONG_STEP = 16
 _TOGETHER = 4
 #: From so many weights on, a panel for a lone row is a stream; so many sums hide its latency.
 _STREAM, _CHAINS = 2048, 8
+_MOST_STREAMS = 3
 #: A sum's rounding error grows with its length, so a tile cuts a longer one of float32 in parts.
 _LONG_SUM = 512
 
@@ -96,6 +97,8 @@ class Panel:
     turned: bool = False
     #: Of a layer's packed weights: how they lie. `array` and `start` then count words.
     format: Format | None = None
+    #: How far from it the other panels lie that a lone row meets with it; see `stream`.
+    twins: tuple[Int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -151,22 +154,49 @@ def multiply(
     if most is not None and known(most) and most <= height:
         panel = replace(panel, leads=0)
     found, (operand, *others) = panel.format or FLOATS, operands
+    product, limit = (
+        _Product(nest, cpu, operands, count, height, panel, finish),
+        _held_rows(cpu, panel.shape),
+    )
+    deep = not others and operand.count is not None and estimate(panel.depth, 0) > limit
+    tall = most is not None and estimate(most, height + 1) > height
+    if deep and tall and not (found.rounded or product.is_dot(operand)):
+        limit = part_rows(cpu, panel.shape) if product.is_float else limit
+        product.in_blocks(blocks(nest, operand, limit, found.block or 1), most)
+    else:
+        product.at_once()
+
+
+def stream_count(cpu: Cpu, operands: Sequence[Operand], panel: Panel) -> int:
+    """How many such panels a lone row should `stream` at once, or 0 if it had better not."""
+    (operand, *others), shape, found = operands, panel.shape, panel.format or FLOATS
     is_one_run = not others and known(operand.count) and operand.count == 1
-    is_long = panel.format is not None and is_one_run and panel.depth * panel.shape.width >= _STREAM
-    may_be_alone = is_long and most is not None and estimate(most, 1) == 1 and panel.shape.lanes > 1
-    for alone in nest.branch(may_be_alone and (known(most) or equal(count, 1))):
-        if alone:
-            _Product(nest, cpu, operands, 1, 1, panel, finish, is_alone=True).at_once()
-            continue
-        product = _Product(nest, cpu, operands, count, height, panel, finish)
-        limit = _held_rows(cpu, panel.shape)
-        deep = not others and operand.count is not None and estimate(panel.depth, 0) > limit
-        tall = most is not None and estimate(most, height + 1) > height
-        if deep and tall and not (found.rounded or product.is_dot(operand)):
-            limit = part_rows(cpu, panel.shape) if product.is_float else limit
-            product.in_blocks(blocks(nest, operand, limit, found.block or 1), most)
-        else:
-            product.at_once()
+    if not is_one_run or panel.depth * shape.width < _STREAM or shape.lanes == 1:
+        return 0
+    if is_paired(cpu, shape):
+        return 1
+    registers = shape.vectors * (3 if found.block else 1)
+    return clamp(cpu.registers * 3 // 4 // registers, 1, min(_MOST_STREAMS, shape.count))
+
+
+def stream(
+    nest: Nest, cpu: Cpu, operand: Operand, panels: Sequence[Panel], finishes: Sequence[Finish]
+) -> None:
+    """One row times some `panels` of a layer, which should lie far apart.
+
+    It waits for memory, and a core reads a few streams half again as fast as one.
+    """
+    (panel, *others), vectors = panels, panels[0].shape.vectors
+
+    def row(index: Int) -> Store:
+        stores = [each.row(index) for each in finishes]
+        return lambda vector, value: stores[vector // vectors](vector % vectors, value)
+
+    twins = tuple(nest.keep(each.start - panel.start) for each in others)
+    panel, finish = replace(panel, leads=0, twins=twins), replace(finishes[0], row=row)
+    if is_paired(cpu, panel.shape):
+        panel, finish = _paired(nest, panel, finish)
+    _Product(nest, cpu, [operand], 1, 1, panel, finish, is_alone=True).at_once()
 
 
 def _held_rows(cpu: Cpu, shape: Panels) -> int:
@@ -245,8 +275,9 @@ class _Product:
     def __post_init__(self) -> None:
         self.tiles = self.nest.keep(ceil_div(self.count, self.height))
         self.lanes, self.width = self.panel.shape.lanes, self.panel.shape.width
-        #: Where each vector of a row starts.
-        self.columns = range(0, self.width, self.lanes)
+        #: Where each vector of a row of weights starts.
+        starts = (0, *self.panel.twins)
+        self.columns = [at + x for at in starts for x in range(0, self.width, self.lanes)]
         self.inputs = self.operands[0].array.dtype
         self.part_rows = part_rows(self.cpu, self.panel.shape)
         panel, self.format = self.panel, self.panel.format or FLOATS
@@ -254,7 +285,7 @@ class _Product:
         is_real = self.is_float or self.inputs == words.BFLOAT16 or self.format.rounded
         self.dtype = "float32" if is_real else "int32"
         self.stored = Stored(
-            self.nest, self.cpu, panel.array, panel.start, panel.shape, self.format
+            self.nest, self.cpu, panel.array, panel.start, panel.shape, self.format, panel.twins
         )
         #: The array that tiles read their weights from, and where the panel starts in it.
         self.weights = panel.array, panel.start
@@ -293,7 +324,7 @@ class _Product:
                     for vector in range(vectors):
                         store(vector, next(ready))
                 continue
-            spill = nest.scratch(self.height * self.width, self.dtype, "tile")
+            spill = nest.scratch(len(values) * self.lanes, self.dtype, "tile")
             for at, value in enumerate(values):
                 nest.store(spill, at * self.lanes, value)
             self._finish_from(spill, rows[0], minimum(self.count - rows[0], self.height))
@@ -462,7 +493,7 @@ class _Product:
     def _stream(self, totals: Sequence[Variable]) -> None:
         nest, (operand,) = self.nest, self.operands
         start, zeros = nest.keep(operand.start(0)), constant(0, "float32", self.lanes)
-        ways = fitting_lanes(4, _CHAINS // len(totals))
+        ways = fitting_lanes(4, max(_CHAINS // len(totals), 1))
         chains = [totals, *([nest.variable(zeros) for _ in totals] for _ in range(ways - 1))]
         for depth, more, weights in self.stored.rows(0, self.panel.depth):
             x = nest.keep(splat(operand.array.load(start + depth + more), self.lanes))
@@ -556,11 +587,11 @@ class _Product:
                     total.set(self.add(splat(shuffle([group], [lane]), lanes), weight, total.value))
 
     def _finish_from(self, sums: Array, first: Int, count: Int) -> None:
-        scaled = self._scaling()
+        scaled, vectors = self._scaling(), len(self.columns)
 
         def row(number: Int) -> Sequence[Expr]:
-            places = (number * self.width + column for column in self.columns)
+            places = ((number * vectors + at) * self.lanes for at in range(vectors))
             return scaled([sums.load(at, self.lanes) for at in places])
 
-        in_pairs = len(self.columns) <= 2 and self.height > 1
+        in_pairs = vectors <= 2 and self.height > 1
         finish_rows(self.nest, self.finish, first, count, row, in_pairs)

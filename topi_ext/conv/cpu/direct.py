@@ -7,9 +7,21 @@ from operator import mul
 
 from ...builder.nest import Array, Nest
 from ...compat import Expr
-from ...matmul import words
+from ...matmul import tile, words
 from ...matmul.tile import Finish, Operand, Panel, Runs, Store, multiply
-from ...scalar import Int, as_expr, ceil_div, known, product, provably_equal, ravel, select, unravel
+from ...scalar import (
+    Int,
+    as_expr,
+    ceil_div,
+    estimate,
+    known,
+    minimum,
+    product,
+    provably_equal,
+    ravel,
+    select,
+    unravel,
+)
 from ...targets.cpu import LINE_BYTES, Cpu
 from ...vectors import convert, lanes_of
 from ...window import Slide
@@ -139,6 +151,21 @@ class Convolution:
         finish, count, most = self.finish(index), self.table.count, self.table.most
         weights = self.weights.panel(index, select(index + 1 < stop, 1, 0))
         multiply(self.nest, self.cpu, operands, count, self.height, weights, finish, most)
+
+    def streams(self) -> int:
+        """How many panels to `stream` at once if it has one row; 0 if it never should."""
+        if self.weights.layer.groups > 1 or estimate(self.table.most, 1) > 1:
+            return 0
+        return tile.stream_count(self.cpu, self.operands(0), self.weights.panel(0, 0))
+
+    def stream(self, first: Int, stop: Int, count: int) -> None:
+        """Emit a range of panels for one row, in `count` parts side by side."""
+        nest, (operand,) = self.nest, self.operands(0)
+        part = nest.keep(ceil_div(stop - first, count))
+        for step in nest.range(part):
+            indices = [nest.keep(minimum(first + n * part + step, stop - 1)) for n in range(count)]
+            panels = [self.weights.panel(each, 0) for each in indices]
+            tile.stream(nest, self.cpu, operand, panels, list(map(self.finish, indices)))
 
     def operands(self, group: Int) -> list[Operand]:
         """The rows of a group: one operand for each run of channels."""

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from ...builder.nest import Array, Nest
 from ...builder.views import Output, View
-from ...scalar import Bool, Int, ceil_div, known, minimum, product
+from ...scalar import Bool, Int, ceil_div, equal, known, minimum, product
 from ...targets.cpu import Cpu
-from .. import costs, methods
+from .. import methods
 from ..layers import DYNAMIC, Layer
 from . import boxes, channelwise, direct, narrow, patches, requantize, sinks, transposed, winograd
 from .boxes import Box
@@ -22,10 +22,12 @@ from .plan import Plan, Step, steps_of
 from .planes import Planes
 from .requantize import Intake
 from .sinks import Sink
-from .sparse import Skipping
+from .sparse import Skipping, skipping
 
 #: More runs of channels than this are staged, since each is a loop of its own in the tile.
 _MOST_RUNS = 4
+
+_Dense = direct.Convolution | Skipping | winograd.Tiles
 
 
 def run(
@@ -121,9 +123,7 @@ class _Work:
             intake, count = last.weights.intake, last.layer.panels.count
             between = patches.scratch(nest, box, middle.layer.outputs, intake.dtype, "between")
             self._through(middle, box, sinks.into_patch(nest, between, middle.layer, intake))
-            convolution = self._direct(last, between, box, sink)
-            for index in nest.range(count):
-                convolution.panel(index, count)
+            self._each_panel(skipping(self._direct(last, between, box, sink)), 0, count)
 
     def _alone(self, step: Step, box: Box, sink: Sink) -> None:
         nest, cpu, plan, panels = self.nest, self.cpu, self.plan, self.panels
@@ -139,18 +139,26 @@ class _Work:
             transposed.convolve(
                 nest, cpu, step.weights, step.axes, patch, box, panels, sink, height
             )
+        elif step.layer.cuts:
+            self._each_panel(self._dense(step, box, sink), *panels)
         else:
-            convolution = self._dense(step, box, sink)
-            for index in nest.range(*panels):
-                convolution.panel(index, panels[1])
+            plain = self._direct(step, self._input(step, box), box, sink)
+            streams, table = plain.streams(), plain.table
+            for alone in nest.branch(streams > 0 and (known(table.most) or equal(table.count, 1))):
+                if alone:
+                    plain.stream(*panels, streams)
+                else:
+                    self._each_panel(skipping(plain), *panels)
 
-    def _dense(
-        self, step: Step, box: Box, sink: Sink, origin: Int | None = None
-    ) -> direct.Convolution | Skipping | winograd.Tiles:
+    def _each_panel(self, convolution: _Dense, first: Int, stop: Int) -> None:
+        for index in self.nest.range(first, stop):
+            convolution.panel(index, stop)
+
+    def _dense(self, step: Step, box: Box, sink: Sink, origin: Int | None = None) -> _Dense:
         """The first layer, ready for its panels. See `winograd.aligned` for `origin`."""
         nest, layer = self.nest, step.layer
         if not layer.cuts:
-            return self._direct(step, self._input(step, box), box, sink)
+            return skipping(self._direct(step, self._input(step, box), box, sink))
         box, skipped = (box, 0) if origin is None else winograd.aligned(nest, box, layer, origin)
         patch = self._staged(winograd.under(box, layer, step.axes))
         height = functools.partial(self.plan.height, step)
@@ -158,17 +166,13 @@ class _Work:
             nest, self.cpu, layer, step.weights, patch, box, skipped, sink, height
         )
 
-    def _direct(
-        self, step: Step, patch: Patch, box: Box, sink: Sink
-    ) -> direct.Convolution | Skipping:
+    def _direct(self, step: Step, patch: Patch, box: Box, sink: Sink) -> direct.Convolution:
         table = direct.windows(self.nest, box, step.axes, patch, sink)
         taps = direct.sliding(self.nest, step.layer, step.axes, patch)
         height = self.plan.height(step, table.most)
-        plain = direct.Convolution(
+        return direct.Convolution(
             self.nest, self.cpu, step.weights, patch, taps, table, sink, height
         )
-        band = costs.band_of(self.cpu, step.layer)
-        return Skipping(plain, band) if band else plain
 
     def _through(self, middle: Step, box: Box, sink: Sink) -> None:
         """Each panel is computed or copied into planes, and the channelwise layer reads those."""

@@ -2,6 +2,7 @@
 
 from ...matmul.sparse import Band, Rows
 from ...scalar import Int, equal, minimum, quotient, remainder, select
+from ..costs import band_of
 from .direct import Convolution
 
 
@@ -28,3 +29,9 @@ class Skipping:
                 rows.multiply(panel, weights.layer.rows * shape.width, finishes)
             if not is_eager:
                 rows.finish(index - first, direct.finish(index))
+
+
+def skipping(direct: Convolution) -> Convolution | Skipping:
+    """`direct`, made to skip zeros if its layer is sparse."""
+    band = band_of(direct.cpu, direct.weights.layer)
+    return Skipping(direct, band) if band else direct
