@@ -196,8 +196,11 @@ class Stored:
             self.cpu.prefetch(self.nest, self.array, at + line, level=2)
 
     def lead(self, at: Int, words: int) -> None:
-        """Prefetch for streams that take as many. That would slow a core that follows them."""
-        if len(self.distances) == 1 or not self.cpu.core.follows_walks:
+        """Prefetch for streams that take as many.
+
+        That would slow a core that follows them by itself, unless blocks keep it busy.
+        """
+        if len(self.distances) == 1 or self.format.block or not self.cpu.core.follows_walks:
             for distance in self.distances:
                 self.prefetch(at + distance + _LEAD, words)
 
