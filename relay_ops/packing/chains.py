@@ -76,7 +76,7 @@ def choose_methods(graph: Graph, cpu: Cpu, allowed: methods.Allowed) -> None:
         nonzero = zeros.nonzero_share(pending)
         found = methods.options(cpu, pending.layer, outputs, allowed, not known(*pixels), nonzero)
         options = {each.label: each for each in found}
-        knobs = {"method": list(options), **methods.knobs(cpu, found)}
+        knobs: choices.Knobs = {"method": list(options), **methods.knobs(cpu, found)}
         rounds = pending.layer.rounds_inputs or allowed.precision != "float32"
         chosen = choices.decide(_described(pending.layer, node), [node], knobs, rounds)
         layer = options[chosen.pop("method")]

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from topi_ext.attention import compute, cpu
+from topi_ext.attention import compute
+from topi_ext.attention.cpu import schedules as cpu
 from topi_ext.attention.cuda import schedules as cuda
 from topi_ext.attention.geometry import CAUSAL, Heads
 from topi_ext.attention.geometry import layouts as layouts_of

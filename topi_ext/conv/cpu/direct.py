@@ -154,16 +154,17 @@ class Convolution:
 
     def streams(self) -> int:
         """How many panels to `stream` at once if it has one row; 0 if it never should."""
-        if self.weights.layer.groups > 1 or estimate(self.table.most, 1) > 1:
+        if estimate(self.table.most, 1) > 1:
             return 0
-        return tile.stream_count(self.cpu, self.operands(0), self.weights.panel(0, 0))
+        count = tile.stream_count(self.cpu, self.operands(0), self.weights.panel(0, 0))
+        return count if self.weights.layer.groups == 1 else min(count, 1)
 
     def stream(self, first: Int, stop: Int, count: int) -> None:
         """Emit a range of panels for one row, in `count` parts side by side."""
-        nest, (operand,) = self.nest, self.operands(0)
-        part = nest.keep(ceil_div(stop - first, count))
+        nest, part = self.nest, self.nest.keep(ceil_div(stop - first, count))
         for step in nest.range(part):
             indices = [nest.keep(minimum(first + n * part + step, stop - 1)) for n in range(count)]
+            (operand,) = self.operands(group_of(self.weights.layer, indices[0])[0])
             panels = [self.weights.panel(each, 0) for each in indices]
             tile.stream(nest, self.cpu, operand, panels, list(map(self.finish, indices)))
 

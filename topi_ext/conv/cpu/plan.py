@@ -10,7 +10,18 @@ from dataclasses import dataclass
 from ...builder.nest import Array, Nest
 from ...matmul import rounded, words
 from ...matmul.panels import Panels, most_rows, tile_rows
-from ...scalar import Int, all_of, any_of, ceil_div, estimate, known, maximum, product, select
+from ...scalar import (
+    Int,
+    all_of,
+    any_of,
+    ceil_div,
+    estimate,
+    evened,
+    known,
+    maximum,
+    product,
+    select,
+)
 from ...targets.cpu import Cpu
 from ...window import Slide
 from .. import costs
@@ -77,7 +88,7 @@ class Plan:
         if self.dense and (layer.is_flat or self.is_narrow):
             self.panel_count = 1
         if not self.dense:
-            vectors = min(4, ceil_div(layer.outputs, layer.lanes))
+            vectors = evened(ceil_div(layer.outputs, layer.lanes), 4)
             self.panels = Panels(layer.outputs, layer.lanes, vectors)
             self.panel_count = self.panels.count
         #: Threads share them in runs of so many.

@@ -21,7 +21,7 @@ from topi_ext.conv.costs import band_of, is_narrow
 from topi_ext.conv.cpu import planar
 from topi_ext.conv.layers import CHANNELWISE, DYNAMIC, SQUARES, Layer
 from topi_ext.conv.transforms import PAIRS
-from topi_ext.matmul import sparse
+from topi_ext.matmul import sparse, tile
 from topi_ext.targets.cores import Core
 from topi_ext.targets.cpu import Cpu
 from topi_ext.vectors import fitting_lanes
@@ -222,6 +222,34 @@ def test_integers_are_exact(operand_dtype, chain, seed):
         passed = opcheck(registered_ops()["ext.packed_conv"], sample, HOST, checks=checks)
     assert set(chosen) == {chain}
     assert passed == dict.fromkeys(checks, 1)
+
+
+ONE_ROW = {
+    "floats": ({}, 3),
+    "wide, with a long activation": ({"vectors": 4, "activation": ("gelu",)}, 3),
+    "two panels": ({"outputs": 19}, 2),
+    "bfloat16": ({"storage": ("bfloat16",)}, 3),
+    "blocks": ({"storage": ("uint4", 32, "float32", True)}, 2),
+    "rounded": ({"storage": ("uint4", 32, "float32", True, 32)}, 2),
+    "integers": ({"quantized_input": DYNAMIC, "operand_dtype": "int16"}, 3),
+    "groups": ({"inputs": 320, "outputs": 218, "groups": 2}, 1),
+}
+
+
+@pytest.mark.parametrize("name", ONE_ROW)
+def test_one_row_streams_several_panels(monkeypatch, name):
+    """Their number is no multiple of the streams."""
+    (changes, count), stream, counts = ONE_ROW[name], tile.stream, set()
+    monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", 32, 32, 16, has_sse=True))
+    monkeypatch.setattr(tile, "stream", lambda *given: counts.add(len(given[3])) or stream(*given))
+    window = ((1,), (1,), (0, 0), (1,)) if name == "groups" else ((),) * 4
+    layer = Layer("direct", 288, 109, *window, lanes=8, vectors=2)._replace(**changes)
+    pixel = (1, *layer.kernel)
+    data, residual = seeded(*pixel, layer.inputs), seeded(*pixel, layer.outputs)
+    sample = packed_samples.packed_sample([layer], data, None, None, residual)
+    op = registered_ops()["ext.packed_conv" if layer.kernel else "ext.packed_matmul"]
+    passed = opcheck(op, sample, HOST, checks=["bounds", "values"], tolerance=1e-4)
+    assert passed == {"bounds": 1, "values": 1} and counts == {count}
 
 
 PADDED = (3, 3), (1, 1), (1,) * 4, (1, 1)

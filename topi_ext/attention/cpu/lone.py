@@ -10,15 +10,15 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ..builder.nest import Array, Nest
-from ..builder.polynomials import decay, fma
-from ..builder.shuffles import fold_pairs
-from ..builder.views import View
-from ..compat import Expr, tir
-from ..scalar import Int, ceil_div, minimum
-from ..targets.cpu import LINE_BYTES, Cpu
-from ..vectors import constant, convert, fitting_lanes, fold_lanes, like, splat
-from .geometry import Heads
+from ...builder.nest import Array, Nest
+from ...builder.polynomials import decay, fma
+from ...builder.shuffles import fold_pairs
+from ...builder.views import View
+from ...compat import Expr, tir
+from ...scalar import Int, ceil_div, minimum
+from ...targets.cpu import LINE_BYTES, Cpu
+from ...vectors import constant, convert, fitting_lanes, fold_lanes, like, splat
+from ..geometry import Heads
 
 CHUNK = 128
 #: Keys are prefetched so many rows ahead.

@@ -1,0 +1,1 @@
+"""The CPU schedules of attention, which never hold more than a few keys' scores."""
