@@ -19,6 +19,7 @@ from ...op import Op
 from . import attrs, reading, register
 from .calls import make_call
 from .expressions import children_of, nodes_of
+from .templates import quiet
 from .types import to_relay, type_of
 from .writing import Writer, stock_call
 
@@ -86,7 +87,8 @@ class RelayHost:
 
     def fold_stock(self, node: Node) -> Node | None:
         call = stock_call(node, list(map(Writer().write, node.inputs)))
-        result = relay.transform.FoldConstantExpr(call, tvm.IRModule())
+        with quiet():
+            result = relay.transform.FoldConstantExpr(call, tvm.IRModule())
         if not isinstance(result, relay.Constant | relay.Tuple):
             return None
         fields = [nodes.const(compat.to_array(x.data)) for x in getattr(result, "fields", [result])]
