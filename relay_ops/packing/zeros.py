@@ -26,17 +26,12 @@ _FARTHEST = 5
 
 
 def nonzero_share(pending: PendingKernel) -> float:
-    """Of its input. All counts if a weight would make NaN of a zero."""
-    share, layer, (_, *extents) = (
-        _of_input(pending, _FARTHEST),
-        pending.layer,
-        pending.parts[0].shape,
-    )
-    extents = extents[1:] if pending.planar else extents[:-1]
+    """Of its input. All counts if few are zero, or if a weight would make NaN of them."""
+    share, layer, shape = _of_input(pending, _FARTHEST), pending.layer, pending.parts[0].shape
+    extents = shape[2:] if pending.planar else shape[1:-1]
     if layer.method == "direct" and layer.kernel and known(*extents):
         share *= math.prod(map(_inside, layer.axes(extents)))
-    share = share if share <= _POOLED else 1
-    return share if share < 1 and np.isfinite(pending.stages[-1].weight).all() else 1
+    return share if share <= _POOLED and np.isfinite(pending.stages[-1].weight).all() else 1
 
 
 def _inside(axis: Slide) -> float:

@@ -32,8 +32,9 @@ from ..targets.cpu import Cpu
 from ..vectors import constant, lanes_of, shuffle, splat
 from . import vector
 from .compute import broadcast, ordered
+from .operands import Finish, Operand, Panel, Store
 from .panels import Panels, beats_weaving, choose_panels, is_paired, most_rows, tile_rows
-from .tile import Finish, Operand, Panel, Store, multiply
+from .tile import multiply
 
 #: With fewer rows in a block, packing a panel for it would show.
 _LEAST_ROWS = 96

@@ -20,8 +20,8 @@ from ..scalar import Bool, Int, ceil_div, equal, estimate, evened, minimum, nega
 from ..targets.cpu import LINE_BYTES, Cpu
 from ..vectors import constant, convert, fitting_lanes, lanes_of, splat
 from .formats import FLOATS, Stored
+from .operands import Block, Finish, Operand, Panel, blocks, finish_rows, part_rows
 from .panels import Panels
-from .tile import Block, Finish, Operand, Panel, blocks, finish_rows, part_rows
 
 _BITS = 64
 #: The share of the first cache that a chunk of weights may take.
@@ -34,6 +34,8 @@ _CHUNK_CYCLES = 24
 LEAST_ROWS = 24
 #: So many rows stand for all.
 _SAMPLED = 8
+#: Bands that do not divide the panels must be so much quicker: threads share them less evenly.
+_UNEVEN = 1.04
 #: The register tile takes so much longer than its multiply-adds.
 _TILE_LOSS = 1.04
 
@@ -53,7 +55,11 @@ class Band:
             return None
         counts = range(ceil_div(_LEAST_VECTORS, shape.vectors), _MOST_VECTORS // shape.vectors + 1)
         bands = [cls(cpu, shape, count) for count in counts if count <= shape.count]
-        return min(bands, key=lambda x: x.time(0.5, x.depth), default=None)
+
+        def cost(band: Band) -> float:
+            return band.time(0.5, band.depth) * (_UNEVEN if shape.count % band.count else 1)
+
+        return min(bands, key=cost, default=None)
 
     @property
     def vectors(self) -> int:

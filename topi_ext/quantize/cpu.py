@@ -9,8 +9,9 @@ from ..builder.nest import Array, Nest
 from ..builder.shuffles import transposed
 from ..builder.views import Output, View
 from ..compat import Expr
+from ..matmul.operands import Finish, Operand, Panel, Store
 from ..matmul.panels import Panels, choose_panels, tile_rows
-from ..matmul.tile import Finish, Operand, Panel, Store, multiply
+from ..matmul.tile import multiply
 from ..scalar import (
     Int,
     any_of,

@@ -14,8 +14,9 @@ from ...builder.nest import Array
 from ...builder.polynomials import decay, fma, interleaved
 from ...builder.shuffles import transposed
 from ...compat import Expr, tir
+from ...matmul.operands import Finish, Operand, Panel
 from ...matmul.panels import Panels, most_rows, tile_rows
-from ...matmul.tile import Finish, Operand, Panel, multiply
+from ...matmul.tile import multiply
 from ...scalar import (
     Bool,
     Int,

@@ -8,7 +8,8 @@ from operator import mul
 from ...builder.nest import Array, Nest
 from ...compat import Expr
 from ...matmul import tile, words
-from ...matmul.tile import Finish, Operand, Panel, Runs, Store, multiply
+from ...matmul.operands import Finish, Operand, Panel, Runs, Store
+from ...matmul.tile import multiply
 from ...scalar import (
     Int,
     as_expr,

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ...builder.nest import Nest
 from ...builder.polynomials import fma
-from ...matmul.tile import Runs
+from ...matmul.operands import Runs
 from ...scalar import (
     Int,
     as_expr,

@@ -16,7 +16,8 @@ from operator import mul
 from ...builder.nest import Nest
 from ...builder.polynomials import fma
 from ...compat import Expr, tir
-from ...matmul.tile import Finish, Operand, Panel, Store, multiply
+from ...matmul.operands import Finish, Operand, Panel, Store
+from ...matmul.tile import multiply
 from ...scalar import (
     Bool,
     Int,
