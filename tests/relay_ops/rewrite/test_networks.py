@@ -14,7 +14,7 @@ import tvm_ext
 from tests.executors import HOST, as_module, on_aot, on_graph, on_vm
 from tests.networks import BLOCKS, Both, Network
 from topi_ext.conv.cpu import direct
-from topi_ext.matmul.operands import _Product
+from topi_ext.matmul.tile import _Product
 from topi_ext.targets.cores import Core
 from topi_ext.targets.cpu import Cpu
 from tvm_ext.testing.sample import seeded
