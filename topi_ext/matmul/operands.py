@@ -5,12 +5,7 @@ from dataclasses import dataclass
 
 from ..builder.nest import Array, Nest
 from ..compat import Expr
-from ..scalar import (
-    Int,
-    ceil_div,
-    evened,
-    minimum,
-)
+from ..scalar import Int, ceil_div, evened, minimum
 from ..targets.cpu import Cpu
 from .formats import Format
 from .panels import Panels

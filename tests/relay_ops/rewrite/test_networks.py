@@ -121,12 +121,13 @@ def test_many_outputs_and_short_rows_go_channels_last(shape, layer):
     ],
 )
 def test_the_tile_suits_extreme_products(monkeypatch, shape, dynamic, tile):
-    def multiply(nest, cpu, operands, count, height, panel, finish, most):
-        found.update(dataclasses.asdict(panel.shape), height=height, box=most)
-        real(nest, cpu, operands, count, height, panel, finish, most)
+    def finish(self, index):
+        panels = dataclasses.asdict(self.weights.layer.panels)
+        found.update(panels, height=self.height, box=self.table.most)
+        return real(self, index)
 
-    found, real, (rows, depth, columns) = {}, direct.multiply, shape
-    monkeypatch.setattr(direct, "multiply", multiply)
+    found, real, (rows, depth, columns) = {}, direct.Convolution.finish, shape
+    monkeypatch.setattr(direct.Convolution, "finish", finish)
     monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", 64, 64, 32, core=Core("any", "", 1024)))
     data, weight = seeded(rows, depth), seeded(columns, depth)
     x = relay.var("x", shape=(relay.Any() if dynamic else rows, depth))
