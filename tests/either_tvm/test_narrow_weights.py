@@ -107,3 +107,11 @@ def test_a_float16_model_runs_in_float32_on_narrow_weights(tmp_path):
     assert not any("divide" in row.ops for row in model.profile(feeds, 1).rows)
     model.save(tmp_path / "model.so")
     assert (tmp_path / "model.so").stat().st_size < 512 * 512 * 2.6
+
+
+def test_a_long_sum_of_one_row_is_made_of_parts():
+    """In one chain its error would be 2e-6."""
+    x, weight = floats(1, 16000), floats(16000, 128)
+    model = tvm_ext.compile(parse("g (float[1,16000] x) => (y) { y = MatMul (x, w) }", w=weight))
+    want = x.astype("float64") @ weight
+    assert np.linalg.norm(model(x) - want) < 8e-7 * np.linalg.norm(want)

@@ -309,7 +309,7 @@ class _Product:
     def _add_all(self, sums: Sums, tile: Int, rows: Sequence[Int]) -> None:
         """Add the products of the whole depth."""
         nest, (operand, *others), depth = self.nest, self.operands, self.panel.depth
-        is_plain = self.is_float and not (others or self.is_alone or self.is_dot(operand))
+        is_plain = self.is_float and not (others or self.is_dot(operand))
         is_long = known(depth, operand.count, operand.length) and depth > self.part_rows
         if not (is_plain and is_long):
             self._add(sums, tile, rows)
@@ -319,7 +319,7 @@ class _Product:
         places = range(0, len(totals) * self.lanes, self.lanes)
         for at, total in zip(places, totals, strict=True):
             nest.store(earlier, at, total.value)
-        for block in blocks(nest, operand, self.part_rows):
+        for block in blocks(nest, operand, self.part_rows, self.format.block or 1):
             parts = [[nest.variable(zeros) for _ in row] for row in sums]
             self._add(parts, tile, rows, block)
             for at, part in zip(places, chain(*parts), strict=True):
@@ -347,7 +347,7 @@ class _Product:
             rounded.Tile(self.stored, operand.array, starts, sums).add(panel.depth, tile)
             return
         if self.is_alone and self.is_float:
-            self._stream(sums[0])
+            self._stream(sums[0], part or Block.whole(self.operands[0]))
             return
         pitch = ceil_div(self.format.words(self.format.block or 1, width), self.format.block or 1)
         share = minimum(ceil_div(pitch, maximum(self.tiles, 1)), LINE_BYTES // 4)
@@ -375,12 +375,12 @@ class _Product:
                     for each in range(group) if not known(pace) or pace else ():
                         self.cpu.prefetch(nest, panel.array, ahead + (k + each) * pace, level=2)
 
-    def _stream(self, totals: Sequence[Variable]) -> None:
+    def _stream(self, totals: Sequence[Variable], block: Block) -> None:
         nest, (operand,) = self.nest, self.operands
         start, zeros = nest.keep(operand.start(0)), constant(0, "float32", self.lanes)
         ways = fitting_lanes(4, max(_CHAINS // len(totals), 1))
         chains = [totals, *([nest.variable(zeros) for _ in totals] for _ in range(ways - 1))]
-        for depth, more, weights in self.stored.rows(0, self.panel.depth):
+        for depth, more, weights in self.stored.rows(block.first, block.length):
             x = nest.keep(splat(operand.array.load(start + depth + more), self.lanes))
             for weight, total in zip(weights, chains[more % ways], strict=True):
                 total.set(fma(x, weight, total.value))

@@ -238,12 +238,12 @@ ONE_ROW = {
 
 @pytest.mark.parametrize("name", ONE_ROW)
 def test_one_row_streams_several_panels(monkeypatch, name):
-    """Their number is no multiple of the streams."""
+    """Their number is no multiple of the streams, and the depth none of its parts."""
     (changes, count), stream, counts = ONE_ROW[name], tile.stream, set()
     monkeypatch.setattr(Cpu, "of", lambda _: Cpu("x86", 32, 32, 16, has_sse=True))
     monkeypatch.setattr(tile, "stream", lambda *given: counts.add(len(given[3])) or stream(*given))
     window = ((1,), (1,), (0, 0), (1,)) if name == "groups" else ((),) * 4
-    layer = Layer("direct", 288, 109, *window, lanes=8, vectors=2)._replace(**changes)
+    layer = Layer("direct", 1120, 109, *window, lanes=8, vectors=2)._replace(**changes)
     pixel = (1, *layer.kernel)
     data, residual = seeded(*pixel, layer.inputs), seeded(*pixel, layer.outputs)
     sample = packed_samples.packed_sample([layer], data, None, None, residual)
